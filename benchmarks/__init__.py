@@ -1,0 +1,1 @@
+"""Benchmarks. Each module is one resumable command: `python -m benchmarks.NAME`."""

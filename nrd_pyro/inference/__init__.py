@@ -1,0 +1,1 @@
+"""How it is fitted: guides, the ELBO and the optimiser."""

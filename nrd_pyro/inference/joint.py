@@ -1,0 +1,150 @@
+"""A Gaussian over all weights, with the network linearised at its mean (MacKay; "Laplace").
+
+The objective is the bound of the linearised network. For the real one it is only an estimate.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from nrd_pyro.inference import algebra, precisions
+from nrd_pyro.inference.objective import (
+    ATTEMPTS,
+    Believer,
+    OutputSums,
+    State,
+    Sums,
+    curvature_of,
+    damped_mean,
+    eased,
+    solve_outputs,
+    spread_precision,
+    stiffened,
+)
+from nrd_pyro.inference.posterior import Posterior
+from nrd_pyro.inference.rows import Batch, Rows
+from nrd_pyro.model.activation import activation, slope
+from nrd_pyro.model.likelihood import Belief
+
+
+class VariancePass(Believer):
+    """The output's mean is the network's, and its variance is JᵀΣJ."""
+
+    def __init__(self, posterior: Posterior) -> None:
+        super().__init__(posterior)
+        columns = self.layers.hidden.shape[1]
+        self.folded = algebra.Folded.of(posterior.covariance(0)[0], self.into_output, columns)
+
+    def __call__(self, batch: Batch) -> Belief:
+        z = self.layers.hidden @ batch.x
+        features = self.features(activation(z), batch)
+        return self.belief(features, self.folded.variance(batch.x, slope(z), features), batch)
+
+    def hold(self, batch: Batch) -> Batch:
+        return batch._replace(variance=self(batch).variance)
+
+
+class HeldPass(Believer):
+    """Passes in which each row's variance is held, as the covariance belongs to the old mean."""
+
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor, Belief]:
+        assert batch.variance is not None
+        z = self.layers.hidden @ batch.x
+        features = self.features(activation(z), batch)
+        return z, features, self.belief(features, batch.variance, batch)
+
+    def __call__(self, batch: Batch) -> Belief:
+        return self.forward(batch)[-1]
+
+    def output_sums(self, batch: Batch) -> OutputSums:
+        _, features, belief = self.forward(batch)
+        terms = self.terms(belief, batch)
+        grams, noise = algebra.gram(features, terms.tau), self.noise_sums(belief, batch)
+        return OutputSums(terms.value.sum(), terms.gradient @ features.T, grams, noise)
+
+    def sums(self, batch: Batch) -> Sums:
+        z, features, belief = self.forward(batch)
+        terms, slopes = self.terms(belief, batch), slope(z)
+        by_hidden = ((self.into_output.T @ terms.gradient) * slopes) @ batch.x.T
+        by_noise, spread_grams = self.spread_sums(terms, batch)
+        by_output = terms.gradient @ features.T
+        coupling = algebra.pair_products(self.into_output.T).T
+        return Sums(
+            terms.value.sum(),
+            torch.cat([by_hidden.view(-1), by_output.view(-1), by_noise.view(-1)]),
+            algebra.gram(features, terms.tau),
+            z.new_zeros(()),
+            *algebra.hidden_sums(batch.x, slopes, features, terms.tau, coupling),
+            spread_grams,
+            torch.stack([terms.tau.sum(), (terms.tau * belief.variance).sum()]),
+        )
+
+
+def _hold_constant(variance: Tensor, batch: Batch) -> Batch:
+    return batch._replace(variance=variance)
+
+
+class Joint:
+    """A sweep moves the mean, then the precisions and the noise, then the covariance.
+
+    `State.cache` keeps the rows without their held variances.
+    """
+
+    def believe(self, posterior: Posterior) -> Believer:
+        return VariancePass(posterior)
+
+    def start(self, posterior: Posterior, rows: Rows) -> State:
+        held = rows.map(VariancePass(posterior).hold)
+        sums = held.sum(HeldPass(posterior).sums)
+        curvature = curvature_of(posterior, sums)
+        return State(posterior, posterior.score(sums.value), held, sums, curvature, cache=rows)
+
+    def improve(self, state: State, hold: bool) -> State:
+        old = state.posterior
+        new, noise_sums, damping = _move_mean(state)
+        if not hold:
+            tying = old.model.tying
+            counts = tying.total(old.determined.clamp(min=0))
+            shape, rate = precisions.update(tying, old.precisions, new.mean**2, counts)
+            noise = old.model.likelihood.update(noise_sums, state.rows.count, old.noise)
+            new = replace(new, shape=shape, rate=rate, noise=noise)
+        sums = state.rows.sum(HeldPass(new).sums)
+        curvature = curvature_of(new, sums)
+        precision = algebra.plus_diagonal(curvature, new.prior_precision[: len(curvature)])
+        spread = algebra.root_of(spread_precision(new, sums)) if new.structure.spread else new.roots[1]
+        new = replace(new, roots=(algebra.root_of(precision[None]), spread))
+        if new.model.likelihood.even and new.structure.outputs == 1:
+            # Only the mean variance matters, and Σ τ·variance is the sum of γ.
+            total_tau, held_doubt = sums.extra
+            doubt = new.determined.sum()
+            held = state.cache.map(partial(_hold_constant, (doubt / total_tau).view(1, 1)))
+            value = sums.value + 0.5 * (held_doubt - doubt)
+        else:
+            held = state.cache.map(VariancePass(new).hold)
+            value = held.sum(HeldPass(new).value).value
+        return State(new, new.score(value), held, sums, curvature, damping, state.cache)
+
+
+def _move_mean(state: State) -> tuple[Posterior, Tensor, float]:
+    old, damping = state.posterior, state.damping
+
+    def penalised(value: Tensor | float, mean: Tensor) -> float:
+        return float(value - 0.5 * (old.prior_precision * mean) @ mean)
+
+    before = penalised(state.score.fit, old.mean)
+    for attempt in range(ATTEMPTS):
+        trial = replace(old, mean=damped_mean(state, old, damping, 0.5**attempt))
+        sums = state.rows.sum(HeldPass(trial).output_sums)
+        after = penalised(sums.value, trial.mean)
+        if abs(after) < float("inf"):
+            solved, _, gain = solve_outputs(trial, sums)
+            if not old.noise:
+                # Without a quadratic floor under the likelihood, the gain must be seen.
+                seen = penalised(state.rows.sum(HeldPass(solved).value).value, solved.mean) - after
+                solved, gain = (solved, gain.new_tensor(seen)) if seen > 0 else (trial, 0 * gain)
+            if after + float(gain) >= before - 1e-3:
+                return solved, sums.noise, damping if attempt else eased(damping)
+        damping = stiffened(damping, attempt)
+    return old, state.rows.sum(HeldPass(old).output_sums).noise, damping

@@ -1,0 +1,1 @@
+"""What is believed: structures, priors, activation moments, likelihoods, the Pyro model."""
