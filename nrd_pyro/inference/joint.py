@@ -5,6 +5,7 @@ The objective is the bound of the linearised network. For the real one it is onl
 
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -27,6 +28,7 @@ from nrd_pyro.inference.posterior import Posterior
 from nrd_pyro.inference.rows import Batch, Rows
 from nrd_pyro.model.activation import activation, slope
 from nrd_pyro.model.likelihood import Belief
+from nrd_pyro.tune import T
 
 
 class VariancePass(Believer):
@@ -46,6 +48,11 @@ class VariancePass(Believer):
         return batch._replace(variance=self(batch).variance)
 
 
+class Review(NamedTuple):
+    value: Tensor
+    noise: Tensor
+
+
 class HeldPass(Believer):
     """Passes in which each row's variance is held, as the covariance belongs to the old mean."""
 
@@ -61,8 +68,12 @@ class HeldPass(Believer):
     def output_sums(self, batch: Batch) -> OutputSums:
         _, features, belief = self.forward(batch)
         terms = self.terms(belief, batch)
-        grams, noise = algebra.gram(features, terms.tau), self.noise_sums(belief, batch)
-        return OutputSums(terms.value.sum(), terms.gradient @ features.T, grams, noise)
+        grams = algebra.gram(features, terms.tau)
+        return OutputSums(terms.value.sum(), terms.gradient @ features.T, grams)
+
+    def review(self, batch: Batch) -> Review:
+        belief = self(batch)
+        return Review(self.terms(belief, batch).value.sum(), self.noise_sums(belief, batch))
 
     def sums(self, batch: Batch) -> Sums:
         z, features, belief = self.forward(batch)
@@ -103,7 +114,7 @@ class Joint:
 
     def improve(self, state: State, hold: bool) -> State:
         old = state.posterior
-        new, noise_sums, damping = _move_mean(state)
+        new, noise_sums, damping = _move_mean(state, hold)
         if not hold:
             tying = old.model.tying
             counts = tying.total(old.determined.clamp(min=0))
@@ -127,24 +138,37 @@ class Joint:
         return State(new, new.score(value), held, sums, curvature, damping, state.cache)
 
 
-def _move_mean(state: State) -> tuple[Posterior, Tensor, float]:
+def _occam_precision(posterior: Posterior) -> Tensor:
+    """A penalty on each hidden-output weight v, for the volume that it takes from the posterior.
+
+    The derivative of ½ ln det Σ⁻¹ by ln v is the γ of the weights into that node. MacKay's
+    scheme leaves this out, and then v grows without limit while the estimate falls.
+    """
+    nodes, columns = posterior.structure.shapes[0]
+    extra = torch.zeros_like(posterior.mean)
+    determined = posterior.determined[: nodes * columns].view(nodes, columns).sum(1).clamp(min=0)
+    squares = (posterior.layers.output[:, :nodes] ** 2).sum(0) + 1e-12
+    outputs = posterior.structure.shapes[1]
+    block = extra[nodes * columns :][: outputs[0] * outputs[1]].view(outputs)
+    block[:, :nodes] = T["occam"] * determined / squares
+    return extra
+
+
+def _move_mean(state: State, hold: bool) -> tuple[Posterior, Tensor, float]:
     old, damping = state.posterior, state.damping
+    prior = old.prior_precision if hold else old.prior_precision + _occam_precision(old)
 
     def penalised(value: Tensor | float, mean: Tensor) -> float:
-        return float(value - 0.5 * (old.prior_precision * mean) @ mean)
+        return float(value - 0.5 * (prior * mean) @ mean)
 
     before = penalised(state.score.fit, old.mean)
     for attempt in range(ATTEMPTS):
-        trial = replace(old, mean=damped_mean(state, old, damping, 0.5**attempt))
+        trial = replace(old, mean=damped_mean(state, old, prior, damping, 0.5**attempt))
         sums = state.rows.sum(HeldPass(trial).output_sums)
-        after = penalised(sums.value, trial.mean)
-        if abs(after) < float("inf"):
-            solved, _, gain = solve_outputs(trial, sums)
-            if not old.noise:
-                # Without a quadratic floor under the likelihood, the gain must be seen.
-                seen = penalised(state.rows.sum(HeldPass(solved).value).value, solved.mean) - after
-                solved, gain = (solved, gain.new_tensor(seen)) if seen > 0 else (trial, 0 * gain)
-            if after + float(gain) >= before - 1e-3:
-                return solved, sums.noise, damping if attempt else eased(damping)
+        if sums.value.isfinite():
+            trial = solve_outputs(trial, prior, sums)[0]
+            seen = state.rows.sum(HeldPass(trial).review)
+            if penalised(seen.value, trial.mean) >= before - 1e-3:
+                return trial, seen.noise, damping if attempt else eased(damping)
         damping = stiffened(damping, attempt)
-    return old, state.rows.sum(HeldPass(old).output_sums).noise, damping
+    return old, state.rows.sum(HeldPass(old).review).noise, damping

@@ -61,7 +61,7 @@ class MeanFieldPass(Believer):
         _, moments, features, _, belief = self.forward(batch)
         terms = self.terms(belief, batch)
         gradient, grams = self._output_sums(features, moments, terms.gradient, terms.tau)
-        return OutputSums(terms.value.sum(), gradient, grams, grams.new_zeros(()))
+        return OutputSums(terms.value.sum(), gradient, grams)
 
     def sums(self, batch: Batch) -> Sums:
         products, moments, features, carried, belief = self.forward(batch)
@@ -137,7 +137,7 @@ def _trial(state: State, base: Posterior, damping: float, share: float) -> Poste
     hidden = precision_step(hidden, target, share, diagonal)
     if base.structure.spread:
         spread = precision_step(spread, spread_precision(base, state.sums), share, diagonal)
-    mean = damped_mean(state, base, damping, share)
+    mean = damped_mean(state, base, base.prior_precision, damping, share)
     return replace(base, mean=mean, roots=(hidden, output, spread))
 
 
@@ -150,7 +150,7 @@ def _refit_outputs(trial: Posterior, rows: Rows) -> tuple[Posterior, float]:
     before = trial.score(sums.value).total
     if not abs(before) < float("inf"):
         return trial, -float("inf")
-    solved, precision, gain = solve_outputs(trial, sums)
+    solved, precision, gain = solve_outputs(trial, trial.prior_precision, sums)
     hidden, old, spread = trial.roots
     new = algebra.root_of(precision, trial.family == "diagonal")
     entropy = (new.diagonal(dim1=1, dim2=2) / old.diagonal(dim1=1, dim2=2)).log().sum()

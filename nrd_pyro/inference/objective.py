@@ -23,7 +23,6 @@ class OutputSums(NamedTuple):
     value: Tensor
     gradient: Tensor
     grams: Tensor
-    noise: Tensor
 
 
 class Sums(NamedTuple):
@@ -121,12 +120,12 @@ def curvature_of(posterior: Posterior, sums: Sums) -> Tensor:
     return matrix
 
 
-def damped_mean(state: State, posterior: Posterior, damping: float, share: float) -> Tensor:
+def damped_mean(state: State, posterior: Posterior, prior: Tensor, damping: float, share: float) -> Tensor:
     """A Levenberg-Marquardt step for the network, and `share` of a Newton step for the spread.
 
     Only hidden weights are damped: the objective is quadratic in the output weights.
     """
-    structure, prior, size = posterior.structure, posterior.prior_precision, len(state.curvature)
+    structure, size = posterior.structure, len(state.curvature)
     gradient = structure.masked(state.sums.gradient) - prior * posterior.mean
     hidden = structure.shapes[0][0] * structure.shapes[0][1]
     diagonal = prior[:size].clone()
@@ -148,12 +147,12 @@ def spread_precision(posterior: Posterior, sums: Sums) -> Tensor:
     return algebra.plus_diagonal(posterior.masked(sums.spread_grams, -1), prior)
 
 
-def solve_outputs(posterior: Posterior, sums: OutputSums) -> tuple[Posterior, Tensor, Tensor]:
+def solve_outputs(posterior: Posterior, prior: Tensor, sums: OutputSums) -> tuple[Posterior, Tensor, Tensor]:
     """The best output means under the quadratic of weight τ; their precision; and the gain."""
     structure = posterior.structure
     start = structure.shapes[0][0] * structure.shapes[0][1]
     place = slice(start, start + sums.gradient.numel())
-    prior = posterior.prior_precision[place].view_as(sums.gradient)
+    prior = prior[place].view_as(sums.gradient)
     gradient, grams = sums.gradient, sums.grams
     if structure.cut:
         mask = structure.mask[place].view_as(gradient).to(gradient)

@@ -53,9 +53,10 @@ def add_up(parts: Iterable[Sums]) -> Sums:
 
 @dataclass(frozen=True)
 class Rows:
-    """Batches in memory. `count` is their total weight."""
+    """Batches in memory. `size` counts their rows, and `count` is their total weight."""
 
     batches: list[Any]
+    size: int
     count: float
     threads: int = 1
 
@@ -64,7 +65,7 @@ class Rows:
         if x.ndim != 2 or len(x) != len(y):
             raise ValueError(f"x must be rows × columns, with a row for each of {len(y)} targets")
         count = len(x) if weight is None else float(weight.sum())
-        return cls(batches_of(x.double(), y.double(), weight), count, threads)
+        return cls(batches_of(x.double(), y.double(), weight), len(x), count, threads)
 
     def map(self, function: Callable[[Batch], Batch]) -> "Rows":
         return replace(self, batches=list(self._each(function)))

@@ -1,0 +1,1 @@
+"""Which structure: rankings, moves, the search and the committee."""

@@ -1,0 +1,80 @@
+"""Remove many parts at once: a local estimate proposes, and a short refit decides."""
+
+from nrd_pyro.inference.fit import Fit
+from nrd_pyro.model.structure import SKIP, Node, Part, Structure
+from nrd_pyro.selection.rankings import LocalEstimate
+from nrd_pyro.selection.trials import PRUNABLE, Bench
+from nrd_pyro.tune import T
+
+_KINDS = {"input": "inputs", "spread": "inputs", "hidden": "hidden", "skip": "hidden"}
+_REFIT_STEPS = 8
+
+
+def removable(structure: Structure, prune: tuple[str, ...]) -> list[Part]:
+    parts: list[Part] = [node for node in structure.nodes if _KINDS[node.kind] in prune]
+    if "weights" in prune:
+        uncut = (weight for weight in structure.weights if weight not in structure.cut)
+        parts += [weight for weight in uncut if weight.block in ("input-hidden", "skip")]
+    return parts
+
+
+def tidied(structure: Structure, prune: tuple[str, ...]) -> Structure:
+    """Drop what a removal has cut off, such as hidden nodes that no input reaches."""
+    links = [w for w in structure.weights if w.source.kind == "input" and w not in structure.cut]
+    linked = {end for weight in links for end in (weight.source, weight.target)}
+    ends = [node for node in structure.nodes if node.kind in ("input", "hidden")]
+    return structure.without(n for n in ends if n not in linked and _KINDS[n.kind] in prune)
+
+
+def try_removing(bench: Bench, fit: Fit, parts: list[Part]) -> Fit:
+    smaller = tidied(fit.posterior.structure.without(parts), bench.prune)
+    aim = bench.merit(fit) - bench.prior(smaller)
+    trial = bench.fit(bench.moved(fit, smaller), _REFIT_STEPS, damping=fit.damping, aim=aim)
+    return bench.judge("remove", parts, fit, trial)
+
+
+def prune(bench: Bench, fit: Fit, patience: int) -> Fit:
+    """Stop when no part looks spare, or when each kind has had `patience` parts refused."""
+    refused: dict[str, set[Part]] = {kind: set() for kind in PRUNABLE if kind in bench.prune}
+    before = None
+    while fit is not before:
+        before = fit
+        for kind, kept in refused.items():
+            while len(kept) < patience and not bench.watch.expired():
+                parts = _spare(bench, fit, kind, kept)
+                if not parts:
+                    break
+                while (winner := try_removing(bench, fit, parts)) is fit and len(parts) > 1:
+                    parts = parts[: len(parts) // 2]
+                if winner is not fit:
+                    fit = winner
+                    break
+                kept.add(parts[0])
+    return fit
+
+
+def try_empty(bench: Bench, fit: Fit) -> Fit:
+    """Inputs that fit noise together can each look needed, so the empty model gets a trial."""
+    structure = fit.posterior.structure
+    if not (structure.inputs and {"inputs", "hidden"} <= set(bench.prune)):
+        return fit
+    return try_removing(bench, fit, [Node("input", id) for id in structure.inputs])
+
+
+def _spare(bench: Bench, fit: Fit, kind: str, refused: set[Part]) -> list[Part]:
+    """The parts that seem to be spare together, best first; or else the one nearest to it."""
+    structure, estimate = fit.posterior.structure, LocalEstimate(fit.posterior)
+
+    def gain(part: Part) -> float:
+        change = bench.prior(structure.without([part])) - bench.prior(structure) if isinstance(part, Node) else 0
+        return estimate.gain(part) + change
+
+    gains = {part: gain(part) for part in removable(structure, (kind,)) if part not in refused}
+    ranked = sorted(gains, key=lambda part: -gains[part])
+    together: list[Part] = []
+    for part in ranked:
+        # Skip weights and hidden nodes stand in for each other, unseen by the estimate.
+        if gains[part] > 0 and (not together or (part != SKIP and gain(part) > 0)):
+            estimate.remove(part)
+            together.append(part)
+    return together or [part for part in ranked[:1] if gains[part] > -T["slack"]]
