@@ -1,0 +1,130 @@
+"""From numbers and level codes to the standardised columns that the network reads."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nrd_pyro.tables.scaling import Scale, straightest, tame
+from nrd_pyro.tables.schema import Column, is_constant
+
+MOST_LEVEL_COLUMNS = 60
+# Past the training range by this share of it, a value is held at the edge.
+MARGIN = 0.1
+_GRID = 2.0**20
+
+
+def on_grid(standard: np.ndarray) -> np.ndarray:
+    """Round away the last digits, which differ with the units and would steer the search."""
+    return np.round(standard * _GRID) / _GRID
+
+
+@dataclass(frozen=True)
+class NumberCoder:
+    """A missing value becomes the median. If any was seen, a second column marks them."""
+
+    scale: Scale
+    low: float
+    high: float
+    median: float
+    share_missing: float
+
+    @classmethod
+    def of(cls, codes: np.ndarray, warp: bool) -> "NumberCoder":
+        present = codes[~np.isnan(codes)]
+        values = tame(present) if len(present) else np.zeros(1)
+        scale = straightest(values) if warp else Scale.of(values)
+        low, high = (values[0], values[0]) if is_constant(values) else (values.min(), values.max())
+        return cls(scale, float(low), float(high), float(np.median(values)), 1 - len(present) / len(codes))
+
+    @property
+    def width(self) -> int:
+        return 1 + (self.share_missing > 0)
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        low, high = self.scale.forward(np.array([self.low, self.high]))
+        return float(low - MARGIN * (high - low)), float(high + MARGIN * (high - low))
+
+    def column_limits(self) -> list[tuple[float, float]]:
+        return [self.limits, (-1.0, 1.0)][: self.width]
+
+    def encode(self, codes: np.ndarray) -> list[np.ndarray]:
+        absent = np.isnan(codes)
+        standard = self.scale.forward(np.where(absent, self.median, codes) if absent.any() else codes)
+        return [standard, absent - self.share_missing] if self.width == 2 else [standard]
+
+    def strange(self, codes: np.ndarray) -> np.ndarray:
+        """Rows unlike any in training: well outside the range, or missing where none was."""
+        low, high = self.scale.inverse(np.array(self.limits))
+        return (codes < low) | (codes > high) | (np.isnan(codes) & (self.width == 1))
+
+
+@dataclass(frozen=True)
+class LevelCoder:
+    """A centred indicator for each common level. A level never seen gets the average, zero."""
+
+    shown: tuple[int, ...]
+    shares: tuple[float, ...]
+    gain: float
+
+    @classmethod
+    def of(cls, codes: np.ndarray, levels: int) -> "LevelCoder":
+        counts = np.bincount(codes[codes >= 0].astype(int), minlength=levels)
+        if levels == 2:
+            share = float(counts[1] / len(codes))
+            return cls((1,), (share,), max(share * (1 - share), 1e-6) ** -0.5)
+        common = np.argsort(-counts, kind="stable")[:MOST_LEVEL_COLUMNS]
+        shown = sorted(int(level) for level in common if counts[level] > 1 or level == common[0])
+        return cls(tuple(shown), tuple(float(counts[level] / len(codes)) for level in shown), 2.0)
+
+    @property
+    def width(self) -> int:
+        return len(self.shown)
+
+    def column_limits(self) -> list[tuple[float, float]]:
+        return [(-self.gain, self.gain)] * self.width
+
+    def encode(self, codes: np.ndarray) -> list[np.ndarray]:
+        gain = self.gain * (codes >= 0)
+        return [((codes == level) - share) * gain for level, share in zip(self.shown, self.shares, strict=True)]
+
+    def strange(self, codes: np.ndarray) -> np.ndarray:
+        return codes < 0
+
+
+Coder = NumberCoder | LevelCoder
+
+
+@dataclass(frozen=True)
+class Encoder:
+    coders: tuple[Coder, ...]
+
+    @classmethod
+    def of(cls, columns: Sequence[Column], codes: np.ndarray, warp: bool = False) -> "Encoder":
+        return cls(
+            tuple(
+                LevelCoder.of(values, len(column.levels)) if column.levels else NumberCoder.of(values, warp)
+                for column, values in zip(columns, codes.T, strict=True)
+            )
+        )
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return tuple(coder.width for coder in self.coders)
+
+    def encode(self, codes: np.ndarray, inputs: Sequence[int] | None = None) -> np.ndarray:
+        """Columns × rows, for all inputs or the given ones, not yet held within limits."""
+        ids = range(len(self.coders)) if inputs is None else inputs
+        with np.errstate(over="ignore"):
+            columns = [column for id in ids for column in self.coders[id].encode(codes[:, id])]
+        return np.array(columns).reshape(len(columns), len(codes)).clip(-1e100, 1e100)
+
+    def limits(self, inputs: Sequence[int] | None = None) -> np.ndarray:
+        """The lower and the upper limit of each encoded column, as 2 × columns × 1."""
+        ids = range(len(self.coders)) if inputs is None else inputs
+        pairs = [pair for id in ids for pair in self.coders[id].column_limits()]
+        return np.array(pairs).reshape(-1, 2).T[:, :, None]
+
+    def for_training(self, codes: np.ndarray) -> np.ndarray:
+        return on_grid(self.encode(codes).clip(*self.limits()))

@@ -1,0 +1,204 @@
+"""Find the table among titles, units, repeated headers, totals and shifted rows."""
+
+import re
+from collections import Counter
+
+import pandas as pd
+
+from nrd_pyro.tables.cells import MISSING_NUMBER, as_number, tidy
+from nrd_pyro.tables.dates import looks_like_date
+from nrd_pyro.tables.errors import TableError, listed
+from nrd_pyro.tables.files import Lines
+
+_SAMPLE = 300
+_SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
+
+
+def _is_value(cell: str) -> bool:
+    text = tidy(cell)
+    number = as_number(text)
+    # "4wd" and "2nd" are words, but "4 kg" is a value.
+    is_number = number is not None and (not number.unit.isalpha() or " " in text)
+    return is_number or looks_like_date(text)
+
+
+def _is_word(cell: str) -> bool:
+    return tidy(cell).casefold() not in MISSING_NUMBER and not _is_value(cell)
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def _extent(cells: list[str]) -> int:
+    """The number of cells up to the last that holds something."""
+    end = len(cells)
+    while end and not cells[end - 1].strip():
+        end -= 1
+    return end
+
+
+class Layout:
+    """What ordinary rows look like, judged from the later ones."""
+
+    def __init__(self, lines: Lines, separator: str) -> None:
+        self.separator, self.notices = separator, list[str]()
+        sample = [cells for _, cells in lines[min(len(lines) // 2, 40) :][:_SAMPLE]]
+        self.fields = Counter(map(len, sample)).most_common(1)[0][0]
+        self.usual_fill = sorted(map(_filled, sample))[len(sample) // 2]
+        columns = [[row[at] for row in sample if at < len(row)] for at in range(self.fields)]
+        self.seen = [Counter(map(tidy, column)) for column in columns]
+        self.valued = [
+            at for at, column in enumerate(columns)
+            if sum(map(_is_value, column[:60])) > sum(map(_is_word, column[:60]))
+        ]
+
+    def _is_data(self, cells: list[str]) -> bool:
+        if 2 * len(cells) <= self.fields or 2 * _filled(cells) < self.usual_fill:
+            return False
+        if not self.valued:
+            return 2 * sum(seen[tidy(c)] > 1 for c, seen in zip(cells, self.seen, strict=False)) >= len(cells)
+        judged = [cells[at] for at in self.valued if at < len(cells)]
+        values, words = sum(map(_is_value, judged)), sum(map(_is_word, judged))
+        return values > words or (values == words == 1 and len(judged) == 2)
+
+    def _names_wavelengths(self, cells: list[str]) -> bool:
+        """Whether a row that is mostly numbers is a header, as in spectra or years."""
+        judged = [cells[at] for at in self.valued if at < len(cells)]
+        numbers = [n.point for cell in judged if (n := as_number(tidy(cell))) and n.point is not None]
+        ordered = len(numbers) >= 5 and sorted(set(numbers)) in (numbers, numbers[::-1])
+        counting = numbers == list(range(len(judged))) and len(judged) > 2
+        whole = all(number.is_integer() for number in numbers)
+        unseen = not any(seen[tidy(c)] > 1 for c, seen in zip(cells, self.seen, strict=False))
+        return any(map(_is_word, judged)) or counting or (ordered and whole and unseen)
+
+    def split(self, lines: Lines) -> tuple[list[str] | None, Lines]:
+        """The header, if there is one, and the lines from the first row of data."""
+        start = next((at for at, (_, cells) in enumerate(lines[:200]) if self._is_data(cells)), 1)
+        # "Exported, 2024-01-31" above the header looks like data in a narrow table.
+        for at in range(start + 1, min(start + 12, len(lines) // 2)):
+            judged = [lines[at][1][c] for c in self.valued if c < len(lines[at][1])]
+            is_header = len(judged) == len(self.valued) > 0 and all(map(_is_word, judged))
+            if is_header and all(_filled(cells) < _filled(lines[at][1]) for _, cells in lines[:at]):
+                start = at + 1
+        above = [at for at in range(start) if 2 * _filled(lines[at][1]) > self.usual_fill]
+        if not above and self._names_wavelengths(lines[start][1]):
+            above, start = [start], start + 1
+        header = max(above, key=lambda at: _header_merit(lines[at][1]), default=None)
+        if header is None:
+            self.notices.append("There is no header, so the columns are named column_1, column_2 and so on.")
+        else:
+            # Rows with few values may follow the header, and are data all the same.
+            while start - 1 > header and any(map(_is_value, lines[start - 1][1])) and start - 1 not in above:
+                start -= 1
+        self._skipped([line for at, (line, _) in enumerate(lines[:start]) if at != header], "titles or units")
+        return None if header is None else lines[header][1], lines[start:]
+
+    def _skipped(self, lines: list[int], what: str) -> None:
+        if lines:
+            self.notices.append(f"Skipped line{'s' * (len(lines) > 1)} {listed(lines)}: {what}.")
+
+    def rows(self, header: list[str] | None, lines: Lines, width: int) -> Lines:
+        names = [tidy(cell) for cell in (header or [])[:width]]
+        kept, skipped, mended = [], [], []
+        for at, (line, cells) in enumerate(lines):
+            if self._is_furniture(cells, names, at >= len(lines) - 3):
+                skipped.append(line)
+                continue
+            if _extent(cells) > width or (len(cells) > self.fields and len(cells) > width):
+                repaired = self._mended(line, cells, width)
+                mended += [line] * (repaired is not cells)
+                cells = repaired
+            if len(cells) < min(width, self.fields):
+                raise TableError(
+                    f"Line {line} has {len(cells)} fields where the table has {width}. "
+                    "It may be cut short: mend or remove it."
+                )
+            kept.append((line, cells[:width] + [""] * (width - len(cells))))
+        self._skipped(skipped, "titles, totals or a repeated header")
+        if mended:
+            self.notices.append(
+                f"An unquoted {self.separator!r} within a text shifted the cells on line"
+                f"{'s' * (len(mended) > 1)} {listed(mended)}. The text was joined again."
+            )
+        return kept
+
+    def _is_furniture(self, cells: list[str], names: list[str], near_end: bool) -> bool:
+        first = tidy(cells[0])
+        if names and first == names[0] and [tidy(cell) for cell in cells[: len(names)]] == names:
+            return True
+        if near_end and any(_SUMMARY.fullmatch(c) and self.seen[0][c] <= 1 for c in [first]):
+            return True
+        alone = self.fields > 1 and _extent(cells) == 1 and _is_word(first)
+        return alone and (len(cells) == 1 or self.usual_fill > 2)
+
+    def _mended(self, line: int, cells: list[str], width: int) -> list[str]:
+        """Join neighbouring words, if just one way of doing so makes an ordinary row."""
+        if _extent(cells) <= width and self._likeness(cells) >= 0:
+            return cells
+        options = [
+            cells[:at] + [self.separator.join(cells[at : at + extra + 1])] + cells[at + extra + 1 :]
+            for extra in [max(1, _extent(cells) - width)]
+            for at in range(width)
+            if at not in self.valued and all(map(_is_word, cells[at : at + extra + 1]))
+        ]
+        merits = [self._likeness(option) for option in options]
+        if not options or max(merits) < 0 or merits.count(max(merits)) > 1:
+            raise TableError(
+                f"Line {line} has {_extent(cells)} fields where the table has {width}. "
+                f"If a value holds a {self.separator!r}, put it in quotes."
+            )
+        return options[merits.index(max(merits))]
+
+    def _likeness(self, cells: list[str]) -> int:
+        if any(_is_word(cells[at]) for at in self.valued if at < len(cells)):
+            return -1
+        return sum(seen[tidy(cell)] > 1 for cell, seen in zip(cells, self.seen, strict=False))
+
+
+def _header_merit(cells: list[str]) -> float:
+    """Names are distinct and plain. Units repeat, and are short or in brackets."""
+    names = {tidy(cell) for cell in cells} - {"", "-"}
+    bracketed = sum(name[0] in "([" for name in names)
+    return len(names) - bracketed
+
+
+def table_of(lines: Lines, separator: str) -> tuple[pd.DataFrame, list[str]]:
+    """Text cells, indexed by line, and notices."""
+    lines = [(line, cells) for line, cells in lines if _extent(cells)]
+    if len(lines) < 2:
+        raise TableError("The file has no rows of data" if lines else "The file is empty")
+    layout = Layout(lines, separator)
+    header, body = layout.split(lines)
+    extents = sorted(_extent(cells) for _, cells in body[:_SAMPLE]) or [0]
+    width = max(_extent(header), extents[len(extents) // 2]) if header else layout.fields
+    if header and len(header) == width - 1:
+        # R writes row names with no name above them; a separator within values looks the same.
+        if len({cells[0] for _, cells in body}) < len(body):
+            raise TableError(f"Line {body[0][0]} has {width} fields, but the header has {width - 1}")
+        header = ["", *header]
+        layout.notices.append("The header is one name short, so the first column is taken as row names.")
+    elif header and len(header) < width:
+        raise TableError(f"Line {body[0][0]} has {width} fields, but the header has {len(header)}")
+    rows = layout.rows(header, body, width)
+    if not rows:
+        raise TableError("The file has no rows of data")
+    index = pd.Index([line for line, _ in rows], name="line")
+    table = pd.DataFrame([cells for _, cells in rows], index, dtype=object)
+    given = [tidy(cell) for cell in header or [""] * width]
+    table = table[[at for at in table if given[at] or table[at].str.strip().any()]]
+    table.columns = _distinct([given[at] or f"column_{at + 1}" for at in table], layout.notices)
+    return table, layout.notices
+
+
+def _distinct(names: list[str], notices: list[str]) -> list[str]:
+    taken: dict[str, None] = {}
+    for name in names:
+        new, number = name, 1
+        while new in taken:
+            number += 1
+            new = f"{name}_{number}"
+        if new != name:
+            notices.append(f"The name {name!r} is repeated, so a later column is called {new!r}.")
+        taken[new] = None
+    return list(taken)

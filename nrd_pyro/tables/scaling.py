@@ -1,0 +1,103 @@
+"""Monotone maps from a column's own units to standard ones. None depends on units or origin."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from nrd_pyro.tables.schema import is_constant
+
+# Where a logarithm's zero may lie: this share of the way from the median to the short end, beyond it.
+PIVOTS = (0.02, 0.1, 0.5)
+_WILD_FACTOR = 5
+
+
+class Bend(NamedTuple):
+    """ln d, for d = sign·(value − pivot) in [near, far]; straight lines continue it outside."""
+
+    pivot: float
+    sign: float
+    near: float
+    far: float
+
+
+@dataclass(frozen=True)
+class Scale:
+    centre: float
+    spread: float
+    bend: Bend | None = None
+
+    @classmethod
+    def of(cls, values: np.ndarray, pivot: float | None = None) -> "Scale":
+        """Mean 0 and sd 1; with `pivot`, after a logarithm that shortens the longer tail."""
+        if is_constant(values):
+            return cls(float(values[0]), 1e-6 * (abs(float(values[0])) or 1.0))
+        bend = None
+        if pivot is not None:
+            sign = 1.0 if skewness(values) > 0 else -1.0
+            signed = sign * values
+            near = pivot * ((np.median(signed) - signed.min()) or (signed.mean() - signed.min()))
+            bend = Bend(float(sign * (signed.min() - near)), sign, float(near), float(near + np.ptp(signed)))
+        bent = cls(0.0, 1.0, bend).forward(values)
+        # Working within the range keeps squares of very large or small values finite.
+        low, span = bent.min(), np.ptp(bent)
+        unit = (bent - low) / span
+        return replace(cls(float(low + span * unit.mean()), float(span * unit.std())), bend=bend)
+
+    def forward(self, values: np.ndarray) -> np.ndarray:
+        if self.bend:
+            pivot, sign, near, far = self.bend
+            distance = sign * (values - pivot)
+            inside = distance.clip(near, far)
+            values = sign * (np.log(inside) + distance / inside - 1)
+        return (values - self.centre) / self.spread
+
+    def inverse(self, standard: np.ndarray) -> np.ndarray:
+        values = self.centre + self.spread * standard
+        if not self.bend:
+            return values
+        pivot, sign, near, far = self.bend
+        inside = (sign * values).clip(np.log(near), np.log(far))
+        return pivot + sign * np.exp(inside) * (1 + sign * values - inside)
+
+    def log_slope(self, values: np.ndarray) -> np.ndarray:
+        """The log Jacobian of `forward`."""
+        if not self.bend:
+            return np.full(np.shape(values), -np.log(self.spread))
+        pivot, sign, near, far = self.bend
+        return -np.log(self.spread) - np.log((sign * (values - pivot)).clip(near, far))
+
+
+def skewness(values: np.ndarray) -> float:
+    if is_constant(values):
+        return 0.0
+    centred = (values - values.mean()) / np.ptp(values)
+    squares = centred * centred
+    return round(float((squares * centred).mean() / squares.mean() ** 1.5), 6)
+
+
+def tame(values: np.ndarray) -> np.ndarray:
+    """The values that are not wild.
+
+    Up to 2% (or one) at each end are wild, if they lie five times farther from the median than
+    the next value, and five times the span of the rest away.
+    """
+    ordered, most = np.sort(values), max(1, len(values) // 50)
+    span = ordered[-1 - most] - ordered[most] if len(values) >= 10 else 0.0
+    if span <= 0 or is_constant(ordered[most:-most]):
+        return values
+
+    def count(distances: np.ndarray) -> int:
+        wild = distances[:most] > _WILD_FACTOR * np.maximum(distances[1 : most + 1], span)
+        return int(np.flatnonzero(wild).max(initial=-1)) + 1
+
+    middle = ordered[len(ordered) // 2]
+    return ordered[count(middle - ordered) : len(ordered) - count(ordered[::-1] - middle)]
+
+
+def straightest(values: np.ndarray) -> Scale:
+    """For a skewed column of many values, the logarithm that leaves the least skew."""
+    if abs(skewness(values)) < 1 or len(np.unique(values)) < 10:
+        return Scale.of(values)
+    scales = [Scale.of(values, pivot) for pivot in PIVOTS]
+    return min(scales, key=lambda scale: abs(skewness(scale.forward(values))))
