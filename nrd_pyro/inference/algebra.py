@@ -18,6 +18,7 @@ class Pairs(NamedTuple):
 
 
 @lru_cache(maxsize=256)
+@torch.inference_mode(False)  # the cache outlives a step, and autograd reads it too
 def pairs(size: int, device: torch.device) -> Pairs:
     first, second = torch.triu_indices(size, size, device=device)
     place = torch.empty(size, size, dtype=torch.long, device=device)
@@ -56,14 +57,25 @@ def outer(slopes: Tensor, x: Tensor) -> Tensor:
     return (slopes[:, None] * x).flatten(0, 1)
 
 
-def hidden_sums(x: Tensor, slopes: Tensor, features: Tensor, tau: Tensor, coupling: Tensor) -> tuple[Tensor, Tensor]:
-    """The sums from which `curvature` builds the hidden weights' rows.
+def hidden_sums(
+    x: Tensor, slopes: Tensor, features: Tensor, tau: Tensor, coupling: Tensor, dtype: torch.dtype
+) -> tuple[Tensor, Tensor]:
+    """The sums from which `curvature` builds the hidden weights' rows, multiplied in `dtype`.
 
     `coupling` is ⟨v_h v_h'⟩ for each output and pair of nodes.
     """
-    scale = coupling.T * tau if len(tau) == 1 else coupling.T @ tau
-    within = pair_products(slopes).mul_(scale) @ pair_products(x).T
-    return within, outer(slopes, x) @ outer(tau, features).T
+    x, slopes, features, tau = (part.to(dtype) for part in (x, slopes, features, tau))
+    if len(tau) == 1:
+        within = (pair_products(slopes) @ pair_products(x).mul_(tau).T).double() * coupling.T
+    else:
+        within = pair_products(slopes).mul_(coupling.to(dtype).T @ tau) @ pair_products(x).T
+    return within.double(), (outer(slopes, x) @ outer(tau, features).T).double()
+
+
+def safe_dtype(curvature: Tensor, variance: Tensor) -> torch.dtype:
+    """Single precision, twice as fast, unless correlated weights would magnify its rounding."""
+    inflation = curvature.diagonal() @ variance[: len(curvature)]
+    return torch.float32 if inflation < 1e5 else torch.float64
 
 
 def curvature(within: Tensor, across: Tensor, grams: Tensor, into_output: Tensor) -> Tensor:
@@ -109,9 +121,10 @@ class Folded(NamedTuple):
         )
 
     def variance(self, x: Tensor, slopes: Tensor, features: Tensor) -> Tensor:
+        x, slopes, features = (part.to(self.lower.dtype) for part in (x, slopes, features))
         hidden = self.coupling @ ((self.within @ pair_products(x)) * pair_products(slopes))
         mixed = torch.addmm(self.lower @ features, self.across, outer(slopes, x))
-        return (hidden + (mixed.view(-1, *features.shape) * features).sum(1)).clamp(min=0)
+        return (hidden + (mixed.view(-1, *features.shape) * features).sum(1)).clamp(min=0).double()
 
 
 def cholesky(matrix: Tensor) -> Tensor:

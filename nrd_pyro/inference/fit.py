@@ -3,11 +3,13 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import NamedTuple
 
 import pyro
 import torch
 from pyro.infer import SVI
+from threadpoolctl import ThreadpoolController
 
 from nrd_pyro.inference.guide import Guide
 from nrd_pyro.inference.objective import FIRST_DAMPING
@@ -20,6 +22,11 @@ _PYRO_LOCK = threading.RLock()
 _WINDOW = 3
 
 
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
 @contextmanager
 def isolated() -> Iterator[None]:
     """An empty parameter store, none of the caller's handlers, and one torch thread.
@@ -30,7 +37,8 @@ def isolated() -> Iterator[None]:
         threads = torch.get_num_threads()
         torch.set_num_threads(1)
         try:
-            yield
+            with _thread_pools().limit(limits=1, user_api="blas"):
+                yield
         finally:
             torch.set_num_threads(threads)
 

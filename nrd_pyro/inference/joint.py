@@ -34,10 +34,11 @@ from nrd_pyro.tune import T
 class VariancePass(Believer):
     """The output's mean is the network's, and its variance is JᵀΣJ."""
 
-    def __init__(self, posterior: Posterior) -> None:
-        super().__init__(posterior)
+    def __init__(self, posterior: Posterior, dtype: torch.dtype = torch.float64) -> None:
+        super().__init__(posterior, dtype)
         columns = self.layers.hidden.shape[1]
-        self.folded = algebra.Folded.of(posterior.covariance(0)[0], self.into_output, columns)
+        folded = algebra.Folded.of(posterior.covariance(0)[0], self.into_output, columns)
+        self.folded = algebra.Folded._make(part.to(dtype) for part in folded)
 
     def __call__(self, batch: Batch) -> Belief:
         z = self.layers.hidden @ batch.x
@@ -87,7 +88,7 @@ class HeldPass(Believer):
             torch.cat([by_hidden.view(-1), by_output.view(-1), by_noise.view(-1)]),
             algebra.gram(features, terms.tau),
             z.new_zeros(()),
-            *algebra.hidden_sums(batch.x, slopes, features, terms.tau, coupling),
+            *algebra.hidden_sums(batch.x, slopes, features, terms.tau, coupling, self.dtype),
             spread_grams,
             torch.stack([terms.tau.sum(), (terms.tau * belief.variance).sum()]),
         )
@@ -121,7 +122,10 @@ class Joint:
             shape, rate = precisions.update(tying, old.precisions, new.mean**2, counts)
             noise = old.model.likelihood.update(noise_sums, state.rows.count, old.noise)
             new = replace(new, shape=shape, rate=rate, noise=noise)
-        sums = state.rows.sum(HeldPass(new).sums)
+        dtype = torch.float64
+        if state.settled:
+            dtype = algebra.safe_dtype(state.curvature, old.variance)
+        sums = state.rows.sum(HeldPass(new, dtype).sums)
         curvature = curvature_of(new, sums)
         precision = algebra.plus_diagonal(curvature, new.prior_precision[: len(curvature)])
         spread = algebra.root_of(spread_precision(new, sums)) if new.structure.spread else new.roots[1]
@@ -133,9 +137,9 @@ class Joint:
             held = state.cache.map(partial(_hold_constant, (doubt / total_tau).view(1, 1)))
             value = sums.value + 0.5 * (held_doubt - doubt)
         else:
-            held = state.cache.map(VariancePass(new).hold)
+            held = state.cache.map(VariancePass(new, algebra.safe_dtype(curvature, new.variance)).hold)
             value = held.sum(HeldPass(new).value).value
-        return State(new, new.score(value), held, sums, curvature, damping, state.cache)
+        return State(new, new.score(value), held, sums, curvature, damping, state.cache, settled=True)
 
 
 def _occam_precision(posterior: Posterior) -> Tensor:

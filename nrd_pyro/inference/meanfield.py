@@ -78,7 +78,7 @@ class MeanFieldPass(Believer):
             torch.cat([(by_centre @ batch.x.T).view(-1), by_output.view(-1), by_noise.view(-1)]),
             grams,
             self.noise_sums(belief, batch),
-            *algebra.hidden_sums(batch.x, slopes, features, tau, coupling),
+            *algebra.hidden_sums(batch.x, slopes, features, tau, coupling, self.dtype),
             spread_grams,
             by_spread @ products.T,
         )

@@ -49,6 +49,7 @@ class State:
     curvature: Tensor
     damping: float = FIRST_DAMPING
     cache: Any = None
+    settled: bool = False  # whether the covariance was computed from this curvature
 
 
 class Objective(Protocol):
@@ -64,13 +65,14 @@ class Objective(Protocol):
 class Believer:
     """The tensors that a pass over rows needs, small enough to send to a worker."""
 
-    def __init__(self, posterior: Posterior) -> None:
+    def __init__(self, posterior: Posterior, dtype: torch.dtype = torch.float64) -> None:
+        self.dtype = dtype
         self.layers: Layers = posterior.layers
         self.likelihood: Likelihood = posterior.model.likelihood
         self.noise: Noise = posterior.noise
         self.skip = posterior.structure.skip
         self.bound = posterior.family != "joint"
-        self.spread_covariance = posterior.covariance(-1) if posterior.structure.spread else None
+        self.spread_covariance = posterior.spread_covariance
 
     def __call__(self, batch: Batch) -> Belief:
         raise NotImplementedError
@@ -92,6 +94,8 @@ class Believer:
     def terms(self, belief: Belief, batch: Batch) -> Terms:
         """The likelihood's terms, each times its row's weight."""
         terms: Any = self.likelihood.terms(batch.y, belief, self.noise, self.bound)
+        if batch.plain:
+            return Terms._make(terms)
         return Terms._make(None if term is None else term * batch.weight for term in terms)
 
     def noise_sums(self, belief: Belief, batch: Batch) -> Tensor:

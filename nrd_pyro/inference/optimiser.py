@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+import torch
 from pyro.optim import PyroOptim
 from torch import Tensor
 
@@ -70,7 +71,10 @@ class Newton(PyroOptim):
             raise TypeError(_PAIRING)
         guide, parameters = waiting
         objective = objective_for(state.posterior)
-        state = objective.improve(replace(state, damping=self.damping), self.steps < self.hold)
+        # Inference mode saves a fifth of the time, but its tensors must not reach autograd.
+        with torch.inference_mode():
+            state = objective.improve(replace(state, damping=self.damping), self.steps < self.hold)
+        state = replace(state, posterior=state.posterior.copied())
         guide.write(state.posterior, parameters)
         self.loss.state, self.damping, self.steps = state, state.damping, self.steps + 1
 

@@ -66,11 +66,11 @@ class Posterior:
     def structure(self) -> Structure:
         return self.model.structure
 
-    @property
+    @cached_property
     def layers(self) -> Layers:
         return self.structure.split(self.mean)
 
-    @property
+    @cached_property
     def precisions(self) -> Tensor:
         return self.shape / self.rate
 
@@ -102,6 +102,23 @@ class Posterior:
 
     def covariance(self, number: int) -> Tensor:
         return self.masked(self.roots[number] @ self.roots[number].mT, number)
+
+    @cached_property
+    def spread_covariance(self) -> Tensor | None:
+        return self.covariance(-1) if self.structure.spread else None
+
+    def copied(self, device: torch.device | str | None = None) -> "Posterior":
+        """The same values in ordinary tensors of their own."""
+        model = self.model
+        if device is not None and str(device) != str(model.device):
+            model = Network(model.structure, model.prior, model.likelihood, device)
+
+        def copy(tensor: Tensor) -> Tensor:
+            return tensor.to(model.device, copy=True)
+
+        noise = {name: copy(value) for name, value in self.noise.items()}
+        roots = tuple(map(copy, self.roots))
+        return Posterior(model, self.family, copy(self.mean), roots, copy(self.shape), copy(self.rate), noise)
 
     def dense_root(self) -> Tensor:
         return torch.block_diag(*(block for root in self.roots for block in root))

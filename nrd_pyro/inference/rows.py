@@ -24,24 +24,25 @@ class Batch(NamedTuple):
     x: Tensor
     y: Tensor
     weight: Tensor
+    plain: bool = False  # whether every weight is one
     spread: Tensor | None = None  # the columns that drive the noise
     variance: Tensor | None = None  # of the output, held while the mean moves
 
 
-def _narrow(kept: list[int], spread: list[int], batch: Batch) -> Batch:
+def narrow(kept: list[int], spread: list[int], batch: Batch) -> Batch:
     x = pad(batch.x[kept], (0, 0, 0, 1), value=1.0)
-    return Batch(x, batch.y, batch.weight, batch.x[spread] if spread else None)
+    return Batch(x, batch.y, batch.weight, batch.plain, batch.x[spread] if spread else None)
 
 
 def narrowing(structure: Structure) -> Callable[[Batch], Batch]:
     """A function that keeps the columns that a structure reads, and adds a row of ones."""
-    return partial(_narrow, *map(structure.columns, (structure.inputs, structure.spread)))
+    return partial(narrow, *map(structure.columns, (structure.inputs, structure.spread)))
 
 
 def batches_of(x: Tensor, y: Tensor, weight: Tensor | None = None) -> list[Batch]:
     weight = x.new_ones(len(x)) if weight is None else weight
     pieces = (part.split(BATCH_ROWS) for part in (x, y.reshape(len(x), -1), weight))
-    return [Batch(x.T, y.T.contiguous(), weight) for x, y, weight in zip(*pieces, strict=True)]
+    return [Batch(x.T, y.T.contiguous(), w, bool((w == 1).all())) for x, y, w in zip(*pieces, strict=True)]
 
 
 def add_up(parts: Iterable[Sums]) -> Sums:

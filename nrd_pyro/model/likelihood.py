@@ -68,6 +68,14 @@ class Likelihood:
         """With `bound`, the value must not exceed the truth for any output with these moments."""
         raise NotImplementedError
 
+    def noise_variance(self, belief: Belief, noise: Noise) -> Tensor:
+        """The squared scale of the noise on a real target."""
+        raise NotImplementedError
+
+    def trust(self, y: Tensor, belief: Belief, noise: Noise) -> Tensor:
+        """The share of its full weight that each row gets."""
+        return y.new_ones(y.shape)
+
     def statistics(self, y: Tensor, belief: Belief, noise: Noise, weight: Tensor) -> Tensor:
         """The sums over rows that `update` needs."""
         return y.new_zeros(())

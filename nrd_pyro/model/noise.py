@@ -63,6 +63,16 @@ class Gaussian(Likelihood):
             return precision
         return precision * (belief.spread_mean + 0.5 * belief.spread_variance).exp()
 
+    def noise_variance(self, belief: Belief, noise: Noise) -> Tensor:
+        # ⟨1/β⟩ needs a shape above 1, which three rows give.
+        variance = (noise["rate"] / (noise["shape"] - 1).clamp(min=0.5))[:, None]
+        if belief.spread_mean is None or belief.spread_variance is None:
+            return variance
+        return variance * (0.5 * belief.spread_variance - belief.spread_mean).clamp(-40, 40).exp()
+
+    def trust(self, y: Tensor, belief: Belief, noise: Noise) -> Tensor:
+        return self.shape_terms(self.misfit(y, belief, noise), noise)[1].expand_as(y)
+
     def misfit(self, y: Tensor, belief: Belief, noise: Noise) -> Tensor:
         """The expected squared error, in units of the noise."""
         residual = y - belief.mean

@@ -145,6 +145,7 @@ class Structure:
         return places
 
     @cached_property
+    @torch.inference_mode(False)
     def mask(self) -> Tensor:
         return torch.tensor([weight not in self.cut for weight in self.weights])
 

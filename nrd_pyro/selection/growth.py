@@ -58,56 +58,73 @@ def absent_scores(posterior: Posterior, rows: Rows) -> tuple[Tensor, Tensor | No
     return scores, linear_dependence(structure, batch.x, terms.spread_gradient, batch.weight)
 
 
-def _additions(bench: Bench, posterior: Posterior, skip: bool, nodes: bool) -> list[Node]:
+def _fresh_nodes(structure: Structure, count: int) -> list[Node]:
+    first = max(structure.hidden, default=-1) + 1
+    return [Node("hidden", first + number) for number in range(count)]
+
+
+def readmitted(bench: Bench, posterior: Posterior, least: int = 2) -> list[Node]:
+    """The absent inputs that most deserve another trial, for the mean and for the spread."""
     structure, added = posterior.structure, []
-    if "inputs" in bench.prune:
-        for_mean, for_spread = absent_scores(posterior, bench.rows)
-        for kind, kept, scores, least in [
-            ("input", structure.inputs, for_mean, 2),
-            ("spread", structure.spread, for_spread, 0),
-        ]:
-            absent = sorted(set(range(len(structure.widths))) - set(kept))
-            if scores is not None:
-                ranked = strongest(scores, absent, least, max(6, len(kept)))
-                added += [Node(kind, id) for id in _within(structure, ranked)]
-    if "hidden" in bench.prune:
-        first, count = max(structure.hidden, default=-1) + 1, max(3, len(structure.hidden) // 2)
-        added += [Node("hidden", first + number) for number in range(count * nodes)]
-        added += [SKIP] * (skip and not structure.skip and len(structure.hidden) < 3)
+    for_mean, for_spread = absent_scores(posterior, bench.rows)
+    for kind, kept, scores, fewest in [
+        ("input", structure.inputs, for_mean, least),
+        ("spread", structure.spread, for_spread, 0),
+    ]:
+        absent = sorted(set(range(len(structure.widths))) - set(kept))
+        if scores is not None:
+            ranked = strongest(scores, absent, fewest, max(6, len(kept)))
+            added += [Node(kind, id) for id in _within(structure, ranked)]
     return added
 
 
-def grow(bench: Bench, fit: Fit, skip: bool, nodes: bool = True) -> Fit:
-    """One round: add, refit, prune, and keep the result if it is better."""
-    added = _additions(bench, fit.posterior, skip, nodes)
+def _enlarged(bench: Bench, fit: Fit, added: list[Node]) -> Fit:
     larger = fit.posterior.structure.with_nodes(added)
-    if not added or larger.size > MOST_WEIGHTS:
+    if not added or larger.size > MOST_WEIGHTS or bench.watch.expired():
         return fit
-    start = bench.moved(fit, larger)
-    if T["reset"]:
-        start = replace(start, rate=start.shape)
-    trial = bench.fit(start, T["grow_steps"], T["hold"], T["tol"])
-    # The first verdict waits for the pruning, since each idle new node costs a few nats.
-    pruned = prune(replace_trials(bench), trial, patience=1)
-    return bench.judge("grow", added, fit, pruned)
+    return bench.fit(bench.moved(fit.posterior, larger), T["grow_steps"], T["hold"], T["tol"])
 
 
-def replace_trials(bench):
-    return bench
+def grow(bench: Bench, fit: Fit) -> Fit:
+    """One round: add, refit, prune, and keep the result if it is better."""
+    structure = fit.posterior.structure
+    added = readmitted(bench, fit.posterior) if "inputs" in bench.prune else []
+    if "hidden" in bench.prune:
+        added += _fresh_nodes(structure, max(3, len(structure.hidden) // 2))
+        added += [SKIP] * (bench.skip and not structure.skip and len(structure.hidden) < 3)
+    trial = _enlarged(bench, fit, added)
+    if trial is fit:
+        return fit
+    # The verdict waits for the pruning, since each idle new node costs a few nats.
+    aside = replace(bench, trials=[], watch=replace(bench.watch, listener=None))
+    trial = prune(aside, trial, patience=1)
+    bench.work = aside.work
+    return bench.judge("grow", added, fit, trial)
+
+
+def widened(bench: Bench, fit: Fit) -> Fit:
+    """With further nodes on the same inputs. Each is too weak to pay its price, but averages gain."""
+    structure = fit.posterior.structure
+    if not structure.inputs or "hidden" not in bench.prune or structure.cut:
+        return fit
+    wider = _enlarged(bench, fit, _fresh_nodes(structure, T["wide"]))
+    learned = wider.posterior.determined.sum() - fit.posterior.determined.sum()
+    return wider if learned > 2 and bench.merit(wider) > bench.merit(fit) - 10 * T["wide"] else fit
 
 
 def budget(rows: Rows) -> float:
+    """The work that one search may spend on growth."""
     return T["budget"] * 700 * max(1.0, rows.size / 1000) ** 1.2
 
 
-def grow_and_prune(bench: Bench, start: Posterior, effort: float = 1.0) -> Fit:
-    skip = start.structure.skip
+def grow_and_prune(bench: Bench, start: Posterior, effort: float = 1.0, fresh: bool = True) -> Fit:
     slow = 1 if start.family == "joint" else 2
-    fit = bench.fit(start, slow * T["first_steps"], slow * T["first_hold"], T["tol"])
+    fit = bench.fit(start, slow * T["first_steps"], slow * T["first_hold"] * fresh, T["tol"])
     fit = try_empty(bench, prune(bench, fit, patience=2))
     failures, limit = 0, bench.work + effort * budget(bench.rows)
     while failures < T["fails"] and bench.work < limit and not bench.watch.expired():
-        before, fit = fit, grow(bench, fit, skip)
+        before, fit = fit, grow(bench, fit)
         same = str(fit.posterior.structure) == str(before.posterior.structure)
         failures = 0 if bench.merit(fit) > bench.merit(before) + 1 + 2 * same else failures + 1
-    return prune(bench, bench.fit(fit.posterior, T["polish"], damping=fit.damping, tolerance=0.05), patience=3)
+    polished = bench.fit(fit.posterior, T["polish"], damping=fit.damping)
+    return prune(bench, max(fit, polished, key=bench.merit), patience=2)

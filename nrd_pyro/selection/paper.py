@@ -9,13 +9,13 @@ from nrd_pyro.selection.trials import Bench
 _HOLD, _STEPS, _REFIT_STEPS, _TOLERANCE = 20, 400, 15, 0.002
 
 
-def fit_only(bench: Bench, start: Posterior) -> Fit:
+def fit_only(bench: Bench, start: Posterior, effort: float = 1.0, fresh: bool = True) -> Fit:
     hold = _HOLD // 2 if start.family == "joint" else _HOLD
-    return bench.fit(start, _STEPS, hold, _TOLERANCE)
+    return bench.fit(start, _STEPS, hold * fresh, _TOLERANCE)
 
 
-def prune_by_gamma(bench: Bench, start: Posterior) -> Fit:
-    fit, before = fit_only(bench, start), None
+def prune_by_gamma(bench: Bench, start: Posterior, effort: float = 1.0, fresh: bool = True) -> Fit:
+    fit, before = fit_only(bench, start, effort, fresh), None
     while fit is not before:
         before = fit
         for kind in ("hidden", "inputs", "weights"):
@@ -29,7 +29,7 @@ def _remove_lowest(bench: Bench, fit: Fit, kind: str) -> Fit:
     if not parts:
         return fit
     part = min(parts, key=lambda part: gamma(fit.posterior, [part]))
-    smaller = bench.moved(fit, fit.posterior.structure.without([part]))
+    smaller = bench.moved(fit.posterior, fit.posterior.structure.without([part]))
     trial = bench.fit(smaller, _REFIT_STEPS, tolerance=_TOLERANCE)
     if bench.judge("remove", [part], fit, trial) is fit:
         return fit

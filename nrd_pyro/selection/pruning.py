@@ -1,6 +1,10 @@
 """Remove many parts at once: a local estimate proposes, and a short refit decides."""
 
+from dataclasses import replace
+
+from nrd_pyro.inference.elbo import expected_fit
 from nrd_pyro.inference.fit import Fit
+from nrd_pyro.inference.posterior import Posterior
 from nrd_pyro.model.structure import SKIP, Node, Part, Structure
 from nrd_pyro.selection.rankings import LocalEstimate
 from nrd_pyro.selection.trials import PRUNABLE, Bench
@@ -26,11 +30,26 @@ def tidied(structure: Structure, prune: tuple[str, ...]) -> Structure:
     return structure.without(n for n in ends if n not in linked and _KINDS[n.kind] in prune)
 
 
+def start_without(bench: Bench, fit: Fit, parts: list[Part]) -> Posterior:
+    """The posterior without the parts, with stand-ins taking over their work if that helps."""
+    old = fit.posterior
+    smaller = tidied(old.structure.without(parts), bench.prune)
+    plain = bench.moved(old, smaller)
+    if not smaller.inputs or any(isinstance(part, Node) and part.kind == "hidden" for part in parts):
+        return plain
+    estimate = LocalEstimate(old)
+    for part in parts:
+        estimate.remove(part)
+    places = {weight: place for place, weight in enumerate(old.structure.weights)}
+    shifted = old.mean.new_tensor(estimate.mean[[places[weight] for weight in smaller.weights]])
+    starts = [plain, replace(plain, mean=smaller.masked(shifted))]
+    return max(starts, key=lambda start: float(expected_fit(start, bench.rows)))
+
+
 def try_removing(bench: Bench, fit: Fit, parts: list[Part]) -> Fit:
-    smaller = tidied(fit.posterior.structure.without(parts), bench.prune)
-    aim = bench.merit(fit) - bench.prior(smaller)
-    trial = bench.fit(bench.moved(fit, smaller), _REFIT_STEPS, damping=fit.damping, aim=aim)
-    return bench.judge("remove", parts, fit, trial)
+    start = start_without(bench, fit, parts)
+    aim = bench.merit(fit) - bench.prior(start.structure)
+    return bench.judge("remove", parts, fit, bench.fit(start, _REFIT_STEPS, damping=fit.damping, aim=aim))
 
 
 def prune(bench: Bench, fit: Fit, patience: int) -> Fit:
@@ -66,8 +85,8 @@ def _spare(bench: Bench, fit: Fit, kind: str, refused: set[Part]) -> list[Part]:
     structure, estimate = fit.posterior.structure, LocalEstimate(fit.posterior)
 
     def gain(part: Part) -> float:
-        change = bench.prior(structure.without([part])) - bench.prior(structure) if isinstance(part, Node) else 0
-        return estimate.gain(part) + change
+        smaller = structure.without([part]) if isinstance(part, Node) else structure
+        return estimate.gain(part) + bench.prior(smaller) - bench.prior(structure)
 
     gains = {part: gain(part) for part in removable(structure, (kind,)) if part not in refused}
     ranked = sorted(gains, key=lambda part: -gains[part])

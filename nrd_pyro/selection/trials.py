@@ -56,6 +56,7 @@ class Bench:
     prune: tuple[str, ...] = ("inputs", "hidden")
     watch: Watch = field(default_factory=Watch)
     weigh_structures: bool = True
+    skip: bool = True
     trials: list[Trial] = field(default_factory=list)
     work: float = 0.0
 
@@ -87,10 +88,19 @@ class Bench:
         self.work += (fit.steps + 1) * step_cost(posterior.structure, self.rows.size)
         return fit
 
-    def moved(self, fit: Fit, structure: Structure) -> Posterior:
-        old = fit.posterior.model
+    def measure(self, posterior: Posterior, steps: int, damping: float, beside: float) -> Fit:
+        """Refit until the distance from the score `beside` is known to a few percent."""
+
+        def stop(scores: list[float]) -> bool:
+            known = len(scores) > 2 and scores[-1] - scores[-2] < 0.03 * abs(beside - scores[-1])
+            return known or self.watch.expired()
+
+        return optimise(posterior, self.rows, steps, damping=damping, stop=stop)
+
+    def moved(self, posterior: Posterior, structure: Structure) -> Posterior:
+        old = posterior.model
         model = Network(structure, old.prior, old.likelihood, old.device)
-        return fit.posterior.moved(model, self.rng)
+        return posterior.moved(model, self.rng)
 
     def judge(self, move: str, parts: Sequence[Part], old: Fit, new: Fit, margin: float = 0) -> Fit:
         """Record a trial, and return the better of its two fits."""

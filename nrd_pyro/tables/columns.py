@@ -88,7 +88,8 @@ class TextColumn:
         if all(text.casefold() in _TRUTH for text in np.array(self.texts, object)[~self.absent]):
             truths = self._series([_TRUTH.get(text.casefold()) for text in self.texts], object)
             return truths.astype("boolean" if self.absent.any() else bool)
-        if self.counts[good].sum() > len(self.which) / 4:
+        bare = np.array([bool(number and not number.unit) for number in self.numbers], bool)
+        if self.counts[bare].sum() > len(self.which) / 4:
             self.notices.append("mixes numbers and words, so all its values are read as labels")
         return self._series([None if self._is(t, MISSING) else t for t in self.texts], object)
 

@@ -153,7 +153,7 @@ class Layout:
     def _likeness(self, cells: list[str]) -> int:
         if any(_is_word(cells[at]) for at in self.valued if at < len(cells)):
             return -1
-        return sum(seen[tidy(cell)] > 1 for cell, seen in zip(cells, self.seen, strict=False))
+        return sum(max(0, seen[tidy(c)] - 1) for c, seen in zip(cells, self.seen, strict=False))
 
 
 def _header_merit(cells: list[str]) -> float:

@@ -1,0 +1,242 @@
+"""What the regressor and the classifier share."""
+
+import copy
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from nrd_pyro.inference.posterior import Posterior, Score
+from nrd_pyro.model.priors import Prior
+from nrd_pyro.model.structure import Structure
+from nrd_pyro.progress import progress_bar
+from nrd_pyro.results import model_file, summary
+from nrd_pyro.results.fitted import Fitted, Move, Sample
+from nrd_pyro.results.formula import formula
+from nrd_pyro.results.writing import write_atomically
+from nrd_pyro.selection.watch import Watch
+from nrd_pyro.tables.cells import Codes
+from nrd_pyro.tables.errors import TableError, place
+from nrd_pyro.tables.reading import as_list
+from nrd_pyro.training.fitting import fit_table
+from nrd_pyro.training.halves import half_sample_shares
+from nrd_pyro.training.intake import as_frame, class_codes, real_values, target_frame
+from nrd_pyro.training.settings import whole
+
+_CHUNK_CELLS = 2**20
+
+
+class Estimator(BaseEstimator):
+    _classifies = False
+    progress: bool
+    # How the command made lagged inputs from a series, if it did.
+    _lagging: dict[str, Any] | None = None
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_result" in vars(self)
+
+    @property
+    def _fitted(self) -> Fitted:
+        check_is_fitted(self)
+        return self._result
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Search for the network. `sample_weight` counts how often each row is repeated."""
+        with progress_bar(bool(self.progress)) as listener:
+            return self._fit(X, y, sample_weight, Watch(listener=listener))
+
+    def _fit(self, x: Any, y: Any, weight: Any, watch: Watch) -> Self:
+        fitted, intake = fit_table(x, y, weight, self._classifies, self.get_params(deep=False), watch)
+        named = hasattr(x, "columns") and all(isinstance(name, str) for name in x.columns)
+        return self._adopt(fitted, named, intake.classes)
+
+    def _adopt(self, fitted: Fitted, named: bool, classes: np.ndarray | None) -> Self:
+        self._result: Fitted = fitted
+        self.n_features_in_ = len(fitted.schema.names)
+        for stale in ("feature_names_in_", "_lagging"):
+            vars(self).pop(stale, None)
+        if named:
+            self.feature_names_in_ = np.array(fitted.schema.names, object)
+        if classes is not None:
+            self.classes_ = classes
+        return self
+
+    def _frame(self, x: Any) -> pd.DataFrame:
+        """With the training names: matched by name if both sides have names, or else by place."""
+        names, frame = self._fitted.schema.names, as_frame(x)
+        if hasattr(self, "feature_names_in_") and any(isinstance(name, str) for name in getattr(x, "columns", ())):
+            absent = {name.casefold(): name for name in names if name not in frame}
+            renamed = {name: absent.pop(name.casefold()) for name in frame if name not in names and name.casefold() in absent}
+            return frame.rename(columns=renamed)
+        if frame.shape[1] != len(names):
+            raise TableError(
+                f"X has {frame.shape[1]} features, but {type(self).__name__} is expecting {len(names)} features as input"
+            )
+        return frame.set_axis(names, axis=1)
+
+    def _chunks(self, frame: pd.DataFrame) -> Iterator[tuple[slice, np.ndarray]]:
+        """Codes for a stretch of rows at a time, so that memory does not grow with the table."""
+        fitted = self._fitted
+        size = max(256, min(32768, _CHUNK_CELLS // frame.shape[1] if frame.shape[1] else 256))
+        for start in range(0, max(1, len(frame)), size):
+            rows = slice(start, start + size)
+            yield rows, fitted.schema.codes(frame.iloc[rows], fitted.predictor.inputs)
+
+    def _values(self, y: Any, index: pd.Index) -> np.ndarray:
+        targets, names = target_frame(y, index), self._fitted.predictor.targets.names
+        if targets.shape[1] != len(names):
+            raise TableError(f"y has {targets.shape[1]} columns, but the model has {len(names)} targets")
+        if self._classifies:
+            return class_codes(targets, self.classes_)
+        targets = targets[list(names)] if set(targets) == set(names) else targets
+        values = real_values(targets, Codes(self._fitted.schema.missing))
+        if np.isnan(values).any():
+            raise TableError(f"The target is missing on {place(index, int(np.isnan(values).any(1).argmax()))}")
+        return values
+
+    def _sample(self, x: Any = None, y: Any = None) -> Sample:
+        """The given rows, or else the training rows that the model keeps."""
+        if x is None:
+            return self._fitted.sample
+        frame = self._frame(x)
+        read = [id for id, name in enumerate(self._fitted.names) if name in frame or id in self._fitted.predictor.inputs]
+        return Sample(self._fitted.schema.codes(frame, read), self._values(y, frame.index), np.ones(len(frame)))
+
+    def _far(self, codes: np.ndarray) -> np.ndarray:
+        flags, names = self._fitted.predictor.far(codes), np.array(self._fitted.names, object)
+        texts = np.full(len(codes), "", object)
+        for row in np.flatnonzero(flags.any(1)):
+            texts[row] = ", ".join(names[flags[row]])
+        return texts
+
+    def log_density(self, X: Any, y: Any) -> np.ndarray:
+        """The log of each row's predictive density in the user's units, or of its class's chance."""
+        frame = self._frame(X)
+        values, predictor = self._values(y, frame.index), self._fitted.predictor
+        return np.concatenate([predictor.log_density(codes, values[rows]) for rows, codes in self._chunks(frame)])
+
+    def get_support(self, indices: bool = False) -> np.ndarray:
+        """For each column of X, whether the best network keeps it; or the places of those it does."""
+        kept = set(self._fitted.kept)
+        mask = np.array([name in kept for name in self._fitted.schema.names])
+        return np.flatnonzero(mask) if indices else mask
+
+    def relevance(self, half_samples: int = 0) -> pd.DataFrame:
+        """For each input: the verdict, its effect, the nats at stake, and how sure that is.
+
+        `nats` is NaN for a dropped input that was too unpromising to refit. With `half_samples`,
+        the search is rerun on that many random halves of the training rows.
+        """
+        table = summary.relevance_table(self._fitted)
+        if whole("half_samples", half_samples, 0, 10_000):
+            table["half_samples"] = half_sample_shares(self._fitted, self.get_params(deep=False), half_samples)
+        return table
+
+    def summary(self) -> str:
+        return summary.as_text(self._fitted)
+
+    def formula(self, digits: int = 6) -> str:
+        """The best network as lines of Python that call erf, log, exp, clip, where and isnan."""
+        return formula(self._fitted, whole("digits", digits, 1, 17))
+
+    def best_network(self) -> Self:
+        """A copy whose committee is the one network that the summary describes."""
+        single = copy.copy(self)
+        predictor = self._fitted.predictor.only(0).calibrated(self._fitted.sample.codes)
+        single._result = replace(self._fitted, predictor=predictor)
+        return single
+
+    def to_arviz(self, X: Any = None, y: Any = None, *, draws: int = 1000, random_state: int = 0) -> Any:
+        """Variational draws, as one chain, for the given rows or else the training rows.
+
+        `posterior` is the best network's alone. The predictive groups are the committee's, as
+        `predict` is; `best_network().to_arviz()` gives groups that match draw for draw.
+        """
+        from nrd_pyro.results.to_arviz import from_guide
+
+        rng = np.random.default_rng(random_state)
+        return from_guide(self._fitted, self._sample(X, y), whole("draws", draws, 1, 10**6), rng)
+
+    def sample_nuts(
+        self, X: Any = None, y: Any = None, *, draws: int = 300, warmup: int = 300, chains: int = 2, random_state: int = 0
+    ) -> Any:
+        """Run NUTS on the best network, from its variational fit, and return ArviZ data."""
+        from nrd_pyro.results.to_arviz import from_nuts
+
+        sample = self._sample(X, y)
+        if X is None and round(sample.weight.sum()) < self._fitted.rows:
+            raise ValueError(f"The model keeps only {len(sample.weight):,} of its training rows: pass X and y")
+        counts = whole("draws", draws, 1, 10**6), whole("warmup", warmup, 0, 10**6), whole("chains", chains, 1, 64)
+        return from_nuts(self._fitted, sample, *counts, np.random.default_rng(random_state))
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one self-contained HTML page with the summary and the pictures."""
+        from nrd_pyro.results.report import page
+
+        write_atomically(path, page(self._fitted).encode())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a model file, for `nrd_pyro.load`. It holds up to 5,000 training rows."""
+        parameters = self.get_params(deep=False)
+        if isinstance(parameters["prior"], Prior):
+            parameters["prior"] = None
+        if isinstance(parameters["random_state"], np.random.RandomState | np.random.Generator):
+            parameters["random_state"] = None
+        for name in ("categorical", "drop", "missing", "prune"):
+            if parameters[name] is not None:
+                parameters[name] = as_list(parameters[name])
+        classes = getattr(self, "classes_", None)
+        estimator = {
+            "parameters": parameters,
+            "named": hasattr(self, "feature_names_in_"),
+            "classes": None if classes is None else classes.tolist(),
+            "lagging": self._lagging,
+        }
+        model_file.write(path, self._fitted, estimator)
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        if not self.__sklearn_is_fitted__():
+            return dict(super()._repr_mimebundle_(**options))
+        return {"text/plain": str(self.summary()), "text/html": self._repr_html_()}
+
+    def _repr_html_(self) -> str:
+        return summary.as_html(self._fitted) if self.__sklearn_is_fitted__() else str(clone(self)._html_repr())
+
+    @property
+    def elbo_(self) -> float:
+        """A true bound on the best network's log evidence, in nats, in the target's units."""
+        return self._fitted.bound.total
+
+    @property
+    def elbo_parts_(self) -> Score:
+        return self._fitted.bound
+
+    @property
+    def estimate_(self) -> float | None:
+        """The joint posterior's estimate of the log evidence, if that posterior was used."""
+        return None if self._fitted.score.is_bound else self._fitted.score.total
+
+    @property
+    def structure_(self) -> Structure:
+        return self._fitted.best.structure
+
+    @property
+    def committee_(self) -> tuple[Posterior, ...]:
+        """The members' posteriors in standard units, the best network first."""
+        return self._fitted.predictor.members
+
+    @property
+    def trials_(self) -> pd.DataFrame:
+        """Every trial of the search that found the best network."""
+        return pd.DataFrame(list(self._fitted.moves), columns=Move._fields)

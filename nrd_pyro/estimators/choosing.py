@@ -1,0 +1,51 @@
+"""The right estimator for a target, or for a model file."""
+
+import os
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from nrd_pyro.estimators.classifier import NRDClassifier
+from nrd_pyro.estimators.regressor import NRDRegressor
+from nrd_pyro.results import model_file
+from nrd_pyro.tables.cells import Codes
+from nrd_pyro.tables.columns import first_stray
+from nrd_pyro.tables.reading import as_list
+from nrd_pyro.tables.schema import typed
+
+Model = NRDRegressor | NRDClassifier
+
+
+def holds_classes(targets: pd.DataFrame, missing: Any = None) -> bool:
+    """Whether there is one target, of text or truth values. A stray word among numbers is no class."""
+    if targets.shape[1] != 1:
+        return False
+    given = targets.iloc[:, 0]
+    column = typed(given, Codes(as_list(missing)))
+    is_text = column.dtype == object or isinstance(column.dtype, pd.StringDtype)
+    declared = isinstance(given.dtype, pd.CategoricalDtype) or types.infer_dtype(given) == "boolean"
+    return bool(declared or types.is_bool_dtype(column) or (is_text and first_stray(column) is None))
+
+
+def estimator_for(classify: bool, **parameters: Any) -> Model:
+    if not classify:
+        return NRDRegressor(**parameters)
+    if parameters.pop("noise", None) is not None:
+        raise ValueError("A target of classes has no noise model to choose")
+    return NRDClassifier(**parameters)
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Open a file that `model.save` or `nrd fit --out` wrote. This runs no code from it."""
+    fitted, saved = model_file.read(path)
+    try:
+        given, classes = saved["parameters"], saved["classes"]
+        own = {"prior": given["prior"] or fitted.best.model.prior, "prune": tuple(given["prune"])}
+        model = estimator_for(classes is not None, **given | own)
+        labels = classes and np.array(classes, object if isinstance(classes[0], str) else None)
+        model._adopt(fitted, saved["named"], labels)._lagging = saved["lagging"]
+    except (LookupError, TypeError) as error:
+        raise model_file.ModelFileError(f"{path} is damaged ({error})") from error
+    return model

@@ -1,0 +1,87 @@
+"""The estimator for classes."""
+
+import warnings
+from collections.abc import Collection
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import ClassifierMixin
+from sklearn.exceptions import DataConversionWarning
+
+from nrd_pyro.estimators.base import Estimator
+from nrd_pyro.model.priors import Prior
+from nrd_pyro.selection.watch import Watch
+from nrd_pyro.tables.errors import TableError
+
+
+class NRDClassifier(ClassifierMixin, Estimator):
+    """Two or more classes. The parameters are those of `NRDRegressor`, without `noise`."""
+
+    _classifies = True
+
+    def __init__(
+        self,
+        prior: str | Prior = "nrd",
+        hidden: int = 8,
+        *,
+        search: str = "grow",
+        posterior: str | None = None,
+        skip: bool | None = None,
+        prune: Collection[str] = ("inputs", "hidden"),
+        restarts: int | None = None,
+        warp: bool | None = None,
+        extrapolate: bool = False,
+        categorical: Any = None,
+        drop: Any = None,
+        missing: Any = None,
+        max_time: float | None = None,
+        n_jobs: int | None = None,
+        device: str = "cpu",
+        progress: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.prior = prior
+        self.hidden = hidden
+        self.search = search
+        self.posterior = posterior
+        self.skip = skip
+        self.prune = prune
+        self.restarts = restarts
+        self.warp = warp
+        self.extrapolate = extrapolate
+        self.categorical = categorical
+        self.drop = drop
+        self.missing = missing
+        self.max_time = max_time
+        self.n_jobs = n_jobs
+        self.device = device
+        self.progress = progress
+        self.random_state = random_state
+
+    def _fit(self, x: Any, y: Any, weight: Any, watch: Watch) -> Self:
+        shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
+        if len(shape) == 2:
+            if shape[1] != 1:
+                raise TableError(f"A classifier takes one target, but y has {shape[1]} columns")
+            if not hasattr(y, "columns"):
+                message = "A column-vector y was passed when a 1d array was expected."
+                warnings.warn(message, DataConversionWarning, stacklevel=3)
+        return super()._fit(x, y, weight, watch)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Rows × `classes_`, averaged over the posterior and the committee."""
+        chunks = self._chunks(self._frame(X))
+        return np.concatenate([self._fitted.predictor.probabilities(codes).T for _, codes in chunks])
+
+    def predict(self, X: Any) -> np.ndarray:
+        likeliest = self.predict_proba(X).argmax(1)
+        return np.asarray(self.classes_[likeliest])
+
+    def predict_table(self, X: Any) -> pd.DataFrame:
+        """The likeliest class, each class's probability, and inputs unlike any in training."""
+        frame = self._frame(X)
+        chances = self.predict_proba(frame)
+        columns = {f"p_{name}": column for name, column in zip(self.classes_, chances.T, strict=True)}
+        far = np.concatenate([self._far(codes) for _, codes in self._chunks(frame)])
+        return pd.DataFrame({"class": self.classes_[chances.argmax(1)], **columns, "far": far}, frame.index)

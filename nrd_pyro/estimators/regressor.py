@@ -1,0 +1,143 @@
+"""The estimator for real targets."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import MultiOutputMixin, RegressorMixin
+
+from nrd_pyro.estimators.base import Estimator
+from nrd_pyro.model.priors import Prior
+from nrd_pyro.results.mixture import Mixture
+from nrd_pyro.results.summary import noise_sd
+
+
+def tails(coverage: float) -> tuple[float, float]:
+    if not 0 < coverage < 1:
+        raise ValueError(f"coverage must lie between 0 and 1, such as 0.9, not {coverage!r}")
+    return (1 - coverage) / 2, (1 + coverage) / 2
+
+
+class NRDRegressor(MultiOutputMixin, RegressorMixin, Estimator):
+    """The smallest network that a table supports, with a committee for predictions.
+
+    A parameter left at None takes the value that `search` calls for.
+
+    Parameters
+    ----------
+    prior : "nrd", "ard", "grouped", "single", "per-weight", or a `Prior`.
+    hidden : The number of hidden nodes at the start.
+    noise : "auto", "gaussian", "student", "varying" or "student-varying".
+    search : "grow" prunes and regrows, "paper" is Lawrence's procedure, "none" keeps the start.
+    posterior : "joint", "node" or "diagonal".
+    skip : Whether inputs may also reach the output directly.
+    prune : What may be removed: any of "inputs", "hidden" and "weights".
+    restarts : The number of searches.
+    warp : Whether skewed inputs and targets may go on a logarithmic scale.
+    extrapolate : Follow the network past the training range, instead of holding inputs at its edge.
+    categorical, drop : Columns, by name or place, to read as categories or to leave out.
+    missing : Further codes for a missing value, such as -9999.
+    max_time : Seconds after which the fit returns the best network so far.
+    n_jobs : Workers. None uses every core where that pays.
+    device : A torch device for the fit.
+    progress : Whether to show a progress bar.
+    random_state : The seed.
+    """
+
+    def __init__(
+        self,
+        prior: str | Prior = "nrd",
+        hidden: int = 8,
+        *,
+        noise: str | None = None,
+        search: str = "grow",
+        posterior: str | None = None,
+        skip: bool | None = None,
+        prune: Collection[str] = ("inputs", "hidden"),
+        restarts: int | None = None,
+        warp: bool | None = None,
+        extrapolate: bool = False,
+        categorical: Any = None,
+        drop: Any = None,
+        missing: Any = None,
+        max_time: float | None = None,
+        n_jobs: int | None = None,
+        device: str = "cpu",
+        progress: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.prior = prior
+        self.hidden = hidden
+        self.noise = noise
+        self.search = search
+        self.posterior = posterior
+        self.skip = skip
+        self.prune = prune
+        self.restarts = restarts
+        self.warp = warp
+        self.extrapolate = extrapolate
+        self.categorical = categorical
+        self.drop = drop
+        self.missing = missing
+        self.max_time = max_time
+        self.n_jobs = n_jobs
+        self.device = device
+        self.progress = progress
+        self.random_state = random_state
+
+    def _each(self, x: Any, measure: Callable[[Mixture], Sequence[np.ndarray]]) -> list[np.ndarray]:
+        """Some measures of the predictive distribution, each of rows, or of rows × targets."""
+        frame, predictor, results = self._frame(x), self._fitted.predictor, list[np.ndarray]()
+        for rows, codes in self._chunks(frame):
+            parts = measure(predictor.mixture(codes))
+            results = results or [np.empty((len(frame), len(part))) for part in parts]
+            for result, part in zip(results, parts, strict=True):
+                result[rows] = part.T
+        return [result[:, 0] if result.shape[1] == 1 else result for result in results]
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The predictive mean; with `return_std`, also the sd of a new observation."""
+        if return_std:
+            return tuple(self._each(X, Mixture.moments))
+        return self._each(X, lambda mixture: mixture.moments()[:1])[0]
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and the upper end of the central interval for a new observation."""
+        levels = tails(coverage)
+        lower, upper = self._each(X, lambda mixture: [mixture.quantile(level) for level in levels])
+        return lower, upper
+
+    def predict_table(self, X: Any, coverage: float = 0.9) -> pd.DataFrame:
+        """mean, sd, lower and upper; the sd's two parts; and in `far`, inputs unlike any in training.
+
+        With several targets, each of those names follows its target's: `fat_mean`.
+        """
+        frame, levels, names = self._frame(X), tails(coverage), self._fitted.predictor.targets.names
+
+        def measures(mixture: Mixture) -> list[np.ndarray]:
+            (mean, sd), function_sd = mixture.moments(), mixture.moments(with_noise=False)[1]
+            noise = sd * np.sqrt((1 - (function_sd / sd) ** 2).clip(min=0))
+            return [mean, sd, *map(mixture.quantile, levels), noise, function_sd]
+
+        found = dict(zip(("mean", "sd", "lower", "upper", "noise_sd", "function_sd"), self._each(frame, measures), strict=True))
+        if len(names) > 1:
+            found = {f"{name}_{key}": value[:, at] for at, name in enumerate(names) for key, value in found.items()}
+        far = np.concatenate([self._far(codes) for _, codes in self._chunks(frame)])
+        return pd.DataFrame(found | {"far": far}, frame.index)
+
+    @property
+    def noise_(self) -> str:
+        """The noise model in use."""
+        return self._fitted.best.model.likelihood.name
+
+    @property
+    def noise_sd_(self) -> Any:
+        """The noise's scale at a typical training row, in the target's units; one for each target."""
+        scales = noise_sd(self._fitted)
+        return float(scales[0]) if len(scales) == 1 else scales
+
+    @property
+    def discounted_rows_(self) -> np.ndarray:
+        """The places of the training rows that Student noise all but ignored."""
+        return np.array(self._fitted.discounted, int)

@@ -1,0 +1,1 @@
+"""What comes out: predictions, summaries, ArviZ data, plots, reports and model files."""

@@ -1,0 +1,76 @@
+"""Everything that a fit leaves behind, as one value."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from nrd_pyro.inference.posterior import Posterior, Score
+from nrd_pyro.results.predictor import Predictor
+from nrd_pyro.tables.schema import Schema
+
+
+class Sample(NamedTuple):
+    """Rows in the user's units: inputs as numbers and level codes, targets, and repeat counts."""
+
+    codes: np.ndarray
+    values: np.ndarray
+    weight: np.ndarray
+
+    def take(self, rows: np.ndarray | slice) -> "Sample":
+        return Sample._make(part[rows] for part in self)
+
+
+class Move(NamedTuple):
+    """A trial of the search, with its parts by name and its scores in the user's units."""
+
+    move: str
+    node: str
+    gamma: float
+    before: float
+    after: float
+    prior_change: float
+    accepted: bool
+    structure: str
+
+
+class Relevance(NamedTuple):
+    """What is known of one input. A number is None where it was not measured."""
+
+    kept: bool
+    effect: float
+    nats: float | None
+    restarts: float
+    stand_ins: str
+    noise_factor: float
+    noise_nats: float | None
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """`score` is the objective of the best network's own posterior; `bound` is a true bound."""
+
+    schema: Schema
+    predictor: Predictor
+    start: str
+    score: Score
+    bound: Score
+    relevance: tuple[Relevance, ...]
+    moves: tuple[Move, ...]
+    sample: Sample
+    rows: int
+    notes: tuple[str, ...]
+    discounted: tuple[int, ...] = ()
+    stopped_early: bool = False
+
+    @property
+    def best(self) -> Posterior:
+        return self.predictor.members[0]
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.schema.columns]
+
+    @property
+    def kept(self) -> list[str]:
+        return [name for name, row in zip(self.names, self.relevance, strict=True) if row.kept]

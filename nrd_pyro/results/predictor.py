@@ -1,0 +1,137 @@
+"""Predictions of a committee from numbers and level codes. No Pyro calls, so threads are safe."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nrd_pyro.inference.elbo import objective_for
+from nrd_pyro.inference.objective import Believer
+from nrd_pyro.inference.posterior import Posterior
+from nrd_pyro.inference.rows import Batch, narrow
+from nrd_pyro.model.activation import slope
+from nrd_pyro.model.classes import Classes
+from nrd_pyro.model.likelihood import Belief
+from nrd_pyro.model.structure import Structure
+from nrd_pyro.results.doubt import Doubt
+from nrd_pyro.results.mixture import Mixture
+from nrd_pyro.tables.encoding import Encoder
+from nrd_pyro.tables.targets import Targets
+
+_CHUNK_ROWS = 4096
+# A row is far if its distance adds this much sd, in units of the target's.
+_FAR_SD = 0.25
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """`members` lists the best network first."""
+
+    encoder: Encoder
+    targets: Targets
+    members: tuple[Posterior, ...]
+    extrapolate: bool = False
+    doubt: Doubt | None = field(default=None, repr=False)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    @cached_property
+    def inputs(self) -> list[int]:
+        """The inputs that any member reads."""
+        structures = (member.structure for member in self.members)
+        return sorted({id for structure in structures for id in structure.inputs + structure.spread})
+
+    def _places(self, structure: Structure, ids: tuple[int, ...]) -> list[int]:
+        read = {column: at for at, column in enumerate(structure.columns(self.inputs))}
+        return [read[column] for column in structure.columns(ids)]
+
+    @cached_property
+    def _readers(self) -> list[tuple[Believer, list[int], list[int]]]:
+        return [
+            (objective_for(m).believe(m), self._places(s, s.inputs), self._places(s, s.spread))
+            for m in self.members
+            for s in [m.structure]
+        ]
+
+    def held(self, x: np.ndarray) -> Tensor:
+        return torch.from_numpy(x if self.extrapolate else x.clip(*self.encoder.limits(self.inputs)))
+
+    def calibrated(self, codes: np.ndarray) -> "Predictor":
+        """With the doubt that these training rows imply."""
+        x = replace(self, extrapolate=False).held(self.encoder.encode(codes, self.inputs))
+        squares = x.new_zeros(len(x))
+        for member, (_, kept, _) in zip(self.members, self._readers, strict=True):
+            hidden, output, _ = member.layers
+            z = hidden[:, :-1] @ x[kept, :1000] + hidden[:, -1:]
+            gradient = hidden[:, :-1].T @ (output[:, : len(hidden), None] * slope(z))
+            if member.structure.skip:
+                gradient = gradient + output[:, len(hidden) : -1, None]
+            squares[kept] += (gradient * gradient).mean((0, 2)) / len(self.members)
+        return replace(self, doubt=Doubt.of(x, squares.sqrt()))
+
+    def only(self, member: int) -> "Predictor":
+        """One member alone, with no extra doubt."""
+        return replace(self, members=(self.members[member],), doubt=None)
+
+    def beliefs(self, codes: np.ndarray) -> list[Belief]:
+        """Each member's, with the extra doubt in its variance."""
+        x = self.encoder.encode(codes, self.inputs)
+        chunks = [self._beliefs(x[:, at : at + _CHUNK_ROWS]) for at in range(0, max(1, len(codes)), _CHUNK_ROWS)]
+        return [
+            Belief._make(None if parts[0] is None else torch.cat(parts, -1) for parts in zip(*member, strict=True))
+            for member in zip(*chunks, strict=True)
+        ]
+
+    @torch.inference_mode()
+    def _beliefs(self, x: np.ndarray) -> list[Belief]:
+        held = self.held(x)
+        extra = torch.from_numpy(self.doubt.extra_sd(x) ** 2) if self.doubt else 0.0
+        batch = Batch(held, held[:1], held[:1])
+        beliefs = (believer(narrow(kept, spread, batch)) for believer, kept, spread in self._readers)
+        return [belief._replace(variance=belief.variance + extra) for belief in beliefs]
+
+    def mixture(self, codes: np.ndarray) -> Mixture:
+        beliefs = self.beliefs(codes)
+        pairs = zip(self.members, beliefs, strict=True)
+        noises = [m.model.likelihood.noise_variance(b, m.noise).expand_as(b.mean) for m, b in pairs]
+        freedoms = [m.noise["freedom"][:, None] for m in self.members if "freedom" in m.noise]
+        return Mixture(
+            np.stack([belief.mean.numpy() for belief in beliefs]),
+            np.stack([belief.variance.numpy() for belief in beliefs]),
+            torch.stack(noises).numpy(),
+            torch.stack(freedoms).numpy() if freedoms else None,
+            self.targets.scales,
+        )
+
+    def probabilities(self, codes: np.ndarray) -> np.ndarray:
+        """Classes × rows."""
+        likelihood = self.members[0].model.likelihood
+        assert isinstance(likelihood, Classes)
+        chances = torch.stack([likelihood.probabilities(b) for b in self.beliefs(codes)]).mean(0)
+        chances = chances.clamp(min=1e-15)
+        return (chances / chances.sum(0)).numpy()
+
+    def expected(self, codes: np.ndarray) -> np.ndarray:
+        """The mean of each target, or the probability of each class, by rows."""
+        return self.probabilities(codes) if self.targets.classes else self.mixture(codes).moments()[0]
+
+    def log_density(self, codes: np.ndarray, values: np.ndarray) -> np.ndarray:
+        if self.targets.classes:
+            return np.log(self.probabilities(codes)[values[:, 0].astype(int), np.arange(len(codes))])
+        standard = self.targets.encode(values)
+        return self.mixture(codes).log_density(standard) + self.targets.log_jacobian(values)
+
+    def far(self, codes: np.ndarray) -> np.ndarray:
+        """Rows × inputs: where a row is unlike the training rows."""
+        flags = np.zeros(codes.shape, bool)
+        for id in self.inputs:
+            flags[:, id] = self.encoder.coders[id].strange(codes[:, id])
+        if self.doubt and self.inputs:
+            x = self.encoder.encode(codes, self.inputs)
+            distant = np.flatnonzero((self.doubt.extra_sd(x) > _FAR_SD) & ~flags.any(1))
+            owners = np.repeat(self.inputs, [self.encoder.widths[id] for id in self.inputs])
+            flags[distant, owners[self.doubt.culprits(x[:, distant])]] = True
+        return flags
