@@ -1,15 +1,7 @@
 """Node Relevance Determination: the smallest neural network that a table supports."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from nrd_pyro import plots as plots
-    from nrd_pyro.datasets import sunspots as sunspots
-    from nrd_pyro.estimators.choosing import load as load
-    from nrd_pyro.estimators.classifier import NRDClassifier as NRDClassifier
-    from nrd_pyro.estimators.regressor import NRDRegressor as NRDRegressor
-    from nrd_pyro.estimators.validation import compare_priors as compare_priors
+from typing import Any
 
 __version__ = "0.1.0"
 

@@ -13,12 +13,20 @@ def progress_bar(shown: bool) -> Iterator[Callable[[Progress], None] | None]:
         return
     from rich import console, progress
 
-    columns = progress.BarColumn(), progress.TimeElapsedColumn(), progress.TextColumn("{task.description}")
+    columns = (
+        progress.BarColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TextColumn("{task.description}"),
+    )
     with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as bar:
         task = bar.add_task("starting", total=1.0)
 
         def listen(now: Progress) -> None:
             word = "bound" if now.score.is_bound else "estimate"
-            bar.update(task, completed=now.done, description=f"{now.structure}, {word} {now.score.total:.1f} (standard units)")
+            bar.update(
+                task,
+                completed=now.done,
+                description=f"{now.structure}, {word} {now.score.total:.1f} (standard units)",
+            )
 
         yield listen

@@ -57,7 +57,9 @@ class Estimator(BaseEstimator):
             return self._fit(X, y, sample_weight, Watch(listener=listener))
 
     def _fit(self, x: Any, y: Any, weight: Any, watch: Watch) -> Self:
-        fitted, intake = fit_table(x, y, weight, self._classifies, self.get_params(deep=False), watch)
+        fitted, intake = fit_table(
+            x, y, weight, self._classifies, self.get_params(deep=False), watch
+        )
         named = hasattr(x, "columns") and all(isinstance(name, str) for name in x.columns)
         return self._adopt(fitted, named, intake.classes)
 
@@ -75,9 +77,15 @@ class Estimator(BaseEstimator):
     def _frame(self, x: Any) -> pd.DataFrame:
         """With the training names: matched by name if both sides have names, or else by place."""
         names, frame = self._fitted.schema.names, as_frame(x)
-        if hasattr(self, "feature_names_in_") and any(isinstance(name, str) for name in getattr(x, "columns", ())):
+        if hasattr(self, "feature_names_in_") and any(
+            isinstance(name, str) for name in getattr(x, "columns", ())
+        ):
             absent = {name.casefold(): name for name in names if name not in frame}
-            renamed = {name: absent.pop(name.casefold()) for name in frame if name not in names and name.casefold() in absent}
+            renamed = {
+                name: absent.pop(name.casefold())
+                for name in frame
+                if name not in names and name.casefold() in absent
+            }
             return frame.rename(columns=renamed)
         if frame.shape[1] != len(names):
             raise TableError(
@@ -96,13 +104,17 @@ class Estimator(BaseEstimator):
     def _values(self, y: Any, index: pd.Index) -> np.ndarray:
         targets, names = target_frame(y, index), self._fitted.predictor.targets.names
         if targets.shape[1] != len(names):
-            raise TableError(f"y has {targets.shape[1]} columns, but the model has {len(names)} targets")
+            raise TableError(
+                f"y has {targets.shape[1]} columns, but the model has {len(names)} targets"
+            )
         if self._classifies:
             return class_codes(targets, self.classes_)
         targets = targets[list(names)] if set(targets) == set(names) else targets
         values = real_values(targets, Codes(self._fitted.schema.missing))
         if np.isnan(values).any():
-            raise TableError(f"The target is missing on {place(index, int(np.isnan(values).any(1).argmax()))}")
+            raise TableError(
+                f"The target is missing on {place(index, int(np.isnan(values).any(1).argmax()))}"
+            )
         return values
 
     def _sample(self, x: Any = None, y: Any = None) -> Sample:
@@ -110,8 +122,16 @@ class Estimator(BaseEstimator):
         if x is None:
             return self._fitted.sample
         frame = self._frame(x)
-        read = [id for id, name in enumerate(self._fitted.names) if name in frame or id in self._fitted.predictor.inputs]
-        return Sample(self._fitted.schema.codes(frame, read), self._values(y, frame.index), np.ones(len(frame)))
+        read = [
+            id
+            for id, name in enumerate(self._fitted.names)
+            if name in frame or id in self._fitted.predictor.inputs
+        ]
+        return Sample(
+            self._fitted.schema.codes(frame, read),
+            self._values(y, frame.index),
+            np.ones(len(frame)),
+        )
 
     def _far(self, codes: np.ndarray) -> np.ndarray:
         flags, names = self._fitted.predictor.far(codes), np.array(self._fitted.names, object)
@@ -124,7 +144,9 @@ class Estimator(BaseEstimator):
         """The log of each row's predictive density in the user's units, or of its class's chance."""
         frame = self._frame(X)
         values, predictor = self._values(y, frame.index), self._fitted.predictor
-        return np.concatenate([predictor.log_density(codes, values[rows]) for rows, codes in self._chunks(frame)])
+        return np.concatenate(
+            [predictor.log_density(codes, values[rows]) for rows, codes in self._chunks(frame)]
+        )
 
     def get_support(self, indices: bool = False) -> np.ndarray:
         """For each column of X, whether the best network keeps it; or the places of those it does."""
@@ -140,7 +162,9 @@ class Estimator(BaseEstimator):
         """
         table = summary.relevance_table(self._fitted)
         if whole("half_samples", half_samples, 0, 10_000):
-            table["half_samples"] = half_sample_shares(self._fitted, self.get_params(deep=False), half_samples)
+            table["half_samples"] = half_sample_shares(
+                self._fitted, self.get_params(deep=False), half_samples
+            )
         return table
 
     def summary(self) -> str:
@@ -157,7 +181,9 @@ class Estimator(BaseEstimator):
         single._result = replace(self._fitted, predictor=predictor)
         return single
 
-    def to_arviz(self, X: Any = None, y: Any = None, *, draws: int = 1000, random_state: int = 0) -> Any:
+    def to_arviz(
+        self, X: Any = None, y: Any = None, *, draws: int = 1000, random_state: int = 0
+    ) -> Any:
         """Variational draws, as one chain, for the given rows or else the training rows.
 
         `posterior` is the best network's alone. The predictive groups are the committee's, as
@@ -169,15 +195,28 @@ class Estimator(BaseEstimator):
         return from_guide(self._fitted, self._sample(X, y), whole("draws", draws, 1, 10**6), rng)
 
     def sample_nuts(
-        self, X: Any = None, y: Any = None, *, draws: int = 300, warmup: int = 300, chains: int = 2, random_state: int = 0
+        self,
+        X: Any = None,
+        y: Any = None,
+        *,
+        draws: int = 300,
+        warmup: int = 300,
+        chains: int = 2,
+        random_state: int = 0,
     ) -> Any:
         """Run NUTS on the best network, from its variational fit, and return ArviZ data."""
         from nrd_pyro.results.to_arviz import from_nuts
 
         sample = self._sample(X, y)
         if X is None and round(sample.weight.sum()) < self._fitted.rows:
-            raise ValueError(f"The model keeps only {len(sample.weight):,} of its training rows: pass X and y")
-        counts = whole("draws", draws, 1, 10**6), whole("warmup", warmup, 0, 10**6), whole("chains", chains, 1, 64)
+            raise ValueError(
+                f"The model keeps only {len(sample.weight):,} of its training rows: pass X and y"
+            )
+        counts = (
+            whole("draws", draws, 1, 10**6),
+            whole("warmup", warmup, 0, 10**6),
+            whole("chains", chains, 1, 64),
+        )
         return from_nuts(self._fitted, sample, *counts, np.random.default_rng(random_state))
 
     def report(self, path: str | os.PathLike[str]) -> None:
@@ -211,7 +250,11 @@ class Estimator(BaseEstimator):
         return {"text/plain": str(self.summary()), "text/html": self._repr_html_()}
 
     def _repr_html_(self) -> str:
-        return summary.as_html(self._fitted) if self.__sklearn_is_fitted__() else str(clone(self)._html_repr())
+        return (
+            summary.as_html(self._fitted)
+            if self.__sklearn_is_fitted__()
+            else str(clone(self)._html_repr())
+        )
 
     @property
     def elbo_(self) -> float:

@@ -26,7 +26,9 @@ def holds_classes(targets: pd.DataFrame, missing: Any = None) -> bool:
     column = typed(given, Codes(as_list(missing)))
     is_text = column.dtype == object or isinstance(column.dtype, pd.StringDtype)
     declared = isinstance(given.dtype, pd.CategoricalDtype) or types.infer_dtype(given) == "boolean"
-    return bool(declared or types.is_bool_dtype(column) or (is_text and first_stray(column) is None))
+    return bool(
+        declared or types.is_bool_dtype(column) or (is_text and first_stray(column) is None)
+    )
 
 
 def estimator_for(classify: bool, **parameters: Any) -> Model:

@@ -72,7 +72,9 @@ class NRDClassifier(ClassifierMixin, Estimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Rows × `classes_`, averaged over the posterior and the committee."""
         chunks = self._chunks(self._frame(X))
-        return np.concatenate([self._fitted.predictor.probabilities(codes).T for _, codes in chunks])
+        return np.concatenate(
+            [self._fitted.predictor.probabilities(codes).T for _, codes in chunks]
+        )
 
     def predict(self, X: Any) -> np.ndarray:
         likeliest = self.predict_proba(X).argmax(1)
@@ -82,6 +84,10 @@ class NRDClassifier(ClassifierMixin, Estimator):
         """The likeliest class, each class's probability, and inputs unlike any in training."""
         frame = self._frame(X)
         chances = self.predict_proba(frame)
-        columns = {f"p_{name}": column for name, column in zip(self.classes_, chances.T, strict=True)}
+        columns = {
+            f"p_{name}": column for name, column in zip(self.classes_, chances.T, strict=True)
+        }
         far = np.concatenate([self._far(codes) for _, codes in self._chunks(frame)])
-        return pd.DataFrame({"class": self.classes_[chances.argmax(1)], **columns, "far": far}, frame.index)
+        return pd.DataFrame(
+            {"class": self.classes_[chances.argmax(1)], **columns, "far": far}, frame.index
+        )

@@ -120,9 +120,19 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Estimator):
             noise = sd * np.sqrt((1 - (function_sd / sd) ** 2).clip(min=0))
             return [mean, sd, *map(mixture.quantile, levels), noise, function_sd]
 
-        found = dict(zip(("mean", "sd", "lower", "upper", "noise_sd", "function_sd"), self._each(frame, measures), strict=True))
+        found = dict(
+            zip(
+                ("mean", "sd", "lower", "upper", "noise_sd", "function_sd"),
+                self._each(frame, measures),
+                strict=True,
+            )
+        )
         if len(names) > 1:
-            found = {f"{name}_{key}": value[:, at] for at, name in enumerate(names) for key, value in found.items()}
+            found = {
+                f"{name}_{key}": value[:, at]
+                for at, name in enumerate(names)
+                for key, value in found.items()
+            }
         far = np.concatenate([self._far(codes) for _, codes in self._chunks(frame)])
         return pd.DataFrame(found | {"far": far}, frame.index)
 

@@ -77,7 +77,9 @@ def optimise(
             if step <= hold or state.score.total > best.score.total:
                 best = Fit(state.posterior, state.score, 0, state.damping)
             scores.append(best.score.total)
-            settled = step >= hold + _WINDOW and scores[-1] - scores[-1 - _WINDOW] < _WINDOW * tolerance
+            settled = (
+                step >= hold + _WINDOW and scores[-1] - scores[-1 - _WINDOW] < _WINDOW * tolerance
+            )
             if settled or stop(scores):
                 break
     return best._replace(steps=len(scores))

@@ -128,7 +128,9 @@ class Joint:
         sums = state.rows.sum(HeldPass(new, dtype).sums)
         curvature = curvature_of(new, sums)
         precision = algebra.plus_diagonal(curvature, new.prior_precision[: len(curvature)])
-        spread = algebra.root_of(spread_precision(new, sums)) if new.structure.spread else new.roots[1]
+        spread = (
+            algebra.root_of(spread_precision(new, sums)) if new.structure.spread else new.roots[1]
+        )
         new = replace(new, roots=(algebra.root_of(precision[None]), spread))
         if new.model.likelihood.even and new.structure.outputs == 1:
             # Only the mean variance matters, and Σ τ·variance is the sum of γ.
@@ -137,9 +139,13 @@ class Joint:
             held = state.cache.map(partial(_hold_constant, (doubt / total_tau).view(1, 1)))
             value = sums.value + 0.5 * (held_doubt - doubt)
         else:
-            held = state.cache.map(VariancePass(new, algebra.safe_dtype(curvature, new.variance)).hold)
+            held = state.cache.map(
+                VariancePass(new, algebra.safe_dtype(curvature, new.variance)).hold
+            )
             value = held.sum(HeldPass(new).value).value
-        return State(new, new.score(value), held, sums, curvature, damping, state.cache, settled=True)
+        return State(
+            new, new.score(value), held, sums, curvature, damping, state.cache, settled=True
+        )
 
 
 def _occam_precision(posterior: Posterior) -> Tensor:

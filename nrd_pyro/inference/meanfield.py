@@ -105,7 +105,9 @@ class MeanField:
 
     def start(self, posterior: Posterior, rows: Rows) -> State:
         sums = rows.sum(MeanFieldPass(posterior).sums)
-        return State(posterior, posterior.score(sums.value), rows, sums, curvature_of(posterior, sums))
+        return State(
+            posterior, posterior.score(sums.value), rows, sums, curvature_of(posterior, sums)
+        )
 
     def improve(self, state: State, hold: bool) -> State:
         base = state.posterior if hold else _conjugate_updates(state)

@@ -20,7 +20,9 @@ def run_chain(
     gammas = {"precisions": (posterior.shape, posterior.rate)}
     if posterior.noise:
         gammas["noise_precision"] = posterior.noise["shape"], posterior.noise["rate"]
-    start = {"weights": posterior.mean} | {name: shape / rate for name, (shape, rate) in gammas.items()}
+    start = {"weights": posterior.mean} | {
+        name: shape / rate for name, (shape, rate) in gammas.items()
+    }
     root = posterior.dense_root()
 
     def unconstrained(white: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -33,7 +35,9 @@ def run_chain(
         if "freedom" in posterior.noise:
             pyro.param("noise_log_freedom", posterior.noise["freedom"].log())
         strategy = init_to_value(values=start)
-        potential = initialize_model(posterior.model, data, init_strategy=strategy, max_plate_nesting=1)[1]
+        potential = initialize_model(
+            posterior.model, data, init_strategy=strategy, max_plate_nesting=1
+        )[1]
         kernel = NUTS(potential_fn=lambda white: potential(unconstrained(white)), max_tree_depth=7)
         first = {name: 0.1 * torch.randn_like(value) for name, value in start.items()}
         chain = MCMC(kernel, draws, warmup, first, disable_progbar=True)

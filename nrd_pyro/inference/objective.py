@@ -124,7 +124,9 @@ def curvature_of(posterior: Posterior, sums: Sums) -> Tensor:
     return matrix
 
 
-def damped_mean(state: State, posterior: Posterior, prior: Tensor, damping: float, share: float) -> Tensor:
+def damped_mean(
+    state: State, posterior: Posterior, prior: Tensor, damping: float, share: float
+) -> Tensor:
     """A Levenberg-Marquardt step for the network, and `share` of a Newton step for the spread.
 
     Only hidden weights are damped: the objective is quadratic in the output weights.
@@ -151,7 +153,9 @@ def spread_precision(posterior: Posterior, sums: Sums) -> Tensor:
     return algebra.plus_diagonal(posterior.masked(sums.spread_grams, -1), prior)
 
 
-def solve_outputs(posterior: Posterior, prior: Tensor, sums: OutputSums) -> tuple[Posterior, Tensor, Tensor]:
+def solve_outputs(
+    posterior: Posterior, prior: Tensor, sums: OutputSums
+) -> tuple[Posterior, Tensor, Tensor]:
     """The best output means under the quadratic of weight τ; their precision; and the gain."""
     structure = posterior.structure
     start = structure.shapes[0][0] * structure.shapes[0][1]

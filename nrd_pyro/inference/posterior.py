@@ -118,7 +118,9 @@ class Posterior:
 
         noise = {name: copy(value) for name, value in self.noise.items()}
         roots = tuple(map(copy, self.roots))
-        return Posterior(model, self.family, copy(self.mean), roots, copy(self.shape), copy(self.rate), noise)
+        return Posterior(
+            model, self.family, copy(self.mean), roots, copy(self.shape), copy(self.rate), noise
+        )
 
     def dense_root(self) -> Tensor:
         return torch.block_diag(*(block for root in self.roots for block in root))
@@ -161,7 +163,9 @@ class Posterior:
         roots = tuple(root_of(dense[at[:, :, None], at[:, None]], diagonal) for at in places)
         noise = {name: self.noise.get(name, value) for name, value in fresh.noise.items()}
         rate = fresh.shape / self._precisions_for(model)
-        return replace(fresh, mean=model.structure.masked(mean), roots=roots, rate=rate, noise=noise)
+        return replace(
+            fresh, mean=model.structure.masked(mean), roots=roots, rate=rate, noise=noise
+        )
 
     def _precisions_for(self, model: Network) -> Tensor:
         """Old precisions stay. A new one starts at the median of those of its kind."""

@@ -31,5 +31,7 @@ def best_gauge(tying: Tying, precisions: Tensor) -> Tensor:
     for sides in tying.gauges:
         p, q = (sides @ (tying.hyper_rate * precisions)).tolist()
         d = float((sides[0] - sides[1]) @ tying.hyper_shape)
-        precisions = precisions * ((d + (d * d + 4 * p * q) ** 0.5) / (2 * p)) ** (sides[0] - sides[1])
+        precisions = precisions * ((d + (d * d + 4 * p * q) ** 0.5) / (2 * p)) ** (
+            sides[0] - sides[1]
+        )
     return precisions

@@ -42,7 +42,10 @@ def narrowing(structure: Structure) -> Callable[[Batch], Batch]:
 def batches_of(x: Tensor, y: Tensor, weight: Tensor | None = None) -> list[Batch]:
     weight = x.new_ones(len(x)) if weight is None else weight
     pieces = (part.split(BATCH_ROWS) for part in (x, y.reshape(len(x), -1), weight))
-    return [Batch(x.T, y.T.contiguous(), w, bool((w == 1).all())) for x, y, w in zip(*pieces, strict=True)]
+    return [
+        Batch(x.T, y.T.contiguous(), w, bool((w == 1).all()))
+        for x, y, w in zip(*pieces, strict=True)
+    ]
 
 
 def add_up(parts: Iterable[Sums]) -> Sums:

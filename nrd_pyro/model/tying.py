@@ -82,6 +82,8 @@ def _colour(size: int, groups: set[tuple[int, ...]]) -> tuple[list[int], list[li
             queue.extend(sorted(neighbours[key] - component))
             component |= neighbours[key]
         if not component & unpaired and {colours[key] for key in component} == {0, 1}:
-            sides = [[k in component and colours[k] == side for k in range(size)] for side in (0, 1)]
+            sides = [
+                [k in component and colours[k] == side for k in range(size)] for side in (0, 1)
+            ]
             gauges.append(sides)
     return colours, gauges

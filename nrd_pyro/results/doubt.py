@@ -39,13 +39,17 @@ class Doubt:
             chosen.append(int(nearest.argmax()))
             nearest = torch.minimum(nearest, (rows - rows[chosen[-1]]).norm(dim=1))
         some = rows[:_ROWS]
-        apart = _squared_distances(some, some).fill_diagonal_(torch.inf).amin(1) + (some * some).sum(1)
+        apart = _squared_distances(some, some).fill_diagonal_(torch.inf).amin(1) + (
+            some * some
+        ).sum(1)
         lonely = float(apart.clamp(0, 1e6).sqrt().quantile(0.99))
         return cls(slopes.numpy(), rows[chosen].numpy(), 1.2 * max(float(nearest.max()), lonely))
 
     def extra_sd(self, x: np.ndarray) -> np.ndarray:
         rows = torch.from_numpy(x.T * self.slopes)
-        squares = _squared_distances(rows, torch.tensor(self.anchors)).amin(1) + (rows * rows).sum(1)
+        squares = _squared_distances(rows, torch.tensor(self.anchors)).amin(1) + (rows * rows).sum(
+            1
+        )
         return (_GAIN * (squares.clamp(min=0).sqrt() - self.radius)).clamp(0, _MOST).numpy()
 
     def culprits(self, x: np.ndarray) -> np.ndarray:

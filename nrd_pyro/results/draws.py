@@ -30,7 +30,11 @@ def variational_draws(posterior: Posterior, count: int, rng: np.random.Generator
 
     normal = torch.from_numpy(rng.standard_normal((count, len(posterior.mean))))
     noise = (posterior.noise.get(name, posterior.mean[:0]) for name in ("shape", "rate"))
-    return Draws(posterior.mean + normal @ posterior.dense_root().T, gamma(posterior.shape, posterior.rate), gamma(*noise))
+    return Draws(
+        posterior.mean + normal @ posterior.dense_root().T,
+        gamma(posterior.shape, posterior.rate),
+        gamma(*noise),
+    )
 
 
 def _linearised(posterior: Posterior, weights: Tensor, x: Tensor) -> Tensor:
@@ -39,7 +43,9 @@ def _linearised(posterior: Posterior, weights: Tensor, x: Tensor) -> Tensor:
     drawn, kept = structure.split(weights), narrowing(structure)(Batch(x, x, x)).x
     z = mean.hidden @ kept
     features = torch.cat([activation(z), kept if structure.skip else kept[-1:]])
-    return drawn.output @ features + mean.output[:, : len(z)] @ (slope(z) * (drawn.hidden @ kept - z))
+    return drawn.output @ features + mean.output[:, : len(z)] @ (
+        slope(z) * (drawn.hidden @ kept - z)
+    )
 
 
 def predictive(
@@ -67,7 +73,11 @@ def predictive(
         logits = function if targets.outputs > 1 else np.concatenate([0 * function, function], 1)
         log_chances = special.log_softmax(logits, 1)
         new = (log_chances + rng.gumbel(size=logits.shape)).argmax(1, keepdims=True)
-        return np.exp(log_chances), new, log_chances[:, values[:, 0].astype(int), np.arange(len(codes))]
+        return (
+            np.exp(log_chances),
+            new,
+            log_chances[:, values[:, 0].astype(int), np.arange(len(codes))],
+        )
     width = (draws.noise_precision[:, :, None] * torch.cat(spreads).exp()).rsqrt().numpy()
     freedom = member.noise.get("freedom")
     unit = stats.norm() if freedom is None else stats.t(freedom.numpy()[:, None])

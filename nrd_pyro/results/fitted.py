@@ -21,6 +21,13 @@ class Sample(NamedTuple):
         return Sample._make(part[rows] for part in self)
 
 
+def chosen_rows(total: int, most: int) -> np.ndarray:
+    """A random few rows: the same whatever the seed, so that fits can be compared."""
+    if total <= most:
+        return np.arange(total)
+    return np.sort(np.random.default_rng(0).choice(total, most, replace=False))
+
+
 class Move(NamedTuple):
     """A trial of the search, with its parts by name and its scores in the user's units."""
 

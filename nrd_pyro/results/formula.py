@@ -20,7 +20,9 @@ class _Writer:
 
     def name(self, wanted: str) -> str:
         """A free Python name, as near to the wanted one as can be."""
-        plain = "".join(c if f"a{c}".isidentifier() else "_" for c in unicodedata.normalize("NFKC", wanted))
+        plain = "".join(
+            c if f"a{c}".isidentifier() else "_" for c in unicodedata.normalize("NFKC", wanted)
+        )
         name = plain if plain == wanted else re.sub("_+", "_", plain).strip("_")
         name = name if name.isidentifier() and not keyword.iskeyword(name) else f"_{name}"
         while name in self.taken:
@@ -51,12 +53,16 @@ class _Writer:
             pivot, sign, near, far = scale.bend
             negated = "-" * (sign < 0)
             distance = self.let(f"{name}_d", negated + self.minus(name, pivot, near))
-            inside = self.let(f"{name}_c", f"clip({distance}, {self.number(near)}, {self.number(far)})")
+            inside = self.let(
+                f"{name}_c", f"clip({distance}, {self.number(near)}, {self.number(far)})"
+            )
             name = f"{negated}(log({inside}) + {distance}/{inside} - 1)"
         return f"{self.minus(name, scale.centre, scale.spread)} / {self.number(scale.spread)}"
 
     def in_user_units(self, name: str, standard: str, scale: Scale) -> str:
-        value = f"{self.number(scale.centre, scale.spread)} + {self.number(scale.spread)}*({standard})"
+        value = (
+            f"{self.number(scale.centre, scale.spread)} + {self.number(scale.spread)}*({standard})"
+        )
         if not scale.bend:
             return value
         pivot, sign, near, far = scale.bend
@@ -78,7 +84,9 @@ def _input_terms(writer: _Writer, fitted: Fitted, id: int, name: str) -> list[st
         ]
     filled, absent = name, []
     if coder.width == 2:
-        absent = [writer.let(f"{name}_missing", f"isnan({name}) - {writer.number(coder.share_missing)}")]
+        absent = [
+            writer.let(f"{name}_missing", f"isnan({name}) - {writer.number(coder.share_missing)}")
+        ]
         median = writer.number(coder.median, coder.high - coder.low)
         filled = writer.let(f"{name}_filled", f"where(isnan({name}), {median}, {name})")
     standard = writer.standard(filled, coder.scale)
@@ -95,7 +103,9 @@ def formula(fitted: Fitted, digits: int) -> Text:
     for id, name in names.items():
         column = fitted.schema.columns[id]
         if name != column.name or column.dated:
-            writer.lines.append(f"# {name} is the column {column.name!r}" + ", in days since 1970" * column.dated)
+            writer.lines.append(
+                f"# {name} is the column {column.name!r}" + ", in days since 1970" * column.dated
+            )
     terms = [term for id, name in names.items() for term in _input_terms(writer, fitted, id, name)]
     hidden, output, _ = fitted.best.layers
     nodes = [

@@ -35,7 +35,9 @@ class Mixture:
 
     def to_user(self, standard: np.ndarray) -> np.ndarray:
         """For an array whose last axes are outputs × rows."""
-        return np.stack([scale.inverse(standard[..., k, :]) for k, scale in enumerate(self.scales)], -2)
+        return np.stack(
+            [scale.inverse(standard[..., k, :]) for k, scale in enumerate(self.scales)], -2
+        )
 
     def moments(self, with_noise: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the standard deviation, each outputs × rows."""
@@ -68,16 +70,19 @@ class Mixture:
             guess = np.where((low <= newton) & (newton <= high), newton, (low + high) / 2)
         return self.to_user(guess)
 
-    def draw(self, rng: np.random.Generator) -> np.ndarray:
-        """One draw for each row."""
-        members, _, rows = self.centre.shape
+    def draw(self, members: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """One draw for each row, from the member given for it."""
         draws = self.centre + self._width * self._unit.rvs(self.centre.shape, random_state=rng)
-        return self.to_user(draws[rng.integers(members, size=rows), :, np.arange(rows)].T)
+        return self.to_user(draws[members, :, np.arange(len(members))].T)
 
 
-def _moments(centre: np.ndarray, variance: np.ndarray, scale: Scale) -> tuple[np.ndarray, np.ndarray]:
+def _moments(
+    centre: np.ndarray, variance: np.ndarray, scale: Scale
+) -> tuple[np.ndarray, np.ndarray]:
     if not scale.bend:
-        return scale.inverse(centre.mean(0)), scale.spread * np.sqrt(variance.mean(0) + centre.var(0))
+        return scale.inverse(centre.mean(0)), scale.spread * np.sqrt(
+            variance.mean(0) + centre.var(0)
+        )
     points, weights = (part.numpy() for part in normal_quadrature(9))
     origin, sd = scale.inverse(centre.mean(0)), np.sqrt(variance)
     first, second = np.zeros((2, len(origin)))
@@ -86,4 +91,6 @@ def _moments(centre: np.ndarray, variance: np.ndarray, scale: Scale) -> tuple[np
         offset = (scale.inverse(centre + point * sd) - origin) / scale.bend.far
         first += weight * offset.mean(0)
         second += weight * (offset * offset).mean(0)
-    return origin + scale.bend.far * first, scale.bend.far * np.sqrt((second - first**2).clip(min=0))
+    return origin + scale.bend.far * first, scale.bend.far * np.sqrt(
+        (second - first**2).clip(min=0)
+    )

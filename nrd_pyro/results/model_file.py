@@ -51,7 +51,9 @@ class RecordedPrior(Prior):
 
     def factors(self, weight: Weight) -> Sequence[Hashable]:
         if weight not in self.table:
-            raise ValueError(f"A model file holds no code: set `prior` to your {self.label!r} prior to refit")
+            raise ValueError(
+                f"A model file holds no code: set `prior` to your {self.label!r} prior to refit"
+            )
         return self.table[weight]
 
     def hyper_prior(self, key: Hashable) -> HyperPrior:
@@ -74,7 +76,9 @@ def _prior(data: Data, structure: Structure) -> Prior:
     keys = data["keys"]
     groups = ([keys[at] for at in row if at < len(keys)] for row in data["index"])
     hypers = {key: HyperPrior(*pair) for key, pair in zip(keys, data["hypers"], strict=True)}
-    return RecordedPrior(label=data["name"], table=dict(zip(structure.weights, groups, strict=True)), hypers=hypers)
+    return RecordedPrior(
+        label=data["name"], table=dict(zip(structure.weights, groups, strict=True)), hypers=hypers
+    )
 
 
 def _member_data(member: Posterior) -> Data:
@@ -105,7 +109,9 @@ def _member(data: Data) -> Posterior:
 
 
 def _tuples(data: Data) -> Data:
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in data.items()}
+    return {
+        name: tuple(value) if isinstance(value, list) else value for name, value in data.items()
+    }
 
 
 def _scale(data: Data) -> Scale:
@@ -113,12 +119,27 @@ def _scale(data: Data) -> Scale:
 
 
 def _coder(data: Data) -> Coder:
-    return NumberCoder(**data | {"scale": _scale(data["scale"])}) if "scale" in data else LevelCoder(**_tuples(data))
+    return (
+        NumberCoder(**data | {"scale": _scale(data["scale"])})
+        if "scale" in data
+        else LevelCoder(**_tuples(data))
+    )
 
 
 def _fitted_data(fitted: Fitted) -> Data:
     predictor = fitted.predictor
-    plain = ("start", "score", "bound", "relevance", "moves", "sample", "rows", "notes", "discounted", "stopped_early")
+    plain = (
+        "start",
+        "score",
+        "bound",
+        "relevance",
+        "moves",
+        "sample",
+        "rows",
+        "notes",
+        "discounted",
+        "stopped_early",
+    )
     return {name: getattr(fitted, name) for name in plain} | {
         "schema": asdict(fitted.schema),
         "coders": [asdict(coder) for coder in predictor.encoder.coders],
@@ -131,11 +152,18 @@ def _fitted_data(fitted: Fitted) -> Data:
 
 def _fitted(data: Data) -> Fitted:
     columns = tuple(Column(**_tuples(column)) for column in data["schema"]["columns"])
-    targets = Targets(**_tuples(data["targets"]) | {"scales": tuple(map(_scale, data["targets"]["scales"]))})
-    encoder, members = Encoder(tuple(map(_coder, data["coders"]))), tuple(map(_member, data["members"]))
+    targets = Targets(
+        **_tuples(data["targets"]) | {"scales": tuple(map(_scale, data["targets"]["scales"]))}
+    )
+    encoder, members = (
+        Encoder(tuple(map(_coder, data["coders"]))),
+        tuple(map(_member, data["members"])),
+    )
     return Fitted(
         schema=Schema(**_tuples(data["schema"]) | {"columns": columns}),
-        predictor=Predictor(encoder, targets, members, data["extrapolate"], data["doubt"] and Doubt(**data["doubt"])),
+        predictor=Predictor(
+            encoder, targets, members, data["extrapolate"], data["doubt"] and Doubt(**data["doubt"])
+        ),
         start=data["start"],
         score=Score(*data["score"]),
         bound=Score(*data["bound"]),
@@ -160,7 +188,12 @@ def write(path: str | os.PathLike[str], fitted: Fitted, estimator: Data) -> None
         arrays[f"array_{len(arrays)}"] = value.astype(float, order="K")
         return {"__array__": len(arrays) - 1}
 
-    whole = {"format": FORMAT, "version": VERSION, "estimator": estimator, "fitted": _fitted_data(fitted)}
+    whole = {
+        "format": FORMAT,
+        "version": VERSION,
+        "estimator": estimator,
+        "fitted": _fitted_data(fitted),
+    }
     text, buffer = json.dumps(whole, default=set_apart), io.BytesIO()
     np.savez_compressed(buffer, model=np.frombuffer(text.encode(), np.uint8), **arrays)
     write_atomically(path, buffer.getvalue())
@@ -187,7 +220,15 @@ def read(path: str | os.PathLike[str]) -> tuple[Fitted, Data]:
                     raise ValueError("its numbers are not finite")
                 return fitted, whole["estimator"]
         except (
-            zipfile.BadZipFile, zlib.error, OSError, EOFError, ValueError, LookupError, TypeError, AttributeError, RuntimeError,
+            zipfile.BadZipFile,
+            zlib.error,
+            OSError,
+            EOFError,
+            ValueError,
+            LookupError,
+            TypeError,
+            AttributeError,
+            RuntimeError,
         ) as error:
             raise ModelFileError(f"{path} is not a model file, or is damaged ({error})") from error
     raise ModelFileError(

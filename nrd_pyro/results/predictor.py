@@ -42,7 +42,9 @@ class Predictor:
     def inputs(self) -> list[int]:
         """The inputs that any member reads."""
         structures = (member.structure for member in self.members)
-        return sorted({id for structure in structures for id in structure.inputs + structure.spread})
+        return sorted(
+            {id for structure in structures for id in structure.inputs + structure.spread}
+        )
 
     def _places(self, structure: Structure, ids: tuple[int, ...]) -> list[int]:
         read = {column: at for at, column in enumerate(structure.columns(self.inputs))}
@@ -57,7 +59,9 @@ class Predictor:
         ]
 
     def held(self, x: np.ndarray) -> Tensor:
-        return torch.from_numpy(x if self.extrapolate else x.clip(*self.encoder.limits(self.inputs)))
+        return torch.from_numpy(
+            x if self.extrapolate else x.clip(*self.encoder.limits(self.inputs))
+        )
 
     def calibrated(self, codes: np.ndarray) -> "Predictor":
         """With the doubt that these training rows imply."""
@@ -79,9 +83,15 @@ class Predictor:
     def beliefs(self, codes: np.ndarray) -> list[Belief]:
         """Each member's, with the extra doubt in its variance."""
         x = self.encoder.encode(codes, self.inputs)
-        chunks = [self._beliefs(x[:, at : at + _CHUNK_ROWS]) for at in range(0, max(1, len(codes)), _CHUNK_ROWS)]
+        chunks = [
+            self._beliefs(x[:, at : at + _CHUNK_ROWS])
+            for at in range(0, max(1, len(codes)), _CHUNK_ROWS)
+        ]
         return [
-            Belief._make(None if parts[0] is None else torch.cat(parts, -1) for parts in zip(*member, strict=True))
+            Belief._make(
+                None if parts[0] is None else torch.cat(parts, -1)
+                for parts in zip(*member, strict=True)
+            )
             for member in zip(*chunks, strict=True)
         ]
 
@@ -90,7 +100,9 @@ class Predictor:
         held = self.held(x)
         extra = torch.from_numpy(self.doubt.extra_sd(x) ** 2) if self.doubt else 0.0
         batch = Batch(held, held[:1], held[:1])
-        beliefs = (believer(narrow(kept, spread, batch)) for believer, kept, spread in self._readers)
+        beliefs = (
+            believer(narrow(kept, spread, batch)) for believer, kept, spread in self._readers
+        )
         return [belief._replace(variance=belief.variance + extra) for belief in beliefs]
 
     def mixture(self, codes: np.ndarray) -> Mixture:
@@ -114,13 +126,31 @@ class Predictor:
         chances = chances.clamp(min=1e-15)
         return (chances / chances.sum(0)).numpy()
 
+    def drawn_probabilities(self, codes: np.ndarray, draws: int = 200) -> np.ndarray:
+        """Draws × classes × rows. All rows share their random numbers, so bands are smooth."""
+        noise = torch.from_numpy(
+            np.random.default_rng(0).standard_normal((draws, self.targets.outputs, 1))
+        )
+        logits = torch.cat(
+            [belief.mean + belief.variance.sqrt() * noise for belief in self.beliefs(codes)]
+        )
+        return (
+            (logits if self.targets.outputs > 1 else torch.cat([0 * logits, logits], 1))
+            .softmax(1)
+            .numpy()
+        )
+
     def expected(self, codes: np.ndarray) -> np.ndarray:
         """The mean of each target, or the probability of each class, by rows."""
-        return self.probabilities(codes) if self.targets.classes else self.mixture(codes).moments()[0]
+        return (
+            self.probabilities(codes) if self.targets.classes else self.mixture(codes).moments()[0]
+        )
 
     def log_density(self, codes: np.ndarray, values: np.ndarray) -> np.ndarray:
         if self.targets.classes:
-            return np.log(self.probabilities(codes)[values[:, 0].astype(int), np.arange(len(codes))])
+            return np.log(
+                self.probabilities(codes)[values[:, 0].astype(int), np.arange(len(codes))]
+            )
         standard = self.targets.encode(values)
         return self.mixture(codes).log_density(standard) + self.targets.log_jacobian(values)
 

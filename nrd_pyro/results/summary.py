@@ -32,7 +32,9 @@ def printable(text: str) -> str:
 
 
 def relevance_table(fitted: Fitted) -> pd.DataFrame:
-    table = pd.DataFrame(list(fitted.relevance), pd.Index(fitted.names, name="input"), Relevance._fields)
+    table = pd.DataFrame(
+        list(fitted.relevance), pd.Index(fitted.names, name="input"), Relevance._fields
+    )
     table = table.astype({"kept": bool, "effect": float, "nats": float, "noise_nats": float})
     varying = fitted.best.model.likelihood.has_spread
     return table if varying else table.drop(columns=["noise_factor", "noise_nats"])
@@ -42,14 +44,26 @@ def noise_sd(fitted: Fitted) -> np.ndarray:
     """For each target, the median over training rows of the best network's noise scale."""
     mixture = fitted.predictor.only(0).mixture(fitted.sample.codes)
     width = np.sqrt(mixture.noise)
-    return np.median(mixture.to_user(mixture.centre + width) - mixture.to_user(mixture.centre - width), (0, 2)) / 2
+    return (
+        np.median(
+            mixture.to_user(mixture.centre + width) - mixture.to_user(mixture.centre - width),
+            (0, 2),
+        )
+        / 2
+    )
 
 
 def warped(fitted: Fitted) -> tuple[list[str], list[str]]:
     """The targets, and the inputs in use, that are on a logarithmic scale."""
     targets, coders = fitted.predictor.targets, fitted.predictor.encoder.coders
-    inputs = [id for id in fitted.predictor.inputs if isinstance(c := coders[id], NumberCoder) and c.scale.bend]
-    return [n for n, s in zip(targets.names, targets.scales, strict=False) if s.bend], [fitted.names[id] for id in inputs]
+    inputs = [
+        id
+        for id in fitted.predictor.inputs
+        if isinstance(c := coders[id], NumberCoder) and c.scale.bend
+    ]
+    return [n for n, s in zip(targets.names, targets.scales, strict=False) if s.bend], [
+        fitted.names[id] for id in inputs
+    ]
 
 
 def facts(fitted: Fitted) -> list[tuple[str, str]]:
@@ -58,7 +72,10 @@ def facts(fitted: Fitted) -> list[tuple[str, str]]:
     skip = ", with skip weights" * (structure.skip and bool(structure.inputs))
     lines = [
         ("Target", f"{', '.join(targets.names)}, from {fitted.rows:,} rows"),
-        ("Structure", f"{fitted.start} → {structure}{skip}; {structure.size} weights, {best.model.prior.name} prior"),
+        (
+            "Structure",
+            f"{fitted.start} → {structure}{skip}; {structure.size} weights, {best.model.prior.name} prior",
+        ),
     ]
     if targets.classes:
         lines.insert(1, ("Classes", listed(targets.classes, 12)))
@@ -76,7 +93,9 @@ def facts(fitted: Fitted) -> list[tuple[str, str]]:
         lines.append(("Estimate", f"{fitted.score.total:.1f} nats (joint posterior; not a bound)"))
     if len(members) > 1:
         nodes = ", ".join(str(len(member.structure.hidden)) for member in members)
-        lines.append(("Committee", f"predictions average {len(members)} networks, of {nodes} hidden nodes"))
+        lines.append(
+            ("Committee", f"predictions average {len(members)} networks, of {nodes} hidden nodes")
+        )
     return lines
 
 
@@ -87,10 +106,18 @@ def input_rows(fitted: Fitted) -> list[list[str]]:
     dropped = sorted((p for p in pairs if not p[1].kept), key=lambda p: -(p[1].nats or -1e300))
     rows = [["input", "verdict", "effect", "nats at stake", "restarts", "noise", "stand-ins"]]
     for name, row in kept + dropped[:_MOST_DROPPED]:
-        drives = "" if row.noise_nats is None else f"×{row.noise_factor:.1f} ({row.noise_nats:+.1f} nats)"
+        drives = (
+            ""
+            if row.noise_nats is None
+            else f"×{row.noise_factor:.1f} ({row.noise_nats:+.1f} nats)"
+        )
         nats = "not tried" if row.nats is None else f"{row.nats:+.1f}"
-        verdict = "dropped" if not row.kept else "stays" if row.effect or not drives else "noise only"
-        rows.append([name, verdict, f"{row.effect:.3g}", nats, f"{row.restarts:.0%}", drives, row.stand_ins])
+        verdict = (
+            "dropped" if not row.kept else "stays" if row.effect or not drives else "noise only"
+        )
+        rows.append(
+            [name, verdict, f"{row.effect:.3g}", nats, f"{row.restarts:.0%}", drives, row.stand_ins]
+        )
     used = [at for at in range(len(rows[0])) if at < 5 or any(row[at] for row in rows[1:])]
     return [[row[at] for at in used] for row in rows]
 
@@ -121,7 +148,11 @@ def as_text(fitted: Fitted) -> Text:
 
 def as_html(fitted: Fitted) -> str:
     def row(cells: Any, tag: str) -> str:
-        return "<tr>" + "".join(f"<{tag} style='text-align:left'>{escaped(c)}</{tag}>" for c in cells) + "</tr>"
+        return (
+            "<tr>"
+            + "".join(f"<{tag} style='text-align:left'>{escaped(c)}</{tag}>" for c in cells)
+            + "</tr>"
+        )
 
     header, *rows = input_rows(fitted)
     head = "".join(row(pair, "td") for pair in facts(fitted))
@@ -154,7 +185,10 @@ def as_data(fitted: Fitted) -> dict[str, Any]:
         "noise_sd": None if targets.classes else noise_sd(fitted).tolist(),
         "log_scale_targets": logged_targets,
         "log_scale_inputs": logged_inputs,
-        "inputs": [{"name": n} | row._asdict() for n, row in zip(fitted.names, fitted.relevance, strict=True)],
+        "inputs": [
+            {"name": n} | row._asdict()
+            for n, row in zip(fitted.names, fitted.relevance, strict=True)
+        ],
         "set_aside": fitted.schema.aside,
         "stopped_early": fitted.stopped_early,
         "notes": list(fitted.notes),

@@ -26,11 +26,17 @@ def column_labels(fitted: Fitted, inputs: tuple[int, ...]) -> list[str]:
 
 
 def _unknowns(fitted: Fitted, draws: Draws) -> tuple[Labelled, dict[str, list[Any]]]:
-    structure, targets, keys = fitted.best.structure, fitted.predictor.targets, fitted.best.model.tying.keys
+    structure, targets, keys = (
+        fitted.best.structure,
+        fitted.predictor.targets,
+        fitted.best.model.tying.keys,
+    )
     hidden, output, spread = (layer.numpy() for layer in structure.split(draws.weights))
     nodes, precisions = len(structure.hidden), draws.precisions.numpy()
     kinds = [getattr(key, "kind", None) for key in keys]
-    of_inputs, of_nodes = ([at for at, k in enumerate(kinds) if k == kind] for kind in ("input", "hidden"))
+    of_inputs, of_nodes = (
+        [at for at, k in enumerate(kinds) if k == kind] for kind in ("input", "hidden")
+    )
     others = [at for at in range(len(keys)) if at not in of_inputs + of_nodes]
     variables: Labelled = {
         "input_weight": (hidden[..., :-1], ["hidden", "column"]),
@@ -60,17 +66,30 @@ def _unknowns(fitted: Fitted, draws: Draws) -> tuple[Labelled, dict[str, list[An
 
 
 def _assembled(
-    fitted: Fitted, sample: Sample, draws: Draws, implied: list[np.ndarray], chains: int, stats: Labelled
+    fitted: Fitted,
+    sample: Sample,
+    draws: Draws,
+    implied: list[np.ndarray],
+    chains: int,
+    stats: Labelled,
 ) -> Any:
     targets, (function, new, density) = fitted.predictor.targets, implied
     unknowns, coords = _unknowns(fitted, draws)
-    coords |= {"variable": fitted.names, "target": list(targets.names), "class": list(targets.classes)}
+    coords |= {
+        "variable": fitted.names,
+        "target": list(targets.names),
+        "class": list(targets.classes),
+    }
     several = len(targets.names) > 1
 
     def by_row(array: np.ndarray, axis: str, keep: bool) -> tuple[np.ndarray, list[str]]:
         return (np.swapaxes(array, -1, -2), ["row", axis]) if keep else (array[..., 0, :], ["row"])
 
-    mean = {"probability": by_row(function, "class", True)} if targets.classes else {"f": by_row(function, "target", several)}
+    mean = (
+        {"probability": by_row(function, "class", True)}
+        if targets.classes
+        else {"f": by_row(function, "target", several)}
+    )
     observed = sample.values.T.astype(int) if targets.classes else sample.values.T
     drawn: dict[str, Labelled] = {
         "posterior": unknowns,
@@ -85,7 +104,10 @@ def _assembled(
     datasets = {}
     for group, variables in (drawn | fixed).items():
         lead = (chains, -1) if group in drawn else None
-        arrays = {name: a.reshape(*lead, *a.shape[1:]) if lead else a for name, (a, _) in variables.items()}
+        arrays = {
+            name: a.reshape(*lead, *a.shape[1:]) if lead else a
+            for name, (a, _) in variables.items()
+        }
         dims = {name: axes for name, (_, axes) in variables.items()}
         used = {axis: coords[axis] for axes in dims.values() for axis in axes if axis in coords}
         if arrays:
@@ -97,7 +119,9 @@ def _assembled(
     return xarray.DataTree.from_dict(datasets)
 
 
-def _group(group: str, arrays: dict[str, np.ndarray], coords: dict[str, Any], dims: dict[str, list[str]]) -> Any:
+def _group(
+    group: str, arrays: dict[str, np.ndarray], coords: dict[str, Any], dims: dict[str, list[str]]
+) -> Any:
     """One group at a time, since "y" has other axes in the log likelihood than elsewhere."""
     if int(az.__version__.split(".")[0]) < 1:
         return az.from_dict(**{group: arrays}, coords=coords, dims=dims)[group]
@@ -111,19 +135,46 @@ def from_guide(fitted: Fitted, sample: Sample, count: int, rng: np.random.Genera
     parts = []
     for number, member in enumerate(members[:count]):
         share = len(range(number, count, len(members)))
-        draws = variational_draws(member, share, rng) if number else Draws._make(p[:: len(members)] for p in own)
-        parts.append(predictive(predictor, member, draws, member.family == "joint", sample.codes, sample.values, rng))
-    order = np.argsort(np.concatenate([np.arange(n, count, len(members)) for n in range(len(parts))]))
-    return _assembled(fitted, sample, own, [np.concatenate(each)[order] for each in zip(*parts, strict=True)], 1, {})
+        draws = (
+            variational_draws(member, share, rng)
+            if number
+            else Draws._make(p[:: len(members)] for p in own)
+        )
+        parts.append(
+            predictive(
+                predictor, member, draws, member.family == "joint", sample.codes, sample.values, rng
+            )
+        )
+    order = np.argsort(
+        np.concatenate([np.arange(n, count, len(members)) for n in range(len(parts))])
+    )
+    return _assembled(
+        fitted,
+        sample,
+        own,
+        [np.concatenate(each)[order] for each in zip(*parts, strict=True)],
+        1,
+        {},
+    )
 
 
-def from_nuts(fitted: Fitted, sample: Sample, count: int, warmup: int, chains: int, rng: np.random.Generator) -> Any:
+def from_nuts(
+    fitted: Fitted, sample: Sample, count: int, warmup: int, chains: int, rng: np.random.Generator
+) -> Any:
     predictor, best = fitted.predictor.only(0), fitted.best
-    arrays = predictor.encoder.for_training(sample.codes).T, predictor.targets.for_training(sample.values).T
-    data = tuple(torch.tensor(array) for array in (*arrays, *[sample.weight][: int((sample.weight != 1).any())]))
+    arrays = (
+        predictor.encoder.for_training(sample.codes).T,
+        predictor.targets.for_training(sample.values).T,
+    )
+    data = tuple(
+        torch.tensor(array)
+        for array in (*arrays, *[sample.weight][: int((sample.weight != 1).any())])
+    )
     runs = [run_chain(best, data, count, warmup, int(rng.integers(2**31))) for _ in range(chains)]
     nothing = best.mean.new_zeros(count, 0)
-    draws = Draws._make(torch.cat([sites.get(name, nothing) for sites, _ in runs]) for name in Draws._fields)
+    draws = Draws._make(
+        torch.cat([sites.get(name, nothing) for sites, _ in runs]) for name in Draws._fields
+    )
     implied = predictive(predictor, best, draws, False, sample.codes, sample.values, rng)
     diverging = torch.cat([diverged for _, diverged in runs]).numpy()
     return _assembled(fitted, sample, draws, list(implied), chains, {"diverging": (diverging, [])})

@@ -25,7 +25,9 @@ class Outcome(NamedTuple):
 def worth_keeping(outcomes: Sequence[Outcome], rows: float) -> list[Outcome]:
     """Best first. Averaging gains from members that differ, so only a wide gap excludes one."""
     ranked = sorted(outcomes, key=lambda outcome: -outcome.merit)
-    return [outcome for outcome in ranked if ranked[0].merit - outcome.merit < 20 + T["drop"] * rows]
+    return [
+        outcome for outcome in ranked if ranked[0].merit - outcome.merit < 20 + T["drop"] * rows
+    ]
 
 
 def worker_count(n_jobs: int | None, pays: bool) -> int:

@@ -34,7 +34,9 @@ def active_inputs(structure: Structure, rows: Rows) -> tuple[int, ...]:
     batch = _screening_rows(rows)
     scores = dependence(structure, (), batch.x, batch.y, batch.weight)
     least = int(min(10, max(2, rows.count / 8)))
-    return tuple(sorted(_within(structure, strongest(scores, list(structure.inputs), least, 2 * least))))
+    return tuple(
+        sorted(_within(structure, strongest(scores, list(structure.inputs), least, 2 * least)))
+    )
 
 
 def _within(structure: Structure, ranked: list[int]) -> list[int]:

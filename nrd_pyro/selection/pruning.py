@@ -35,7 +35,9 @@ def start_without(bench: Bench, fit: Fit, parts: list[Part]) -> Posterior:
     old = fit.posterior
     smaller = tidied(old.structure.without(parts), bench.prune)
     plain = bench.moved(old, smaller)
-    if not smaller.inputs or any(isinstance(part, Node) and part.kind == "hidden" for part in parts):
+    if not smaller.inputs or any(
+        isinstance(part, Node) and part.kind == "hidden" for part in parts
+    ):
         return plain
     estimate = LocalEstimate(old)
     for part in parts:
@@ -49,7 +51,9 @@ def start_without(bench: Bench, fit: Fit, parts: list[Part]) -> Posterior:
 def try_removing(bench: Bench, fit: Fit, parts: list[Part]) -> Fit:
     start = start_without(bench, fit, parts)
     aim = bench.merit(fit) - bench.prior(start.structure)
-    return bench.judge("remove", parts, fit, bench.fit(start, _REFIT_STEPS, damping=fit.damping, aim=aim))
+    return bench.judge(
+        "remove", parts, fit, bench.fit(start, _REFIT_STEPS, damping=fit.damping, aim=aim)
+    )
 
 
 def prune(bench: Bench, fit: Fit, patience: int) -> Fit:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from nrd_pyro.inference.posterior import Posterior
-from nrd_pyro.model.structure import Node, Part
+from nrd_pyro.model.structure import Part
 
 
 def gamma(posterior: Posterior, parts: Iterable[Part]) -> float:

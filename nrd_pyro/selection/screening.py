@@ -37,7 +37,9 @@ def dependence(
     single = torch.maximum(*(_linear(f, weighted, weight) for f in (unexplained, x * x)))
     price = x.new_full((len(x),), math.log(len(x) ** 2 / 2 + 1))
     price[columns] = math.log(len(x) * max(1, len(columns)))
-    paired = torch.cat([_products(x, at, weighted, weight, price) for at in range(0, len(x), _BLOCK)])
+    paired = torch.cat(
+        [_products(x, at, weighted, weight, price) for at in range(0, len(x), _BLOCK)]
+    )
     return _by_input(structure, torch.maximum(single - math.log(2 * len(x)), paired))
 
 

@@ -67,7 +67,13 @@ def select(
     gives a guide for the chosen network, `selection.posterior.model`.
     """
     procedure, rng = as_search(search), np.random.default_rng(seed)
-    bench = Bench(as_rows(x, y), rng, as_prunable(prune), weigh_structures=procedure.adapts, skip=start.structure.skip)
+    bench = Bench(
+        as_rows(x, y),
+        rng,
+        as_prunable(prune),
+        weigh_structures=procedure.adapts,
+        skip=start.structure.skip,
+    )
     with isolated():
         fit = procedure.run(bench, start, 1.0, True)
     return Selection(fit.posterior, fit.score, bench.trials)

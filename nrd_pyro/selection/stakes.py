@@ -19,7 +19,9 @@ def _refits(bench: Bench, fit: Fit) -> dict[Node, Fit]:
     aim = fit.score.total
     for node in structure.nodes:
         if node.kind in ("input", "spread") and not bench.watch.expired():
-            refits[node] = bench.measure(start_without(bench, fit, [node]), _STEPS, fit.damping, aim)
+            refits[node] = bench.measure(
+                start_without(bench, fit, [node]), _STEPS, fit.damping, aim
+            )
     absent = sorted(set(range(len(structure.widths))) - set(structure.inputs))
     scores = absent_scores(fit.posterior, bench.rows)[0]
     for id in strongest(scores, absent, _MOST_ABSENT, _MOST_ABSENT):
@@ -39,7 +41,12 @@ def stakes(bench: Bench, fit: Fit, settle: bool) -> tuple[Fit, dict[Node, float]
     for round in range(_ROUNDS):
         refits, present = _refits(bench, fit), fit.posterior.structure.nodes
         best = max(refits, key=lambda node: bench.merit(refits[node]), default=None)
-        if best is None or not settle or round == _ROUNDS - 1 or bench.merit(refits[best]) <= bench.merit(fit):
+        if (
+            best is None
+            or not settle
+            or round == _ROUNDS - 1
+            or bench.merit(refits[best]) <= bench.merit(fit)
+        ):
             break
         winner = bench.judge("remove" if best in present else "grow", [best], fit, refits[best])
         fit = bench.fit(winner.posterior, _STEPS, damping=winner.damping)

@@ -5,10 +5,35 @@ import unicodedata
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-MISSING = frozenset({"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "?", "\\n"})
+MISSING = frozenset(
+    {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "?", "\\n"}
+)
 # These could be the names of categories, so they mean "missing" only among numbers.
-MISSING_NUMBER = MISSING | {"none", "nil", "missing", "unknown", "n.d.", "nd", "n.a", ".", "..", "..."}
-MISSING_NUMBER |= {"-", "--", "---", "–", "—", "#div/0!", "#value!", "#ref!", "#num!", "#null!", "#name?"}
+MISSING_NUMBER = MISSING | {
+    "none",
+    "nil",
+    "missing",
+    "unknown",
+    "n.d.",
+    "nd",
+    "n.a",
+    ".",
+    "..",
+    "...",
+}
+MISSING_NUMBER |= {
+    "-",
+    "--",
+    "---",
+    "–",
+    "—",
+    "#div/0!",
+    "#value!",
+    "#ref!",
+    "#num!",
+    "#null!",
+    "#name?",
+}
 
 _CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺¢]|(?:USD|EUR|GBP|CHF|JPY|kr\.?|Rs\.?) )"
 _NUMBER = re.compile(
@@ -58,7 +83,9 @@ def as_number(text: str) -> Number | None:
             return None
         return float(sign + digits.replace(other, "").replace(mark, ".") + (match["power"] or ""))
 
-    number = Number(value(".", ","), value(",", "."), (match["money"] or match["unit"] or "").strip())
+    number = Number(
+        value(".", ","), value(",", "."), (match["money"] or match["unit"] or "").strip()
+    )
     return None if number.point is None and number.comma is None else number
 
 

@@ -17,7 +17,9 @@ class TextColumn:
 
     def __init__(self, cells: pd.Series, codes: Codes) -> None:
         self.name, self.index, self.codes = cells.name, cells.index, codes
-        self.which, distinct = pd.factorize(cells.astype(object).where(cells.notna(), "").astype(str))
+        self.which, distinct = pd.factorize(
+            cells.astype(object).where(cells.notna(), "").astype(str)
+        )
         self.counts = np.bincount(self.which, minlength=len(distinct))
         self.texts = [tidy(text) for text in distinct]
         self.absent = np.array([self._is(text, MISSING_NUMBER) for text in self.texts], bool)

@@ -23,7 +23,9 @@ def looks_like_date(text: str) -> bool:
 def _parsed(texts: pd.Series, day_first: bool, strict: bool) -> pd.Series:
     with warnings.catch_warnings(action="ignore"):
         form = guess_datetime_format(texts.iloc[0], day_first) if strict else None
-        dates = pd.to_datetime(texts, format=form or "mixed", dayfirst=day_first, errors="coerce", utc=True)
+        dates = pd.to_datetime(
+            texts, format=form or "mixed", dayfirst=day_first, errors="coerce", utc=True
+        )
     return dates.dt.tz_localize(None)
 
 

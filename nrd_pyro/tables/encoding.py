@@ -35,7 +35,9 @@ class NumberCoder:
         values = tame(present) if len(present) else np.zeros(1)
         scale = straightest(values) if warp else Scale.of(values)
         low, high = (values[0], values[0]) if is_constant(values) else (values.min(), values.max())
-        return cls(scale, float(low), float(high), float(np.median(values)), 1 - len(present) / len(codes))
+        return cls(
+            scale, float(low), float(high), float(np.median(values)), 1 - len(present) / len(codes)
+        )
 
     @property
     def width(self) -> int:
@@ -51,7 +53,9 @@ class NumberCoder:
 
     def encode(self, codes: np.ndarray) -> list[np.ndarray]:
         absent = np.isnan(codes)
-        standard = self.scale.forward(np.where(absent, self.median, codes) if absent.any() else codes)
+        standard = self.scale.forward(
+            np.where(absent, self.median, codes) if absent.any() else codes
+        )
         return [standard, absent - self.share_missing] if self.width == 2 else [standard]
 
     def strange(self, codes: np.ndarray) -> np.ndarray:
@@ -87,7 +91,10 @@ class LevelCoder:
 
     def encode(self, codes: np.ndarray) -> list[np.ndarray]:
         gain = self.gain * (codes >= 0)
-        return [((codes == level) - share) * gain for level, share in zip(self.shown, self.shares, strict=True)]
+        return [
+            ((codes == level) - share) * gain
+            for level, share in zip(self.shown, self.shares, strict=True)
+        ]
 
     def strange(self, codes: np.ndarray) -> np.ndarray:
         return codes < 0
@@ -104,7 +111,9 @@ class Encoder:
     def of(cls, columns: Sequence[Column], codes: np.ndarray, warp: bool = False) -> "Encoder":
         return cls(
             tuple(
-                LevelCoder.of(values, len(column.levels)) if column.levels else NumberCoder.of(values, warp)
+                LevelCoder.of(values, len(column.levels))
+                if column.levels
+                else NumberCoder.of(values, warp)
                 for column, values in zip(columns, codes.T, strict=True)
             )
         )

@@ -14,7 +14,11 @@ from nrd_pyro.tables.errors import TableError
 
 Lines = list[tuple[int, list[str]]]
 _SEPARATORS = "\t;|, "
-_MARKS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
 
 
 def decoded(data: bytes) -> str:
@@ -90,6 +94,8 @@ def workbook_lines(path: Path) -> tuple[Lines, list[str]]:
     except CalamineError as error:
         raise TableError(f"The workbook cannot be opened: {error}") from error
     sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)
-    notices = [f"Read the sheet {sheet.name!r}, the largest."] * (sum(s.height > 0 for s in sheets) > 1)
+    notices = [f"Read the sheet {sheet.name!r}, the largest."] * (
+        sum(s.height > 0 for s in sheets) > 1
+    )
     rows = sheet.to_python(skip_empty_area=False)
     return [(line, [text(cell) for cell in row]) for line, row in enumerate(rows, 1)], notices

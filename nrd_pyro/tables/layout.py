@@ -49,7 +49,8 @@ class Layout:
         columns = [[row[at] for row in sample if at < len(row)] for at in range(self.fields)]
         self.seen = [Counter(map(tidy, column)) for column in columns]
         self.valued = [
-            at for at, column in enumerate(columns)
+            at
+            for at, column in enumerate(columns)
             if sum(map(_is_value, column[:60])) > sum(map(_is_word, column[:60]))
         ]
 
@@ -57,7 +58,9 @@ class Layout:
         if 2 * len(cells) <= self.fields or 2 * _filled(cells) < self.usual_fill:
             return False
         if not self.valued:
-            return 2 * sum(seen[tidy(c)] > 1 for c, seen in zip(cells, self.seen, strict=False)) >= len(cells)
+            return 2 * sum(
+                seen[tidy(c)] > 1 for c, seen in zip(cells, self.seen, strict=False)
+            ) >= len(cells)
         judged = [cells[at] for at in self.valued if at < len(cells)]
         values, words = sum(map(_is_value, judged)), sum(map(_is_word, judged))
         return values > words or (values == words == 1 and len(judged) == 2)
@@ -65,7 +68,9 @@ class Layout:
     def _names_wavelengths(self, cells: list[str]) -> bool:
         """Whether a row that is mostly numbers is a header, as in spectra or years."""
         judged = [cells[at] for at in self.valued if at < len(cells)]
-        numbers = [n.point for cell in judged if (n := as_number(tidy(cell))) and n.point is not None]
+        numbers = [
+            n.point for cell in judged if (n := as_number(tidy(cell))) and n.point is not None
+        ]
         ordered = len(numbers) >= 5 and sorted(set(numbers)) in (numbers, numbers[::-1])
         counting = numbers == list(range(len(judged))) and len(judged) > 2
         whole = all(number.is_integer() for number in numbers)
@@ -86,12 +91,20 @@ class Layout:
             above, start = [start], start + 1
         header = max(above, key=lambda at: _header_merit(lines[at][1]), default=None)
         if header is None:
-            self.notices.append("There is no header, so the columns are named column_1, column_2 and so on.")
+            self.notices.append(
+                "There is no header, so the columns are named column_1, column_2 and so on."
+            )
         else:
             # Rows with few values may follow the header, and are data all the same.
-            while start - 1 > header and any(map(_is_value, lines[start - 1][1])) and start - 1 not in above:
+            while (
+                start - 1 > header
+                and any(map(_is_value, lines[start - 1][1]))
+                and start - 1 not in above
+            ):
                 start -= 1
-        self._skipped([line for at, (line, _) in enumerate(lines[:start]) if at != header], "titles or units")
+        self._skipped(
+            [line for at, (line, _) in enumerate(lines[:start]) if at != header], "titles or units"
+        )
         return None if header is None else lines[header][1], lines[start:]
 
     def _skipped(self, lines: list[int], what: str) -> None:
@@ -175,9 +188,13 @@ def table_of(lines: Lines, separator: str) -> tuple[pd.DataFrame, list[str]]:
     if header and len(header) == width - 1:
         # R writes row names with no name above them; a separator within values looks the same.
         if len({cells[0] for _, cells in body}) < len(body):
-            raise TableError(f"Line {body[0][0]} has {width} fields, but the header has {width - 1}")
+            raise TableError(
+                f"Line {body[0][0]} has {width} fields, but the header has {width - 1}"
+            )
         header = ["", *header]
-        layout.notices.append("The header is one name short, so the first column is taken as row names.")
+        layout.notices.append(
+            "The header is one name short, so the first column is taken as row names."
+        )
     elif header and len(header) < width:
         raise TableError(f"Line {body[0][0]} has {width} fields, but the header has {len(header)}")
     rows = layout.rows(header, body, width)

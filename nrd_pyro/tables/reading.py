@@ -42,7 +42,9 @@ def as_list(values: object) -> list[object]:
     """Let one name or code stand for a list of one."""
     if values is None:
         return []
-    return list(values) if isinstance(values, Collection) and not isinstance(values, str) else [values]
+    return (
+        list(values) if isinstance(values, Collection) and not isinstance(values, str) else [values]
+    )
 
 
 def read(path: Path, missing: Collection[object] = ()) -> Table:
@@ -87,14 +89,18 @@ def _typed(lines: files.Lines, separator: str, codes: Codes) -> Table:
         notices += [f"Column {column.name!r} {notice}." for notice in column.notices]
         if (at := first_stray(frame[column.name])) is not None:
             word = frame[column.name].iloc[at]
-            notices.append(f"Column {column.name!r} has the stray text {word!r} on {place(frame.index, at)}.")
+            notices.append(
+                f"Column {column.name!r} has the stray text {word!r} on {place(frame.index, at)}."
+            )
     return Table(frame, notices)
 
 
 def _quickly(text: str, separator: str, codes: Codes) -> Table | None:
     """pandas's reader, for a large file of plain numbers on whose start it agrees with ours."""
     try:
-        head = _typed(files.text_lines(text[: text.rindex("\n", 0, 500_000)], separator), separator, codes)
+        head = _typed(
+            files.text_lines(text[: text.rindex("\n", 0, 500_000)], separator), separator, codes
+        )
         with warnings.catch_warnings(action="error"):
             frame = pd.read_csv(
                 io.BytesIO(text.encode()),
@@ -109,4 +115,8 @@ def _quickly(text: str, separator: str, codes: Codes) -> Table | None:
     frame.index = pd.RangeIndex(2, len(frame) + 2, name="line")
     frame = frame.mask(frame.isin(codes.numbers)).dropna(how="all")
     complete = text.count(separator) == (len(frame) + 1) * (frame.shape[1] - 1)
-    return Table(frame, head.notices) if complete and frame.iloc[: len(head.frame)].equals(head.frame) else None
+    return (
+        Table(frame, head.notices)
+        if complete and frame.iloc[: len(head.frame)].equals(head.frame)
+        else None
+    )

@@ -37,7 +37,9 @@ class Scale:
             sign = 1.0 if skewness(values) > 0 else -1.0
             signed = sign * values
             near = pivot * ((np.median(signed) - signed.min()) or (signed.mean() - signed.min()))
-            bend = Bend(float(sign * (signed.min() - near)), sign, float(near), float(near + np.ptp(signed)))
+            bend = Bend(
+                float(sign * (signed.min() - near)), sign, float(near), float(near + np.ptp(signed))
+            )
         bent = cls(0.0, 1.0, bend).forward(values)
         # Working within the range keeps squares of very large or small values finite.
         low, span = bent.min(), np.ptp(bent)

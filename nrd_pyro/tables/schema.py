@@ -73,7 +73,9 @@ def numbers(column: pd.Series, codes: Codes, advice: str = "") -> np.ndarray:
     values = column.to_numpy(float, na_value=np.nan)
     if np.isinf(values).any():
         at = int(np.isinf(values).argmax())
-        raise TableError(f"Column {column.name!r} has {values[at]} on {place(column.index, at)}: infinity is no value")
+        raise TableError(
+            f"Column {column.name!r} has {values[at]} on {place(column.index, at)}: infinity is no value"
+        )
     return np.where(np.isin(values, codes.numbers), np.nan, values) if codes.numbers else values
 
 
@@ -118,11 +120,17 @@ class Schema:
 
     @classmethod
     def of(
-        cls, frame: pd.DataFrame, drop: Collection[str], categorical: Collection[str], missing: Collection[Any]
+        cls,
+        frame: pd.DataFrame,
+        drop: Collection[str],
+        categorical: Collection[str],
+        missing: Collection[Any],
     ) -> "Schema":
         codes = Codes(missing)
         found = {
-            name: "dropped on request" if name in drop else _classify(cells, codes, name in categorical)
+            name: "dropped on request"
+            if name in drop
+            else _classify(cells, codes, name in categorical)
             for name, cells in frame.items()
         }
         columns = tuple(column for column in found.values() if isinstance(column, Column))
@@ -134,7 +142,9 @@ class Schema:
         wanted = range(len(self.columns)) if only is None else only
         absent = [self.columns[id].name for id in wanted if self.columns[id].name not in frame]
         if absent:
-            raise TableError(f"The table lacks columns that the model reads: {listed(map(repr, absent), 20)}")
+            raise TableError(
+                f"The table lacks columns that the model reads: {listed(map(repr, absent), 20)}"
+            )
         matrix, missing = np.zeros((len(frame), len(self.columns)), order="F"), Codes(self.missing)
         for id in wanted:
             matrix[:, id] = self.columns[id].codes(frame[self.columns[id].name], missing)
@@ -175,7 +185,9 @@ def _category(name: str, cells: pd.Series, codes: Codes, forced: bool) -> Column
         return "constant" if present else "empty"
     wordy = np.mean([level.count(" ") for level in levels]) >= 4
     distinct = len(levels) - (NO_LEVEL in levels)
-    if not forced and (distinct == present > 2 or distinct > max(10, present / 2) or (wordy and distinct > 50)):
+    if not forced and (
+        distinct == present > 2 or distinct > max(10, present / 2) or (wordy and distinct > 50)
+    ):
         return "free text" if wordy else "an identifier"
     if len(levels) > MOST_LEVELS:
         raise TableError(
@@ -185,6 +197,8 @@ def _category(name: str, cells: pd.Series, codes: Codes, forced: bool) -> Column
     for level in levels:
         twin = plain.setdefault(unicodedata.normalize("NFKC", level).casefold().rstrip("."), level)
         if twin != level:
-            message = f"Column {name!r} has both {twin!r} and {level!r}, which count as two categories."
+            message = (
+                f"Column {name!r} has both {twin!r} and {level!r}, which count as two categories."
+            )
             warnings.warn(message, TableWarning, stacklevel=2)
     return Column(name, tuple(levels))

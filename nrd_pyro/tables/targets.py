@@ -23,7 +23,9 @@ class Targets:
     def encode(self, values: np.ndarray) -> np.ndarray:
         """From rows × targets to outputs × rows."""
         if self.classes:
-            return (values[:, 0] == np.arange(len(self.classes))[-self.outputs :, None]).astype(float)
+            return (values[:, 0] == np.arange(len(self.classes))[-self.outputs :, None]).astype(
+                float
+            )
         return np.array([scale.forward(v) for scale, v in zip(self.scales, values.T, strict=True)])
 
     def for_training(self, values: np.ndarray) -> np.ndarray:
@@ -52,6 +54,9 @@ def warped_targets(plain: Targets, values: np.ndarray) -> list[Targets]:
     if plain.classes or not any(skewed) or heavily_tied(values):
         return []
     return [
-        Targets(plain.names, tuple(Scale.of(c, pivot if s else None) for c, s in zip(columns, skewed, strict=True)))
+        Targets(
+            plain.names,
+            tuple(Scale.of(c, pivot if s else None) for c, s in zip(columns, skewed, strict=True)),
+        )
         for pivot in reversed(PIVOTS)
     ]

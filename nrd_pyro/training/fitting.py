@@ -7,20 +7,22 @@ from typing import Any
 import numpy as np
 import torch
 
-from nrd_pyro.results.fitted import Fitted, Sample
+from nrd_pyro.results.fitted import Fitted, Sample, chosen_rows
 from nrd_pyro.selection.committee import worker_count
 from nrd_pyro.selection.watch import Watch
 from nrd_pyro.tables.errors import listed, place
 from nrd_pyro.training.intake import Intake, as_frame
 from nrd_pyro.training.procedure import train
 from nrd_pyro.training.settings import Settings
-from nrd_pyro.training.views import SAMPLE_ROWS, Everything, chosen_rows
+from nrd_pyro.training.views import SAMPLE_ROWS, Everything
 
 # A row is named once it has less than this share of a typical row's weight.
 _DISCOUNTED = 0.1
 
 
-def fit_table(x: Any, y: Any, weight: Any, classify: bool, options: dict[str, Any], watch: Watch) -> tuple[Fitted, Intake]:
+def fit_table(
+    x: Any, y: Any, weight: Any, classify: bool, options: dict[str, Any], watch: Watch
+) -> tuple[Fitted, Intake]:
     settings = Settings.of(options)
     watch = replace(watch, deadline=time.time() + settings.max_time)
     if hasattr(x, "__dask_graph__"):
@@ -31,16 +33,26 @@ def fit_table(x: Any, y: Any, weight: Any, classify: bool, options: dict[str, An
         intake, everything = Intake.of(as_frame(x), y, weight, classify, options), None
     whole = given = intake.sample
     if len(whole.weight) > SAMPLE_ROWS:
-        given, threads = whole.take(chosen_rows(len(whole.weight), SAMPLE_ROWS)), worker_count(settings.n_jobs, True)
-        everything = Everything(lambda view: view.rows(whole, settings.device, threads), lambda view: view.log_jacobian(whole))
+        given, threads = (
+            whole.take(chosen_rows(len(whole.weight), SAMPLE_ROWS)),
+            worker_count(settings.n_jobs, True),
+        )
+        everything = Everything(
+            lambda view: view.rows(whole, settings.device, threads),
+            lambda view: view.log_jacobian(whole),
+        )
     fitted = train(settings, intake.schema, intake.targets, given, watch, everything)
     notes, discounted = [*intake.notes, *intake.wild_notes()], _discounted(fitted, whole)
     if len(discounted):
         rows = listed(place(intake.index, at) for at in discounted)
         notes.append(f"Discounted as outliers ({len(discounted):,}): {rows}.")
     if fitted.stopped_early:
-        notes.append(f"The fit was stopped early. This is the best network so far, on {fitted.rows:,} rows.")
-    return replace(fitted, notes=tuple(notes), discounted=tuple(intake.positions[discounted].tolist())), intake
+        notes.append(
+            f"The fit was stopped early. This is the best network so far, on {fitted.rows:,} rows."
+        )
+    return replace(
+        fitted, notes=tuple(notes), discounted=tuple(intake.positions[discounted].tolist())
+    ), intake
 
 
 def _discounted(fitted: Fitted, sample: Sample) -> np.ndarray:

@@ -20,7 +20,9 @@ from nrd_pyro.training.views import View
 def _kept(settings: Settings, view: View, half: Sample, number: int) -> np.ndarray:
     with isolated():
         bench = bench_for(settings, view.rows(half, settings.device), Watch(), 3, number)
-        structure = settings.search.run(bench, fresh_start(settings, view, bench), 1.0, True).posterior.structure
+        structure = settings.search.run(
+            bench, fresh_start(settings, view, bench), 1.0, True
+        ).posterior.structure
     return np.isin(np.arange(len(structure.widths)), structure.inputs + structure.spread)
 
 

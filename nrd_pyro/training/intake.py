@@ -47,7 +47,9 @@ def as_frame(x: Any) -> pd.DataFrame:
         return pd.DataFrame(array, columns=[f"x{at}" for at in range(array.shape[1])], copy=False)
     frame = x.set_axis([str(name) for name in x.columns], axis=1)
     if not frame.columns.is_unique:
-        raise TableError(f"Column names are repeated: {listed(frame.columns[frame.columns.duplicated()])}")
+        raise TableError(
+            f"Column names are repeated: {listed(frame.columns[frame.columns.duplicated()])}"
+        )
     return frame
 
 
@@ -73,19 +75,31 @@ def real_values(frame: pd.DataFrame, codes: Codes) -> np.ndarray:
     return np.column_stack([numbers(column, codes) for _, column in frame.items()])
 
 
-def class_values(column: pd.Series, codes: Codes, used: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def class_values(
+    column: pd.Series, codes: Codes, used: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Each row's class as a code, with NaN for none, and the sorted classes."""
     which, texts = labels(column, codes)
     present = (np.array(texts)[which] != NO_LEVEL) & used
     given = np.asarray(column[present])
-    given = np.array(given.tolist()) if given.dtype == object and not any(isinstance(c, str) for c in given) else given
+    given = (
+        np.array(given.tolist())
+        if given.dtype == object and not any(isinstance(c, str) for c in given)
+        else given
+    )
     if given.dtype.kind == "f" and not (np.isfinite(given).all() and (given % 1 == 0).all()):
-        raise TableError(f"Unknown label type: {column.name!r} is continuous or holds infinity, so has no classes")
-    classes, inverse = np.unique(given.astype(str).astype(object) if given.dtype == object else given, return_inverse=True)
+        raise TableError(
+            f"Unknown label type: {column.name!r} is continuous or holds infinity, so has no classes"
+        )
+    classes, inverse = np.unique(
+        given.astype(str).astype(object) if given.dtype == object else given, return_inverse=True
+    )
     if len(classes) == 1:
         raise TableError(f"The target {column.name!r} has only one class, {classes.tolist()[0]!r}")
     if len(classes) > MOST_OUTPUTS:
-        raise TableError(f"The target {column.name!r} has {len(classes):,} classes; the limit is {MOST_OUTPUTS}")
+        raise TableError(
+            f"The target {column.name!r} has {len(classes):,} classes; the limit is {MOST_OUTPUTS}"
+        )
     values = np.full((len(column), 1), np.nan)
     values[present, 0] = inverse
     return values, classes
@@ -98,7 +112,9 @@ def class_codes(targets: pd.DataFrame, classes: np.ndarray) -> np.ndarray:
     codes = np.array([known.get(text, -1) for text in texts], float)[which]
     if (codes < 0).any():
         at = int(codes.argmin())
-        raise TableError(f"The class {targets.iloc[at, 0]!r} on {place(targets.index, at)} was not seen in training")
+        raise TableError(
+            f"The class {targets.iloc[at, 0]!r} on {place(targets.index, at)} was not seen in training"
+        )
     return codes[:, None]
 
 
@@ -108,11 +124,15 @@ def row_weights(sample_weight: Any, index: pd.Index, whole_table: bool = True) -
     weight = _array(sample_weight).astype(float)
     weight = np.full(len(index), weight) if weight.ndim == 0 else weight
     if weight.shape != (len(index),):
-        raise TableError(f"sample_weight has shape {weight.shape}, but there are {len(index):,} rows")
+        raise TableError(
+            f"sample_weight has shape {weight.shape}, but there are {len(index):,} rows"
+        )
     bad = ~(np.isfinite(weight) & (weight >= 0))
     if bad.any():
         at = int(bad.argmax())
-        raise TableError(f"sample_weight is {weight[at]} on {place(index, at)}; it must be a finite count of repeats")
+        raise TableError(
+            f"sample_weight is {weight[at]} on {place(index, at)}; it must be a finite count of repeats"
+        )
     if whole_table and not weight.any():
         raise TableError("Every sample weight is zero")
     if whole_table and weight[weight > 0].mean() < 0.1:
@@ -126,7 +146,11 @@ def _named(chosen: Any, names: list[str]) -> set[str]:
 
     def name(item: Any) -> str:
         by_position = isinstance(item, int | np.integer) and str(item) not in names
-        return names[item] if by_position and -len(names) <= item < len(names) else find_column(item, names)
+        return (
+            names[item]
+            if by_position and -len(names) <= item < len(names)
+            else find_column(item, names)
+        )
 
     return {name(item) for item in as_list(chosen)}
 
@@ -145,10 +169,17 @@ class Intake:
 
     @classmethod
     def of(
-        cls, frame: pd.DataFrame, y: Any, sample_weight: Any, classify: bool, options: dict[str, Any]
+        cls,
+        frame: pd.DataFrame,
+        y: Any,
+        sample_weight: Any,
+        classify: bool,
+        options: dict[str, Any],
     ) -> "Intake":
         if frame.shape[1] == 0:
-            raise TableError(f"Found 0 feature(s) (shape={frame.shape}) while a minimum of 1 is required.")
+            raise TableError(
+                f"Found 0 feature(s) (shape={frame.shape}) while a minimum of 1 is required."
+            )
         check_size(*frame.shape)
         targets, weight = target_frame(y, frame.index), row_weights(sample_weight, frame.index)
         missing, classes = as_list(options["missing"]), None
@@ -159,13 +190,19 @@ class Intake:
         untargeted = np.isnan(values).any(1) & (weight > 0)
         used = ~untargeted & (weight > 0)
         if used.sum() < LEAST_ROWS:
-            raise TableError(f"Too few rows have a target: n_samples={used.sum()}, and a fit needs {LEAST_ROWS}")
+            raise TableError(
+                f"Too few rows have a target: n_samples={used.sum()}, and a fit needs {LEAST_ROWS}"
+            )
         frame = frame if used.all() else frame[used]
         drop, categorical = (_named(options[name], list(frame)) for name in ("drop", "categorical"))
         schema = Schema.of(frame, drop, categorical, missing)
         sample = Sample(schema.codes(frame), values[used], weight[used])
-        notes = [f"Left out {untargeted.sum():,} of {len(used):,} rows, which have no target."] * int(untargeted.any())
-        return cls(schema, tuple(targets), classes, sample, np.flatnonzero(used), frame.index, notes)
+        notes = [
+            f"Left out {untargeted.sum():,} of {len(used):,} rows, which have no target."
+        ] * int(untargeted.any())
+        return cls(
+            schema, tuple(targets), classes, sample, np.flatnonzero(used), frame.index, notes
+        )
 
     def targets(self, sample: Sample) -> Targets:
         if self.classes is None:
@@ -179,10 +216,14 @@ class Intake:
             if column.levels or not len(present):
                 continue
             if len(present) < len(codes):
-                notes.append(f"{column.name!r} is missing in {len(codes) - len(present):,} of {len(codes):,} rows.")
+                notes.append(
+                    f"{column.name!r} is missing in {len(codes) - len(present):,} of {len(codes):,} rows."
+                )
             kept = tame(present)
             wild = np.flatnonzero((codes < kept.min()) | (codes > kept.max()))
             if len(wild):
                 cells = listed((f"{codes[at]:.6g} on {place(self.index, at)}" for at in wild), 3)
-                notes.append(f"{column.name!r} has wild values, held at the edge of its range: {cells}.")
+                notes.append(
+                    f"{column.name!r} has wild values, held at the edge of its range: {cells}."
+                )
         return notes

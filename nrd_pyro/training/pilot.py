@@ -60,7 +60,9 @@ class _Chooser:
         if view == old.view or self.watch.expired():
             return old
         bench, posterior = self.bench(view), old.fit.posterior
-        model = Network(posterior.structure, self.settings.prior, view.likelihood, self.settings.device)
+        model = Network(
+            posterior.structure, self.settings.prior, view.likelihood, self.settings.device
+        )
         start = posterior.moved(model, bench.rng)
         new_spread = view.likelihood.has_spread and not old.view.likelihood.has_spread
         if new_spread:
@@ -70,14 +72,18 @@ class _Chooser:
             start = bench.moved(start, start.structure.with_nodes(added))
         fit = bench.fit(start, _STEPS, tolerance=0.2)
         if new_spread:
-            fit = prune(replace(bench, prune=("inputs",)), fit, 1) if "inputs" in bench.prune else fit
+            fit = (
+                prune(replace(bench, prune=("inputs",)), fit, 1) if "inputs" in bench.prune else fit
+            )
             if not fit.posterior.structure.spread:
                 return old
         new = self.pilot(view, bench, fit)._replace(trials=old.trials)
         return new if new.merit > old.merit + price else old
 
 
-def fly(settings: Settings, schema: Schema, targets: Targets, sample: Sample, watch: Watch) -> tuple[Pilot, View]:
+def fly(
+    settings: Settings, schema: Schema, targets: Targets, sample: Sample, watch: Watch
+) -> tuple[Pilot, View]:
     """The pilot, and the view in which its own search ran."""
     likelihood = _first_likelihood(settings, targets, sample)
     first = View(Encoder.of(schema.columns, sample.codes), targets, likelihood)
@@ -90,7 +96,10 @@ def fly(settings: Settings, schema: Schema, targets: Targets, sample: Sample, wa
         pilot = chooser.challenge(pilot, replace(pilot.view, encoder=encoder), 0.0)
         for warped in warped_targets(targets, sample.values):
             price = chooser.price * (pilot.view.targets == targets)
-            before, pilot = pilot, chooser.challenge(pilot, replace(pilot.view, targets=warped), price)
+            before, pilot = (
+                pilot,
+                chooser.challenge(pilot, replace(pilot.view, targets=warped), price),
+            )
             if pilot is before:
                 break
     if settings.noise == "auto" and not targets.classes:

@@ -9,7 +9,7 @@ from nrd_pyro.inference.fit import Fit, isolated, optimise
 from nrd_pyro.inference.posterior import Score
 from nrd_pyro.inference.rows import Rows
 from nrd_pyro.model.structure import SKIP, Node, Part, Weight
-from nrd_pyro.results.fitted import Fitted, Move, Sample
+from nrd_pyro.results.fitted import Fitted, Move, Sample, chosen_rows
 from nrd_pyro.results.predictor import Predictor
 from nrd_pyro.selection.committee import Outcome, spread, worker_count, worth_keeping
 from nrd_pyro.selection.stakes import stakes
@@ -21,7 +21,7 @@ from nrd_pyro.training.pilot import Pilot, fly
 from nrd_pyro.training.relevance import relevances
 from nrd_pyro.training.restart import bench_for, full_structure, restart
 from nrd_pyro.training.settings import Settings
-from nrd_pyro.training.views import PILOT_ROWS, SEARCH_ROWS, Everything, View, canonical, chosen_rows
+from nrd_pyro.training.views import PILOT_ROWS, SEARCH_ROWS, Everything, canonical
 
 STORED_ROWS = 5000
 # About what it costs to start workers, in the units of `step_cost`.
@@ -31,7 +31,11 @@ _LAST_STEPS = 3
 
 def _restarts(settings: Settings, pilot: Pilot, sample: Sample, watch: Watch) -> list[Outcome]:
     start = pilot.fit.posterior
-    work = 150 * settings.restarts * step_cost(start.structure, min(len(sample.weight), 2 * SEARCH_ROWS))
+    work = (
+        150
+        * settings.restarts
+        * step_cost(start.structure, min(len(sample.weight), 2 * SEARCH_ROWS))
+    )
     workers = worker_count(settings.n_jobs, work > _WORKERS_PAY_FROM and settings.device == "cpu")
 
     def task(number: int) -> "partial[Outcome | None]":
@@ -41,11 +45,15 @@ def _restarts(settings: Settings, pilot: Pilot, sample: Sample, watch: Watch) ->
 
     outcomes: list[Outcome] = []
     try:
-        for outcome in spread([task(n) for n in range(settings.restarts * (not watch.expired()))], workers):
+        for outcome in spread(
+            [task(n) for n in range(settings.restarts * (not watch.expired()))], workers
+        ):
             if outcome:
                 outcomes.append(outcome)
                 best = max(outcomes, key=lambda outcome: outcome.merit).fit
-                watch.at((len(outcomes) + 1) / (settings.restarts + 2)).report(best.posterior.structure, best.score)
+                watch.at((len(outcomes) + 1) / (settings.restarts + 2)).report(
+                    best.posterior.structure, best.score
+                )
     except (BrokenExecutor, KeyboardInterrupt):
         # Ctrl-C can end a worker that is still starting.
         if not watch.expired():
@@ -86,10 +94,14 @@ def _moves(trials: Sequence[Trial], names: Sequence[str], jacobian: float) -> li
     ]
 
 
-def _stakes(settings: Settings, bench: Bench, best: Outcome, whole: bool) -> tuple[Fit, dict[Node, float]]:
+def _stakes(
+    settings: Settings, bench: Bench, best: Outcome, whole: bool
+) -> tuple[Fit, dict[Node, float]]:
     if whole:
         return stakes(bench, best.fit, settings.search.adapts and "inputs" in settings.prune)
-    return best.fit, stakes(bench, bench.fit(best.fit.posterior, 12, damping=best.fit.damping), False)[1]
+    return best.fit, stakes(
+        bench, bench.fit(best.fit.posterior, 12, damping=best.fit.damping), False
+    )[1]
 
 
 def train(
@@ -118,7 +130,11 @@ def train(
         fits = [best]
         if settings.search.adapts and settings.restarts > 1:
             fits += [o.wider for o in ranked if o is not ranked[0] or o.wider is not o.fit]
-        rows = bench.rows if whole else view.rows(sample, settings.device, worker_count(settings.n_jobs, True))
+        rows = (
+            bench.rows
+            if whole
+            else view.rows(sample, settings.device, worker_count(settings.n_jobs, True))
+        )
         jacobian = view.log_jacobian(sample)
         if everything and not watch.expired():
             rows, jacobian = everything.rows(view), everything.log_jacobian(view)
@@ -137,7 +153,10 @@ def train(
         score=fits[0].score._replace(fit=fits[0].score.fit + jacobian),
         bound=bound._replace(fit=bound.fit + jacobian),
         relevance=relevance,
-        moves=(*continued, *_moves([*ranked[0].trials, *bench.trials], names, view.log_jacobian(searched))),
+        moves=(
+            *continued,
+            *_moves([*ranked[0].trials, *bench.trials], names, view.log_jacobian(searched)),
+        ),
         sample=given.take(chosen_rows(len(given.weight), STORED_ROWS)),
         rows=round(rows.count),
         notes=(),
@@ -149,6 +168,14 @@ def _on_all_rows(fits: list[Fit], rows: Rows, watch: Watch) -> list[Fit]:
     done: list[Fit] = []
     for fit in fits:
         if not (done and watch.expired()):
-            done.append(optimise(fit.posterior, rows, _LAST_STEPS, damping=fit.damping, stop=lambda _: watch.expired()))
+            done.append(
+                optimise(
+                    fit.posterior,
+                    rows,
+                    _LAST_STEPS,
+                    damping=fit.damping,
+                    stop=lambda _: watch.expired(),
+                )
+            )
             watch.report(done[0].posterior.structure, done[0].score)
     return done

@@ -40,20 +40,30 @@ def _noise_factors(predictor: Predictor, x: np.ndarray) -> dict[int, float]:
     return factors
 
 
-def _stand_ins(structure: Structure, x: np.ndarray, kept: list[int], names: Sequence[str]) -> list[str]:
+def _stand_ins(
+    structure: Structure, x: np.ndarray, kept: list[int], names: Sequence[str]
+) -> list[str]:
     """For each input, those across the verdict that it follows closely."""
     centred = x - x.mean(1, keepdims=True)
     unit = centred / (np.linalg.norm(centred, axis=1, keepdims=True) + 1e-12)
     starts = np.cumsum([0, *structure.widths])[:-1]
     links: list[list[tuple[float, int]]] = [[] for _ in names]
     # With few rows among many columns, high correlations arise by chance.
-    least = max(_STAND_IN_CORRELATION, np.tanh(np.sqrt(2 * np.log(20 * len(names) + 1) / max(1, x.shape[1] - 3))))
+    least = max(
+        _STAND_IN_CORRELATION,
+        np.tanh(np.sqrt(2 * np.log(20 * len(names) + 1) / max(1, x.shape[1] - 3))),
+    )
     for id in kept:
-        strengths = np.maximum.reduceat(np.abs(unit[structure.columns([id])] @ unit.T).max(0), starts)
+        strengths = np.maximum.reduceat(
+            np.abs(unit[structure.columns([id])] @ unit.T).max(0), starts
+        )
         for other in set(np.flatnonzero(strengths > least)) - set(kept):
             links[id].append((strengths[other], other))
             links[other].append((strengths[other], id))
-    return [", ".join(f"{names[id]} ({r:.2f})" for r, id in sorted(found, reverse=True)[:3]) for found in links]
+    return [
+        ", ".join(f"{names[id]} ({r:.2f})" for r, id in sorted(found, reverse=True)[:3])
+        for found in links
+    ]
 
 
 def relevances(

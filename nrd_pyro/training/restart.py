@@ -36,7 +36,9 @@ def full_structure(settings: Settings, view: View) -> Structure:
     return Structure(widths, tuple(range(len(widths))), hidden, view.targets.outputs, settings.skip)
 
 
-def fresh_start(settings: Settings, view: View, bench: Bench, like: Structure | None = None) -> Posterior:
+def fresh_start(
+    settings: Settings, view: View, bench: Bench, like: Structure | None = None
+) -> Posterior:
     """Random weights. With `like`, the pilot's network, the start is at least as large."""
     structure = full_structure(settings, view)
     if settings.search.adapts and "inputs" in settings.prune:
@@ -45,7 +47,9 @@ def fresh_start(settings: Settings, view: View, bench: Bench, like: Structure | 
     if like and settings.search.adapts and "hidden" in settings.prune and structure.inputs:
         structure = replace(structure, hidden=tuple(range(max(8, len(like.hidden)))))
     if view.likelihood.has_spread:
-        structure = replace(structure, spread=like.spread if like and like.spread else structure.inputs)
+        structure = replace(
+            structure, spread=like.spread if like and like.spread else structure.inputs
+        )
     if structure.size > _MOST_FIXED_WEIGHTS:
         raise TableError(
             f"A start of {structure} has {structure.size:,} weights; the limit is {_MOST_FIXED_WEIGHTS:,}. "
@@ -65,7 +69,9 @@ def restart(
     if watch.expired():
         return None
     with isolated():
-        bench = bench_for(settings, view.rows(sample.take(slice(SEARCH_ROWS)), settings.device), watch, 1, number)
+        bench = bench_for(
+            settings, view.rows(sample.take(slice(SEARCH_ROWS)), settings.device), watch, 1, number
+        )
         start = fresh_start(settings, view, bench, pilot.structure) if number else pilot
         fit = settings.search.run(bench, start, T["effort"], number > 0)
         trials = bench.trials

@@ -16,7 +16,11 @@ MOST_HIDDEN = 200
 
 
 def whole(name: str, value: Any, least: int, most: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= most
+    ):
         raise ValueError(f"{name} must be a whole number from {least:,} to {most:,}, not {value!r}")
     return int(value)
 
@@ -40,7 +44,9 @@ def _device(device: Any) -> str:
     try:
         torch.zeros(1, dtype=torch.float64, device=device)
     except (RuntimeError, AssertionError, TypeError) as error:
-        raise ValueError(f"device {device!r} cannot be used here: {str(error).splitlines()[0]}") from error
+        raise ValueError(
+            f"device {device!r} cannot be used here: {str(error).splitlines()[0]}"
+        ) from error
     return str(device)
 
 
@@ -63,7 +69,11 @@ class Settings:
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> "Settings":
-        search, max_time, restarts = as_search(given["search"]), given["max_time"], given["restarts"]
+        search, max_time, restarts = (
+            as_search(given["search"]),
+            given["max_time"],
+            given["restarts"],
+        )
         if max_time is not None and not (isinstance(max_time, Real) and float(max_time) > 0):
             raise ValueError(f"max_time must be a positive number of seconds, not {max_time!r}")
         if given["n_jobs"] is not None and not whole("n_jobs", given["n_jobs"], -1024, 1024):
@@ -74,7 +84,9 @@ class Settings:
             hidden=whole("hidden", given["hidden"], 0, MOST_HIDDEN),
             search=search,
             posterior=_one_of("posterior", given["posterior"], FAMILIES, search.posterior),
-            skip=bool(_one_of("skip", given["skip"], (True, False), search.adapts or not given["hidden"])),
+            skip=bool(
+                _one_of("skip", given["skip"], (True, False), search.adapts or not given["hidden"])
+            ),
             prune=as_prunable(given["prune"]),
             restarts=search.restarts if restarts is None else whole("restarts", restarts, 1, 1000),
             noise=_one_of("noise", given.get("noise"), ("auto", *NOISES), noise),

@@ -28,12 +28,18 @@ class View:
         batches = []
         for start in range(0, len(sample.weight), _ENCODING_ROWS):
             codes, values, weight = sample.take(slice(start, start + _ENCODING_ROWS))
-            parts = self.encoder.for_training(codes).T, self.targets.for_training(values).T, weight.copy()
+            parts = (
+                self.encoder.for_training(codes).T,
+                self.targets.for_training(values).T,
+                weight.copy(),
+            )
             batches += batches_of(*(torch.from_numpy(part).to(device) for part in parts))
         return batches
 
     def rows(self, sample: Sample, device: str = "cpu", threads: int = 1) -> Rows:
-        return Rows(self.batches(sample, device), len(sample.weight), float(sample.weight.sum()), threads)
+        return Rows(
+            self.batches(sample, device), len(sample.weight), float(sample.weight.sum()), threads
+        )
 
     def log_jacobian(self, sample: Sample) -> float:
         return float(self.targets.log_jacobian(sample.values) @ sample.weight)
@@ -44,13 +50,6 @@ class Everything(NamedTuple):
 
     rows: Callable[[View], Rows]
     log_jacobian: Callable[[View], float]
-
-
-def chosen_rows(total: int, most: int) -> np.ndarray:
-    """The same rows whatever the seed, so that fits can be compared."""
-    if total <= most:
-        return np.arange(total)
-    return np.sort(np.random.default_rng(0).choice(total, most, replace=False))
 
 
 def canonical(sample: Sample) -> Sample:
@@ -64,5 +63,7 @@ def canonical(sample: Sample) -> Sample:
     order = np.lexsort(table.T[::-1])
     table = table[order]
     starts = np.flatnonzero(np.append(True, (table[1:] != table[:-1]).any(1)))
-    merged = sample.take(order[starts])._replace(weight=np.add.reduceat(sample.weight[order], starts))
+    merged = sample.take(order[starts])._replace(
+        weight=np.add.reduceat(sample.weight[order], starts)
+    )
     return merged.take(np.random.default_rng(0).permutation(len(starts)))

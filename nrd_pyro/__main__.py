@@ -1,0 +1,3 @@
+from nrd_pyro.cli.commands import main
+
+main()

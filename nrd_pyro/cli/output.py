@@ -1,0 +1,67 @@
+"""How the commands print."""
+
+import json
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from nrd_pyro.results.summary import printable
+from nrd_pyro.results.writing import write_atomically
+
+
+def note(message: str) -> None:
+    print(f"note: {printable(message)}", file=sys.stderr)
+
+
+def print_json(data: dict[str, Any]) -> None:
+    print(json.dumps(data, indent=2, allow_nan=False, default=str))
+
+
+def records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    plain = table.reset_index()
+    return list(plain.astype(object).where(plain.notna(), None).to_dict("records"))
+
+
+def _inert(cell: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text."""
+    risky = (
+        isinstance(cell, str)
+        and re.match(r"[=+\-@\t\r]", cell)
+        and not re.fullmatch(r"-[\d.]+", cell)
+    )
+    return f"'{cell}" if risky else cell
+
+
+def write_csv(table: pd.DataFrame, path: Path | None) -> None:
+    words = table.select_dtypes(exclude=["number", "datetime", "bool"])
+    table = table.assign(**{name: words[name].map(_inert) for name in words}).rename(columns=_inert)
+    text = table.to_csv(index=False, lineterminator="\n")
+    if path:
+        write_atomically(path, text.encode())
+    else:
+        sys.stdout.write(text)
+
+
+def check_text(result: dict[str, Any]) -> str:
+    classes = result["classes"]
+    lines = [
+        f"{result['folds']} folds, {result['rows']:,} held-out rows; log density {result['log_density']:.3f} a row"
+    ]
+    for target in result["targets"]:
+        lines += [
+            "",
+            f"{printable(target['target'])}: {'share of wrong classes' if classes else 'root mean square error'}",
+            f"  network       {target['error']:.4g} ± {target['error_se']:.2g}",
+            f"  linear model  {target['linear_error']:.4g} ± {target['linear_error_se']:.2g}",
+            "The likeliest class is right, by its probability:"
+            if classes
+            else "90% intervals cover, by prediction:",
+        ]
+        for name, third in zip(("lowest", "middle", "highest"), target["thirds"], strict=True):
+            lines.append(
+                f"  {name + ' third':<14}{third['coverage']:>4.0%}  ({third['low']:.4g} to {third['high']:.4g})"
+            )
+    return "\n".join(lines)

@@ -1,0 +1,249 @@
+"""Held-out checks: priors against each other, and a fit against a linear model."""
+
+import time
+import warnings
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.model_selection import KFold, StratifiedKFold, TimeSeriesSplit
+
+from nrd_pyro.estimators.choosing import Model, estimator_for, holds_classes
+from nrd_pyro.estimators.classifier import NRDClassifier
+from nrd_pyro.model.priors import Prior, as_prior
+from nrd_pyro.selection.committee import spread, worker_count
+from nrd_pyro.tables.encoding import Encoder
+from nrd_pyro.tables.errors import TableError, TableWarning
+from nrd_pyro.training.intake import Intake, as_frame, target_frame
+from nrd_pyro.training.settings import Settings, whole
+
+Split = tuple[np.ndarray, np.ndarray]
+
+
+class _Folds(NamedTuple):
+    """The rows that have a target, and an estimator whose seed and columns are settled."""
+
+    model: Model
+    x: pd.DataFrame
+    y: pd.DataFrame
+    intake: Intake
+    splits: list[Split]
+    workers: int
+
+    @classmethod
+    def of(
+        cls,
+        x: Any,
+        y: Any,
+        folds: int,
+        series: bool,
+        classify: bool | None,
+        parameters: dict[str, Any],
+    ) -> "_Folds":
+        frame = as_frame(x)
+        targets = target_frame(y, frame.index)
+        classify = (
+            holds_classes(targets, parameters.get("missing")) if classify is None else classify
+        )
+        model = estimator_for(classify, **parameters)
+        seed = Settings.of(model.get_params()).seed % 2**32
+        intake = Intake.of(frame, targets, None, classify, model.get_params())
+        rows, folds = len(intake.positions), whole("folds", folds, 2, 1000)
+        if rows < 3 * (folds + 1):
+            raise TableError(f"{rows} rows are too few for {folds} folds")
+        codes = intake.sample.values[:, 0]
+        if classify and np.bincount(codes.astype(int)).min() < 2:
+            raise TableError("A class with one row cannot be both learned and tested")
+        splitter = (
+            TimeSeriesSplit(folds)
+            if series
+            else (StratifiedKFold if classify else KFold)(folds, shuffle=True, random_state=seed)
+        )
+        with warnings.catch_warnings(action="ignore"):
+            splits = list(splitter.split(codes, codes))
+        categories = [column.name for column in intake.schema.columns if column.levels]
+        model.set_params(
+            random_state=seed,
+            n_jobs=1,
+            progress=False,
+            categorical=categories,
+            drop=list(intake.schema.aside),
+        )
+        workers = worker_count(parameters.get("n_jobs"), rows * folds > 1500)
+        return cls(
+            model,
+            frame.iloc[intake.positions],
+            targets.iloc[intake.positions],
+            intake,
+            splits,
+            workers,
+        )
+
+
+def _held_out(
+    model: Model, x: pd.DataFrame, y: pd.DataFrame, split: Split
+) -> dict[str, np.ndarray]:
+    train, test = split
+    with warnings.catch_warnings(action="ignore", category=TableWarning):
+        model = clone(model).fit(x.iloc[train], y.iloc[train])
+    new, truth = x.iloc[test], model._values(y.iloc[test], y.index[test])
+    found = {"density": model.log_density(new, y.iloc[test])}
+    if isinstance(model, NRDClassifier):
+        chances = model.predict_proba(new)
+        return found | {"loss": chances.argmax(1) != truth[:, 0], "predicted": chances.max(1)}
+    mean, lower, upper = (
+        part.reshape(truth.shape) for part in (model.predict(new), *model.predict_interval(new))
+    )
+    return found | {
+        "loss": (mean - truth) ** 2,
+        "predicted": mean,
+        "covered": (lower <= truth) & (truth <= upper),
+    }
+
+
+def _joined(folds: Sequence[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    return {name: np.concatenate([fold[name] for fold in folds]).astype(float) for name in folds[0]}
+
+
+def _mean(values: np.ndarray) -> tuple[float, float]:
+    """With its standard error over rows."""
+    return float(values.mean()), float(values.std(ddof=1) / np.sqrt(len(values)))
+
+
+def _error(loss: np.ndarray, classify: bool) -> tuple[float, float]:
+    """The share of wrong classes, or the root mean square error."""
+    mean, error = _mean(loss.reshape(len(loss), -1).mean(1))
+    return (mean, error) if classify or not mean else (mean**0.5, error / (2 * mean**0.5))
+
+
+def _described(model: Model, x: pd.DataFrame, y: pd.DataFrame) -> dict[str, Any]:
+    start = time.perf_counter()
+    with warnings.catch_warnings(action="ignore", category=TableWarning):
+        model = clone(model).fit(x, y)
+    parts = model.elbo_parts_
+    return {
+        "structure": str(model.structure_),
+        "weights": model.structure_.size,
+        "elbo": parts.total,
+        "elbo_fit": parts.fit,
+        "elbo_weights": parts.weights,
+        "elbo_hyper_priors": parts.hyper_priors,
+        "seconds": time.perf_counter() - start,
+    }
+
+
+def compare_priors(
+    X: Any,
+    y: Any,
+    priors: Sequence[str | Prior] = ("single", "grouped", "ard", "nrd"),
+    *,
+    folds: int = 5,
+    series: bool = False,
+    classify: bool | None = None,
+    restarts: int = 1,
+    random_state: Any = 0,
+    **parameters: Any,
+) -> pd.DataFrame:
+    """One row for each prior, best held-out log density first. All get the same folds and seeds.
+
+    With `series`, each fold is tested on later rows only. Other arguments go to the estimator.
+    """
+    chosen = [
+        as_prior(prior) for prior in ([priors] if isinstance(priors, str | Prior) else priors)
+    ]
+    if not chosen:
+        raise ValueError("priors is empty")
+    data = _Folds.of(
+        X,
+        y,
+        folds,
+        series,
+        classify,
+        parameters | {"restarts": restarts, "random_state": random_state},
+    )
+    tasks: list[Any] = []
+    for prior in chosen:
+        model = clone(data.model).set_params(prior=prior)
+        tasks += [partial(_described, model, data.x, data.y)]
+        tasks += [partial(_held_out, model, data.x, data.y, split) for split in data.splits]
+    results, rows = list(spread(tasks, data.workers)), []
+    for at in range(0, len(results), folds + 1):
+        described, held = results[at], _joined(results[at + 1 : at + 1 + folds])
+        scores = *_error(held["loss"], data.intake.classes is not None), *_mean(held["density"])
+        seconds = {"seconds": described.pop("seconds")}
+        rows.append(
+            described
+            | dict(zip(("error", "error_se", "log_density", "log_density_se"), scores, strict=True))
+            | seconds
+        )
+    names = [prior.name for prior in chosen]
+    names = [f"{name} {at + 1}" if names.count(name) > 1 else name for at, name in enumerate(names)]
+    return pd.DataFrame(rows, pd.Index(names, name="prior")).sort_values(
+        "log_density", ascending=False, kind="stable"
+    )
+
+
+def _linear_loss(intake: Intake, split: Split) -> np.ndarray:
+    train, test = (intake.sample.take(rows) for rows in split)
+    encoder = Encoder.of(intake.schema.columns, train.codes)
+    # The column of ones lets a table with no usable input through.
+    x, new = (
+        np.vstack([encoder.for_training(s.codes), np.ones(len(s.codes))]).T for s in (train, test)
+    )
+    if intake.classes is not None:
+        return np.asarray(
+            LogisticRegression(max_iter=2000).fit(x, train.values[:, 0]).predict(new)
+            != test.values[:, 0]
+        )
+    predicted = RidgeCV(np.logspace(-6, 4, 21)).fit(x, train.values).predict(new)
+    return np.asarray((predicted.reshape(test.values.shape) - test.values) ** 2)
+
+
+def check(
+    x: Any, y: Any, folds: int, series: bool, classify: bool, parameters: dict[str, Any]
+) -> dict[str, Any]:
+    """Cross-validated error beside a linear model's, and calibration in thirds of the predictions."""
+    data = _Folds.of(x, y, folds, series, classify, parameters)
+    held = _joined(
+        list(
+            spread(
+                [partial(_held_out, data.model, data.x, data.y, s) for s in data.splits],
+                data.workers,
+            )
+        )
+    )
+    linear = np.concatenate([_linear_loss(data.intake, split) for split in data.splits]).astype(
+        float
+    )
+    rows, targets = len(linear), []
+    for at, name in enumerate(data.intake.names):
+        own, other, predicted = (
+            part.reshape(rows, -1)[:, at] for part in (held["loss"], linear, held["predicted"])
+        )
+        hit = 1 - own if classify else held["covered"][:, at]
+        thirds = [
+            {
+                "low": predicted[part].min(),
+                "high": predicted[part].max(),
+                "mean": predicted[part].mean(),
+                "coverage": hit[part].mean(),
+            }
+            for part in np.array_split(np.argsort(predicted, kind="stable"), 3)
+        ]
+        errors = zip(
+            ("error", "error_se", "linear_error", "linear_error_se"),
+            (*_error(own, classify), *_error(other, classify)),
+            strict=True,
+        )
+        targets.append({"target": name, **dict(errors), "thirds": thirds})
+    return {
+        "rows": rows,
+        "folds": folds,
+        "classes": classify,
+        "log_density": held["density"].mean(),
+        "targets": targets,
+    }

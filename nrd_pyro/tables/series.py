@@ -1,0 +1,173 @@
+"""A series on an even grid of times, and its lagged values as inputs."""
+
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from nrd_pyro.tables.cells import Codes
+from nrd_pyro.tables.errors import TableError, TableWarning, find_column, listed, place
+from nrd_pyro.tables.reading import as_list
+from nrd_pyro.tables.schema import MOST_COLUMNS, numbers, typed
+
+_TIME_NAME = re.compile(
+    r"time|t|year|yr|date|day|week|month|quarter|period|step|timestamp", re.IGNORECASE
+)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, TableWarning, stacklevel=4)
+
+
+def _time_column(frame: pd.DataFrame, used: Sequence[str]) -> str | None:
+    """A column of dates, or else one that is named like a time and never repeats."""
+    free = [name for name in frame if name not in used]
+    dated = [name for name in free if types.is_datetime64_any_dtype(typed(frame[name], Codes()))]
+    named = [n for n in free if _TIME_NAME.fullmatch(n) and types.is_numeric_dtype(frame[n])]
+    mostly_distinct = [name for name in named if frame[name].nunique() > 0.9 * len(frame)]
+    return next(iter(dated + mostly_distinct), None)
+
+
+def _date_step(dates: pd.Series) -> tuple[np.ndarray, Any]:
+    """The dates as a count of their natural unit, and the offset of a given number of those."""
+    at_midnight, gaps = (dates == dates.dt.normalize()).all(), dates.diff().dropna()
+    months = (dates.dt.year * 12 + dates.dt.month).to_numpy(float)
+    if gaps.min() >= pd.Timedelta(days=28) and (
+        dates.dt.is_month_end.all() or dates.dt.day.nunique() == 1
+    ):
+        ends = dates.dt.is_month_end.all()
+        return (
+            months,
+            lambda n: pd.offsets.MonthEnd(round(n)) if ends else pd.DateOffset(months=round(n)),
+        )
+    if (
+        at_midnight
+        and gaps.median() == pd.Timedelta(days=1)
+        and len(dates) > 10
+        and dates.dt.dayofweek.max() < 5
+    ):
+        days = dates.dt.tz_localize(None).to_numpy().astype("datetime64[D]")
+        return np.busday_count(days[0], days).astype(float), lambda n: pd.offsets.BDay(round(n))
+    return (dates - dates.iloc[0]).dt.total_seconds().to_numpy(), lambda n: pd.Timedelta(seconds=n)
+
+
+@dataclass(frozen=True)
+class Series:
+    """`values` has a row for each step, with NaN in gaps, and the target first."""
+
+    values: pd.DataFrame
+    times: pd.Series
+    step: Any
+
+    @classmethod
+    def of(
+        cls, data: Any, target: Any, inputs: Any = None, time: Any = None, missing: Any = None
+    ) -> "Series":
+        frame = pd.DataFrame(
+            data.to_frame(data.name or "y") if isinstance(data, pd.Series) else data
+        )
+        frame = (
+            frame.set_axis(["y"], axis=1)
+            if list(frame.columns) == [0]
+            else frame.rename(columns=str)
+        )
+        if isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex) or _TIME_NAME.fullmatch(
+            str(frame.index.name)
+        ):
+            stamps = (
+                frame.index.to_timestamp()
+                if isinstance(frame.index, pd.PeriodIndex)
+                else frame.index
+            )
+            frame = frame.reset_index(drop=True).assign(**{str(frame.index.name or "time"): stamps})
+            target = frame.columns[0] if target is None and frame.shape[1] == 2 else target
+        if target is None and frame.shape[1] > 1:
+            raise TableError(f"Name the target among {listed(map(repr, frame.columns))}")
+        wanted = [frame.columns[0] if target is None else target, *as_list(inputs)]
+        names = list(dict.fromkeys(find_column(name, list(frame)) for name in wanted))
+        codes = Codes(as_list(missing))
+        values = pd.DataFrame({name: numbers(frame[name], codes) for name in names})
+        time = _time_column(frame, names) if time is None else find_column(time, list(frame))
+        if time is None or len(frame) < 3:
+            return cls(values, pd.Series(np.arange(1, len(frame) + 1), name="step"), 1)
+        return cls._on_grid(values, typed(frame[time], codes))
+
+    @classmethod
+    def _on_grid(cls, values: pd.DataFrame, times: pd.Series) -> "Series":
+        name, plain = times.name, numbers(times, Codes())
+        for bad, fault in [
+            (np.isnan(plain), "is missing"),
+            (times.duplicated().to_numpy(), "repeats an earlier time"),
+        ]:
+            if bad.any():
+                raise TableError(
+                    f"The time column {name!r} {fault} on {place(times.index, int(bad.argmax()))}"
+                )
+        if (np.diff(plain) < 0).any():
+            _warn(f"The rows were put in order of {name!r}.")
+        order = np.argsort(plain)
+        values, times, ticks, offset = values.iloc[order], times.iloc[order], plain[order], float
+        if types.is_datetime64_any_dtype(times):
+            ticks, offset = _date_step(times)
+        tick = float(np.quantile(np.diff(ticks), 0.5, method="lower"))
+        steps = np.diff(ticks) / tick
+        if np.mean(np.abs(steps - steps.round().clip(min=1)) > 0.2) > 0:
+            _warn(
+                f"The times in {name!r} are unevenly spaced. Each row counts as at least one step of {offset(tick)}."
+            )
+        steps = steps.round().clip(1, None)
+        if gaps := np.flatnonzero(steps > 1).tolist():
+            where = listed(
+                (f"{steps[at] - 1:.0f} missing after {_shown(times.iloc[at])}" for at in gaps), 4
+            )
+            _warn(f"The time column {name!r} has gaps: {where}. No lag reaches across a gap.")
+        # A gap longer than any lag can be shortened without effect.
+        places = np.cumsum([0, *steps.clip(max=MOST_COLUMNS + 1)]).astype(int)
+        grid = np.arange(places[-1] + 1)
+        return cls(values.set_axis(places).reindex(grid), times.set_axis(places), offset(tick))
+
+    def inputs(self, lags: int) -> pd.DataFrame:
+        """For every step, the values of the `lags` steps before it."""
+        if isinstance(lags, bool) or not isinstance(lags, int | np.integer) or lags < 1:
+            raise ValueError(f"lags must be a whole number from 1, not {lags!r}")
+        if lags >= len(self.values) or lags * self.values.shape[1] > MOST_COLUMNS:
+            raise TableError(f"{lags:,} lags are too many for a series of {len(self.times):,} rows")
+        shifted = {
+            f"{n}_lag{lag}": self.values[n].shift(lag)
+            for n in self.values
+            for lag in range(1, lags + 1)
+        }
+        return pd.DataFrame(shifted)
+
+    def training_rows(self, lags: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The steps whose lags and own values are all known."""
+        inputs = self.inputs(lags)
+        known = inputs.notna().all(axis=1) & self.values.iloc[:, 0].notna()
+        if holes := int(self.values.loc[self.times.index].isna().any(axis=1).sum()):
+            _warn(
+                f"The series has missing values in {holes:,} rows. Steps that need them as lags are left out."
+            )
+        index = pd.Index(self.times[inputs.index[known]], name=self.times.name)
+        return inputs[known].set_axis(index), self.values[known].set_axis(index)
+
+    def future(self, last: int, steps: int) -> pd.Index:
+        times = [self.times[last] + self.step * ahead for ahead in range(1, steps + 1)]
+        whole = all(isinstance(time, float) and time.is_integer() for time in times)
+        return pd.Index([int(time) for time in times] if whole else times, name=self.times.name)
+
+
+def _shown(time: Any) -> str:
+    return str(time).removesuffix(" 00:00:00").removesuffix(".0")
+
+
+def lagged(
+    data: Any, target: Any = None, *, lags: int, inputs: Any = None, time: Any = None
+) -> tuple[pd.DataFrame, pd.Series]:
+    """X and y for predicting a series from its last `lags` values, and those of `inputs`."""
+    x, values = Series.of(data, target, inputs, time).training_rows(lags)
+    return x, values.iloc[:, 0]
