@@ -17,12 +17,15 @@ from nrd_pyro.model.likelihood import Belief
 from nrd_pyro.model.structure import Structure
 from nrd_pyro.results.doubt import Doubt
 from nrd_pyro.results.mixture import Mixture
+from nrd_pyro.tune import T
 from nrd_pyro.tables.encoding import Encoder
 from nrd_pyro.tables.targets import Targets
 
 _CHUNK_ROWS = 4096
 # A row is far if its distance adds this much sd, in units of the target's.
 _FAR_SD = 0.25
+# Beside Student members, a Gaussian one is a Student with this many degrees of freedom.
+_GAUSSIAN_FREEDOM = 1e6
 
 
 @dataclass(frozen=True)
@@ -103,18 +106,19 @@ class Predictor:
         beliefs = (
             believer(narrow(kept, spread, batch)) for believer, kept, spread in self._readers
         )
-        return [belief._replace(variance=belief.variance + extra) for belief in beliefs]
+        return [belief._replace(variance=belief.variance * (T.get('shrink',1) if len(self.members)>1 else 1) + extra) for belief in beliefs]
 
     def mixture(self, codes: np.ndarray) -> Mixture:
         beliefs = self.beliefs(codes)
         pairs = zip(self.members, beliefs, strict=True)
         noises = [m.model.likelihood.noise_variance(b, m.noise).expand_as(b.mean) for m, b in pairs]
-        freedoms = [m.noise["freedom"][:, None] for m in self.members if "freedom" in m.noise]
+        freedoms = [m.noise.get("freedom", torch.full_like(m.noise["rate"], _GAUSSIAN_FREEDOM)) for m in self.members]
+        heavy = any("freedom" in member.noise for member in self.members)
         return Mixture(
             np.stack([belief.mean.numpy() for belief in beliefs]),
             np.stack([belief.variance.numpy() for belief in beliefs]),
             torch.stack(noises).numpy(),
-            torch.stack(freedoms).numpy() if freedoms else None,
+            torch.stack(freedoms)[:, :, None].numpy() if heavy else None,
             self.targets.scales,
         )
 

@@ -1,5 +1,6 @@
 """The default search: prune, then add nodes and let inputs back, until that stops paying."""
 
+import math
 from dataclasses import replace
 
 import torch
@@ -109,9 +110,10 @@ def widened(bench: Bench, fit: Fit) -> Fit:
     structure = fit.posterior.structure
     if not structure.inputs or "hidden" not in bench.prune or structure.cut:
         return fit
-    wider = _enlarged(bench, fit, _fresh_nodes(structure, T["wide"]))
+    count = max(T["wide"], round(math.sqrt(bench.rows.size) / 16))
+    wider = _enlarged(bench, fit, _fresh_nodes(structure, count))
     learned = wider.posterior.determined.sum() - fit.posterior.determined.sum()
-    return wider if learned > 2 and bench.merit(wider) > bench.merit(fit) - 10 * T["wide"] else fit
+    return wider if learned > 2 and bench.merit(wider) > bench.merit(fit) - 10 * count else fit
 
 
 def budget(rows: Rows) -> float:

@@ -99,7 +99,7 @@ def _quickly(text: str, separator: str, codes: Codes) -> Table | None:
     """pandas's reader, for a large file of plain numbers on whose start it agrees with ours."""
     try:
         head = _typed(
-            files.text_lines(text[: text.rindex("\n", 0, 500_000)], separator), separator, codes
+            files.text_lines(text[: text.rindex("\n", 0, 200_000)], separator), separator, codes
         )
         with warnings.catch_warnings(action="error"):
             frame = pd.read_csv(

@@ -111,9 +111,12 @@ class Series:
         if (np.diff(plain) < 0).any():
             _warn(f"The rows were put in order of {name!r}.")
         order = np.argsort(plain)
-        values, times, ticks, offset = values.iloc[order], times.iloc[order], plain[order], float
+        values, times, ticks = values.iloc[order], times.iloc[order], plain[order]
+        offset: Any = float
         if types.is_datetime64_any_dtype(times):
             ticks, offset = _date_step(times)
+        elif (ticks % 1 == 0).all() and np.abs(ticks).max() < 2**53:
+            times, offset = times.astype(int), round
         tick = float(np.quantile(np.diff(ticks), 0.5, method="lower"))
         steps = np.diff(ticks) / tick
         if np.mean(np.abs(steps - steps.round().clip(min=1)) > 0.2) > 0:
@@ -157,12 +160,11 @@ class Series:
 
     def future(self, last: int, steps: int) -> pd.Index:
         times = [self.times[last] + self.step * ahead for ahead in range(1, steps + 1)]
-        whole = all(isinstance(time, float) and time.is_integer() for time in times)
-        return pd.Index([int(time) for time in times] if whole else times, name=self.times.name)
+        return pd.Index(times, name=self.times.name)
 
 
 def _shown(time: Any) -> str:
-    return str(time).removesuffix(" 00:00:00").removesuffix(".0")
+    return str(time).removesuffix(" 00:00:00")
 
 
 def lagged(

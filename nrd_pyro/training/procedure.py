@@ -143,7 +143,7 @@ def train(
         members = tuple(fit.posterior.copied("cpu") for fit in fits)
         predictor = Predictor(view.encoder, view.targets, members, settings.extrapolate)
         predictor = predictor.calibrated(searched.codes)
-        structures = [(best if o is ranked[0] else o.fit).posterior.structure for o in outcomes]
+        structures = [best.posterior.structure, *(o.fit.posterior.structure for o in ranked[1:])]
         relevance = relevances(predictor, searched.codes, names, nats, structures)
     continued = moves if ranked[0] is outcomes[0] else []
     return Fitted(

@@ -11,6 +11,7 @@ from nrd_pyro.inference.fit import isolated
 from nrd_pyro.inference.posterior import Posterior
 from nrd_pyro.inference.rows import Rows
 from nrd_pyro.model.network import Network
+from nrd_pyro.model.noise import Gaussian, Student
 from nrd_pyro.model.structure import Structure
 from nrd_pyro.results.fitted import Sample
 from nrd_pyro.selection.committee import Outcome
@@ -68,6 +69,10 @@ def restart(
         signal.signal(signal.SIGINT, signal.SIG_IGN)
     if watch.expired():
         return None
+    if settings.noise == "auto" and isinstance(view.likelihood, Student) and number % 2:
+        # Student noise can write off rows that a larger network would explain, so half the
+        # restarts go without. Where the outliers are real, these score too badly to stay.
+        view = replace(view, likelihood=Gaussian(varying=view.likelihood.varying))
     with isolated():
         bench = bench_for(
             settings, view.rows(sample.take(slice(SEARCH_ROWS)), settings.device), watch, 1, number

@@ -1,0 +1,54 @@
+"""A real cluster of two worker processes on loopback."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from joblib import parallel_config
+
+distributed = pytest.importorskip("distributed", reason="Dask is an optional extra")
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
+        yield client
+
+
+def test_restarts_spread_through_joblib(client, quick, curve):
+    with parallel_config("dask"), distributed.get_task_stream(client) as stream:
+        spread = quick(restarts=3).fit(*curve)
+    assert stream.data and spread.elbo_ == quick(restarts=3).fit(*curve).elbo_
+
+
+def test_partitions_match_memory_even_if_a_worker_ends(client, quick, monkeypatch):
+    import dask.array as da
+    import dask.dataframe as dd
+
+    from nrd_pyro.training.partitions import PartitionedRows
+
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(70_000, 2))
+    y = np.tanh(2 * x[:, 0]) + rng.normal(0, 0.1, len(x))
+    y[::1000] = np.nan
+
+    def fit(x, y):
+        return quick(hidden=2, prune=("inputs",), n_jobs=1).fit(x, y)
+
+    memory, calls, original = fit(x, y), [], PartitionedRows.sum
+    frame = dd.from_pandas(pd.DataFrame({"x0": x[:, 0], "x1": x[:, 1], "y": y}), npartitions=3)
+    from_frame = fit(frame[["x0", "x1"]], frame["y"])
+
+    def sum_and_lose_a_worker(rows, function):
+        calls.append(function)
+        if len(calls) == 3:
+            client.restart_workers([next(iter(client.scheduler_info()["workers"]))])
+        return original(rows, function)
+
+    monkeypatch.setattr(PartitionedRows, "sum", sum_and_lose_a_worker)
+    from_array = fit(da.from_array(x, chunks=(20_000, 1)), da.from_array(y, chunks=30_000))
+    assert len(calls) > 3
+    for model in (from_frame, from_array):
+        assert model.structure_ == memory.structure_ and "69,930 rows" in model.summary()
+        assert model.elbo_ == pytest.approx(memory.elbo_, abs=0.05)
+        assert model.predict(x[:50]) == pytest.approx(memory.predict(x[:50]), abs=1e-4)

@@ -1,0 +1,27 @@
+import numpy as np
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from nrd_pyro import NRDClassifier, NRDRegressor
+
+SMALL = {"hidden": 1, "restarts": 1, "prune": ("inputs",), "warp": False}
+
+
+@parametrize_with_checks([NRDRegressor(noise="gaussian", **SMALL), NRDClassifier(**SMALL)])
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+def test_pipelines_and_searches_with_several_jobs(quick, curve):
+    pipeline = make_pipeline(StandardScaler(), quick(hidden=2))
+    assert cross_val_score(pipeline, *curve, cv=2, n_jobs=2).min() > 0.9
+    search = GridSearchCV(pipeline, {"nrdregressor__prior": ["ard", "nrd"]}, cv=2, n_jobs=2).fit(*curve)
+    assert search.best_score_ > 0.9
+
+
+def test_one_worker_or_two_give_the_same_network(quick, curve):
+    one, two = (quick(restarts=3, n_jobs=jobs).fit(*curve) for jobs in (1, 2))
+    assert one.structure_ == two.structure_
+    assert np.array_equal(one.predict(curve[0], True), two.predict(curve[0], True))

@@ -1,0 +1,96 @@
+import json
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import nrd_pyro
+from nrd_pyro import ModelFileError, Prior
+
+SAVED = Path(__file__).parent / "saved"
+
+
+@pytest.fixture
+def path(house_model, tmp_path):
+    house_model.save(tmp_path / "model.nrd")
+    return tmp_path / "model.nrd"
+
+
+def test_identical_in_a_new_process(house_model, houses, path, tmp_path):
+    houses[0].to_pickle(tmp_path / "x.pkl")
+    code = "import nrd_pyro, numpy, pandas; numpy.save('out', nrd_pyro.load('model.nrd').predict(pandas.read_pickle('x.pkl'), True))"
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    assert np.array_equal(np.load(tmp_path / "out.npy"), house_model.predict(houses[0], True))
+
+
+def test_loaded_and_unpickled_models_are_whole(house_model, houses, path):
+    for copy in (nrd_pyro.load(path), pickle.loads(pickle.dumps(house_model))):
+        assert copy.summary() == house_model.summary() and copy.get_params() == house_model.get_params()
+        assert copy.trials_.equals(house_model.trials_)
+        assert copy.predict_table(houses[0]).equals(house_model.predict_table(houses[0]))
+
+
+def test_a_users_prior_prunes_exports_and_loads_without_its_code(quick, curve, tmp_path):
+    class BySource(Prior):
+        def factors(self, weight):
+            return [weight.source]
+
+    model = quick(prior=BySource()).fit(*curve)
+    model.save(tmp_path / "model")
+    loaded = nrd_pyro.load(tmp_path / "model")
+    assert loaded.get_support().tolist() == [True, True, False] and "bysource" in loaded.summary()
+    assert np.array_equal(loaded.predict(curve[0], True), model.predict(curve[0], True))
+    assert loaded.to_arviz(draws=5).posterior["input_precision"].equals(model.to_arviz(draws=5).posterior["input_precision"])
+
+
+@pytest.mark.parametrize("damage", ["empty", "cut", "flipped", "pickle", "object array"])
+def test_damage_is_refused_and_runs_nothing(damage, path, tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    data = path.read_bytes()
+    with path.open("wb") as file:
+        if damage == "object array":
+            np.savez(file, model=np.array([Trap()]))
+        else:
+            flipped = data[:300] + bytes([data[300] ^ 255]) + data[301:]
+            file.write({"empty": b"", "cut": data[:-200], "flipped": flipped, "pickle": pickle.dumps(Trap())}[damage])
+    with pytest.raises(ModelFileError, match="damaged"):
+        nrd_pyro.load(path)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_newer_format_is_refused(path):
+    arrays = dict(np.load(path))
+    text = json.dumps(json.loads(arrays["model"].tobytes()) | {"version": 99})
+    with path.open("wb") as file:
+        np.savez(file, **arrays | {"model": np.frombuffer(text.encode(), np.uint8)})
+    with pytest.raises(ModelFileError, match="version 99.*Upgrade"):
+        nrd_pyro.load(path)
+
+
+def test_a_failed_save_leaves_the_old_file(flower_model, path, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError(28, "No space left on device")
+
+    before = path.read_bytes()
+    monkeypatch.setattr("os.fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        flower_model.save(path)
+    assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("name", ["table", "outputs", "paper", "own-prior", "binary", "classes", "series"])
+def test_models_of_format_1_open_whole(name):
+    """These files are never regenerated. A new format adds its own beside them."""
+    model, record = nrd_pyro.load(SAVED / f"1-{name}.nrd"), json.loads((SAVED / f"1-{name}.json").read_text())
+    table, expected = model.predict_table(pd.DataFrame(record["x"])), pd.DataFrame(record["predictions"])
+    pd.testing.assert_frame_equal(table, expected, check_dtype=False, rtol=1e-6)
+    assert (model.elbo_, model.get_support().tolist()) == (record["elbo"], record["support"])
+    assert str(model.structure_) in model.summary() and len(model.trials_) == record["trials"]
+    assert np.isfinite(model.to_arviz(draws=5).log_likelihood["y"]).all()

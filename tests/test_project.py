@@ -1,0 +1,37 @@
+import re
+from pathlib import Path
+
+import pytest
+
+import nrd_pyro
+
+ROOT = Path(__file__).resolve().parents[1]
+LAYERS = ["model", "inference", "selection", "tables", "results", "training", "estimators", "cli"]
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_folder_imports_only_those_before_it(layer):
+    text = "".join(path.read_text("utf-8") for path in (ROOT / "nrd_pyro" / layer).rglob("*.py"))
+    allowed = {layer} if layer == "tables" else set(LAYERS[: LAYERS.index(layer) + 1])
+    assert set(re.findall(r"from nrd_pyro\.(\w+)", text)) & set(LAYERS) <= allowed
+
+
+def test_every_public_name_loads():
+    assert all(getattr(nrd_pyro, name).__name__.endswith(name) for name in nrd_pyro.__all__)
+
+
+def test_the_readme_example_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    scope = {}
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)[1], scope)
+    assert scope["model"].score(scope["X"], scope["y"]) > 0.85
+
+
+@pytest.mark.notebook
+@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
+def test_notebook_runs_and_draws(path, tmp_path):
+    import nbformat
+    from nbclient import NotebookClient
+
+    notebook = NotebookClient(nbformat.read(path, 4), timeout=900).execute(cwd=str(tmp_path))
+    assert any("image/png" in out.get("data", {}) for cell in notebook.cells for out in cell.get("outputs", []))
