@@ -47,7 +47,9 @@ def curve(tensors):
 @pytest.fixture
 def quick():
     """A regressor with one restart and Gaussian noise."""
-    return lambda **given: NRDRegressor(**{"restarts": 1, "noise": "gaussian", "random_state": 0} | given)
+    return lambda **given: NRDRegressor(
+        **{"restarts": 1, "noise": "gaussian", "random_state": 0} | given
+    )
 
 
 @pytest.fixture(scope="session")

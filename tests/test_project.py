@@ -28,10 +28,16 @@ def test_the_readme_example_runs(tmp_path, monkeypatch):
 
 
 @pytest.mark.notebook
-@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem
+)
 def test_notebook_runs_and_draws(path, tmp_path):
     import nbformat
     from nbclient import NotebookClient
 
     notebook = NotebookClient(nbformat.read(path, 4), timeout=900).execute(cwd=str(tmp_path))
-    assert any("image/png" in out.get("data", {}) for cell in notebook.cells for out in cell.get("outputs", []))
+    assert any(
+        "image/png" in out.get("data", {})
+        for cell in notebook.cells
+        for out in cell.get("outputs", [])
+    )

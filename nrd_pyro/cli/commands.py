@@ -122,7 +122,7 @@ def _run(command: str, given: dict[str, Any]) -> None:
         _fail("--input and --time need --lags", 2)
     from nrd_pyro.cli import work
 
-    getattr(work, command)(options)
+    work.run(command, options)
 
 
 @app.callback(invoke_without_command=True)

@@ -4,7 +4,7 @@ import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import count
@@ -35,8 +35,16 @@ def _parameters(options: Options) -> Options:
     return given | pruning | {"random_state": options["seed"], "n_jobs": options["jobs"]}
 
 
-def _table(path: Path, missing: list[str] | None) -> pd.DataFrame:
-    frame, notices = read(path, missing or ())
+def run(command: str, options: Options) -> None:
+    globals()[command](options)
+    # A stray word in a cell that was needed has ended the command by now, with its own message.
+    for stray in options.get("strays", ()):
+        note(stray)
+
+
+def _table(options: Options, codes: Sequence[str] = ()) -> pd.DataFrame:
+    missing = [*codes, *(options["missing"] or [])]
+    frame, notices, options["strays"] = read(options["table"], missing)
     for notice in notices:
         note(notice)
     return frame
@@ -44,7 +52,7 @@ def _table(path: Path, missing: list[str] | None) -> pd.DataFrame:
 
 def _problem(options: Options) -> tuple[pd.DataFrame, pd.DataFrame, bool]:
     """The inputs, the targets, and whether these are classes."""
-    frame = _table(options["table"], options["missing"])
+    frame = _table(options)
     names = list(dict.fromkeys(find_column(name, list(frame)) for name in options["targets"]))
     if options["lags"]:
         if options["classify"]:
@@ -138,10 +146,7 @@ def show(options: Options) -> None:
 
 def predict(options: Options) -> None:
     model = load(options["model"])
-    frame, times = (
-        _table(options["table"], [*model._fitted.schema.missing, *(options["missing"] or [])]),
-        None,
-    )
+    frame, times = _table(options, model._fitted.schema.missing), None
     if (lagging := model._lagging) and not set(model._fitted.schema.names) <= set(frame):
         series = Series.of(frame, lagging["columns"][0], lagging["columns"], lagging["time"])
         inputs = series.inputs(lagging["lags"]).loc[series.times.index].dropna()
@@ -210,7 +215,7 @@ def compare(options: Options) -> None:
 
 
 def forecast(options: Options) -> None:
-    draw, frame = _drawing(options["plot"]), _table(options["table"], options["missing"])
+    draw, frame = _drawing(options["plot"]), _table(options)
     own = {
         name: options[name] for name in ("lags", "steps", "inputs", "time", "coverage", "backtest")
     }

@@ -28,7 +28,9 @@ from nrd_pyro.inference.posterior import Posterior
 from nrd_pyro.inference.rows import Batch, Rows
 from nrd_pyro.model.activation import activation, slope
 from nrd_pyro.model.likelihood import Belief
-from nrd_pyro.tune import T
+
+# The full Occam term switches young nodes off, as it ignores the input weights' share in a node's scale.
+_OCCAM_SHARE = 0.6
 
 
 class VariancePass(Believer):
@@ -160,7 +162,7 @@ def _occam_precision(posterior: Posterior) -> Tensor:
     squares = (posterior.layers.output[:, :nodes] ** 2).sum(0) + 1e-12
     outputs = posterior.structure.shapes[1]
     block = extra[nodes * columns :][: outputs[0] * outputs[1]].view(outputs)
-    block[:, :nodes] = T["occam"] * determined / squares
+    block[:, :nodes] = _OCCAM_SHARE * determined / squares
     return extra
 
 
@@ -173,7 +175,10 @@ def _move_mean(state: State, hold: bool) -> tuple[Posterior, Tensor, float]:
 
     before = penalised(state.score.fit, old.mean)
     for attempt in range(ATTEMPTS):
-        trial = replace(old, mean=damped_mean(state, old, prior, damping, 0.5**attempt))
+        # A new node has no output weight yet, so a step would only shrink its input weights.
+        waiting = hold and not state.settled and attempt == 0
+        mean = old.mean if waiting else damped_mean(state, old, prior, damping, 0.5**attempt)
+        trial = replace(old, mean=mean)
         sums = state.rows.sum(HeldPass(trial).output_sums)
         if sums.value.isfinite():
             trial = solve_outputs(trial, prior, sums)[0]

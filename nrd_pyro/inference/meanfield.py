@@ -110,6 +110,11 @@ class MeanField:
         )
 
     def improve(self, state: State, hold: bool) -> State:
+        if hold and state.cache is None:
+            # A new node has no output weight yet, so a step would only shrink its input weights.
+            return replace(
+                self.start(_refit_outputs(state.posterior, state.rows)[0], state.rows), cache=1.0
+            )
         base = state.posterior if hold else _conjugate_updates(state)
         damping, share = state.damping, min(1.0, 1.5 * (state.cache or 1.0))
         for attempt in range(ATTEMPTS):

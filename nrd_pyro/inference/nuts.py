@@ -2,7 +2,8 @@
 
 import pyro
 import torch
-from pyro.infer import MCMC, NUTS, init_to_value
+from pyro.infer import MCMC, NUTS
+from pyro.infer.autoguide import init_to_value
 from pyro.infer.mcmc.util import initialize_model
 from torch import Tensor
 

@@ -13,7 +13,7 @@ from nrd_pyro.model.likelihood import Belief, Likelihood, Noise, Terms
 from nrd_pyro.model.priors import HyperPrior
 
 # The rate floors the noise at sd(y)·√(2·rate/N).
-NOISE_HYPER_PRIOR = HyperPrior(math.sqrt(3) * 1e-4, 1e-3)
+NOISE_HYPER_PRIOR = HyperPrior(math.sqrt(3) * 1e-4, 1e-4)
 FREEDOM_RANGE = (1.0, 200.0)
 _FREEDOM_STEPS = (1.0, 1 / 1.6, 1 / 1.1, 1.1, 1.6)
 _FIRST_FREEDOM = 4.0

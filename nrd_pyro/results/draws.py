@@ -50,7 +50,7 @@ def _linearised(posterior: Posterior, weights: Tensor, x: Tensor) -> Tensor:
 
 def predictive(
     predictor: Predictor,
-    member: Posterior,
+    number: int,
     draws: Draws,
     linearise: bool,
     codes: np.ndarray,
@@ -60,12 +60,14 @@ def predictive(
     """For each draw: the function and new targets (draws × outputs × rows), and log likelihoods."""
     x = predictor.encoder.encode(codes)
     x = torch.from_numpy(x if predictor.extrapolate else x.clip(*predictor.encoder.limits()))
-    outputs, spreads = [], []
+    member, outputs, spreads = predictor.members[number], [], []
     for weights in draws.weights.split(_CHUNK):
         output, spread = (part.mT for part in member.model.function(weights, x.T))
         outputs.append(_linearised(member, weights, x) if linearise else output)
         spreads.append(spread)
     function, targets = torch.cat(outputs).numpy(), predictor.targets
+    # The committee draws its members' means together.
+    function += (predictor.beliefs(codes)[number].mean - predictor.only(number).beliefs(codes)[0].mean).numpy()
     if predictor.doubt:
         extra = predictor.doubt.extra_sd(predictor.encoder.encode(codes, predictor.inputs))
         function = function + extra * rng.standard_normal((*function.shape[:2], 1))

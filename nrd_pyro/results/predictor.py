@@ -17,7 +17,6 @@ from nrd_pyro.model.likelihood import Belief
 from nrd_pyro.model.structure import Structure
 from nrd_pyro.results.doubt import Doubt
 from nrd_pyro.results.mixture import Mixture
-from nrd_pyro.tune import T
 from nrd_pyro.tables.encoding import Encoder
 from nrd_pyro.tables.targets import Targets
 
@@ -106,13 +105,22 @@ class Predictor:
         beliefs = (
             believer(narrow(kept, spread, batch)) for believer, kept, spread in self._readers
         )
-        return [belief._replace(variance=belief.variance * (T.get('shrink',1) if len(self.members)>1 else 1) + extra) for belief in beliefs]
+        found = [belief._replace(variance=belief.variance + extra) for belief in beliefs]
+        if self.targets.classes or len(found) == 1:
+            return found
+        # Each member's variance already allows for its own errors, which the average cancels in
+        # part. Their full disagreement on top would count those twice.
+        average = torch.stack([belief.mean for belief in found]).mean(0)
+        return [belief._replace(mean=(belief.mean + average) / 2) for belief in found]
 
     def mixture(self, codes: np.ndarray) -> Mixture:
         beliefs = self.beliefs(codes)
         pairs = zip(self.members, beliefs, strict=True)
         noises = [m.model.likelihood.noise_variance(b, m.noise).expand_as(b.mean) for m, b in pairs]
-        freedoms = [m.noise.get("freedom", torch.full_like(m.noise["rate"], _GAUSSIAN_FREEDOM)) for m in self.members]
+        freedoms = [
+            m.noise.get("freedom", torch.full_like(m.noise["rate"], _GAUSSIAN_FREEDOM))
+            for m in self.members
+        ]
         heavy = any("freedom" in member.noise for member in self.members)
         return Mixture(
             np.stack([belief.mean.numpy() for belief in beliefs]),

@@ -142,7 +142,7 @@ def from_guide(fitted: Fitted, sample: Sample, count: int, rng: np.random.Genera
         )
         parts.append(
             predictive(
-                predictor, member, draws, member.family == "joint", sample.codes, sample.values, rng
+                predictor, number, draws, member.family == "joint", sample.codes, sample.values, rng
             )
         )
     order = np.argsort(
@@ -175,6 +175,6 @@ def from_nuts(
     draws = Draws._make(
         torch.cat([sites.get(name, nothing) for sites, _ in runs]) for name in Draws._fields
     )
-    implied = predictive(predictor, best, draws, False, sample.codes, sample.values, rng)
+    implied = predictive(predictor, 0, draws, False, sample.codes, sample.values, rng)
     diverging = torch.cat([diverged for _, diverged in runs]).numpy()
     return _assembled(fitted, sample, draws, list(implied), chains, {"diverging": (diverging, [])})

@@ -8,8 +8,8 @@ from joblib.parallel import get_active_backend
 
 from nrd_pyro.inference.fit import Fit
 from nrd_pyro.selection.trials import Trial
-from nrd_pyro.tune import T
 
+_GAP_NATS, _GAP_NATS_A_ROW = 20, 0.15
 Result = TypeVar("Result")
 
 
@@ -26,7 +26,7 @@ def worth_keeping(outcomes: Sequence[Outcome], rows: float) -> list[Outcome]:
     """Best first. Averaging gains from members that differ, so only a wide gap excludes one."""
     ranked = sorted(outcomes, key=lambda outcome: -outcome.merit)
     return [
-        outcome for outcome in ranked if ranked[0].merit - outcome.merit < 20 + T["drop"] * rows
+        outcome for outcome in ranked if ranked[0].merit - outcome.merit < _GAP_NATS + _GAP_NATS_A_ROW * rows
     ]
 
 

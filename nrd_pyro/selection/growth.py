@@ -6,19 +6,31 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from nrd_pyro.inference import precisions
 from nrd_pyro.inference.elbo import objective_for
 from nrd_pyro.inference.fit import Fit
 from nrd_pyro.inference.posterior import Posterior
 from nrd_pyro.inference.rows import Batch, Rows, narrowing
+from nrd_pyro.model.likelihood import Terms
 from nrd_pyro.model.structure import SKIP, Node, Structure
 from nrd_pyro.selection.pruning import prune, try_empty
-from nrd_pyro.selection.screening import dependence, linear_dependence, strongest
+from nrd_pyro.selection.screening import (
+    Wave,
+    dependence,
+    linear_dependence,
+    strongest,
+    strongest_wave,
+)
 from nrd_pyro.selection.trials import Bench
-from nrd_pyro.tune import T
 
 # A step costs the square of the number of weights, so a wide table starts from an active set.
 ACTIVE_COLUMNS = 24
 MOST_WEIGHTS = 1500
+_FIRST_STEPS, _FIRST_HOLD = 25, 8
+_GROWTH_STEPS, _GROWTH_HOLD = 18, 4
+_LAST_STEPS = 20
+_MOST_FAILURES = 2
+_WIDENING = 6
 _SCREENING_BATCHES = 4
 
 
@@ -46,15 +58,20 @@ def _within(structure: Structure, ranked: list[int]) -> list[int]:
     return [id for id, end in zip(ranked, ends, strict=True) if end <= 40 or id == ranked[0]]
 
 
+def _residuals(posterior: Posterior, rows: Rows) -> tuple[Batch, Terms]:
+    batch, believer = _screening_rows(rows), objective_for(posterior).believe(posterior)
+    belief = believer(narrowing(posterior.structure)(batch))
+    if believer.likelihood.has_spread and belief.spread_mean is None:
+        belief = belief._replace(spread_mean=0 * belief.mean, spread_variance=0 * belief.mean)
+    return batch, believer.likelihood.terms(batch.y, belief, posterior.noise, believer.bound)
+
+
 def absent_scores(posterior: Posterior, rows: Rows) -> tuple[Tensor, Tensor | None]:
     """How much the mean, and the spread if it may vary, seem to need each input."""
-    structure, batch = posterior.structure, _screening_rows(rows)
-    believer, narrow = objective_for(posterior).believe(posterior), narrowing(structure)(batch)
-    belief = believer(narrow)
-    varying = posterior.model.likelihood.has_spread
-    if varying and belief.spread_mean is None:
-        belief = belief._replace(spread_mean=0 * belief.mean, spread_variance=0 * belief.mean)
-    terms = believer.likelihood.terms(batch.y, belief, posterior.noise, believer.bound)
+    structure = posterior.structure
+    if not structure.widths:
+        return posterior.mean[:0], None
+    batch, terms = _residuals(posterior, rows)
     scores = dependence(structure, structure.inputs, batch.x, terms.gradient, batch.weight)
     if terms.spread_gradient is None:
         return scores, None
@@ -81,11 +98,38 @@ def readmitted(bench: Bench, posterior: Posterior, least: int = 2) -> list[Node]
     return added
 
 
-def _enlarged(bench: Bench, fit: Fit, added: list[Node]) -> Fit:
+def _wave(bench: Bench, posterior: Posterior) -> Wave | None:
+    if "hidden" not in bench.prune or not posterior.structure.widths:
+        return None
+    batch, terms = _residuals(posterior, bench.rows)
+    wave = strongest_wave(posterior.structure, batch.x, terms.gradient, batch.weight)
+    # A wave that was refused once would be refused again.
+    if wave is None or (wave.column, len(wave.places)) in bench.waves:
+        return None
+    bench.waves.add((wave.column, len(wave.places)))
+    return wave
+
+
+def _along(start: Posterior, wave: Wave) -> Posterior:
+    """Make the last nodes steps along one column, with precisions that allow their steepness."""
+    structure, mean = start.structure, start.mean.clone()
+    nodes, columns = structure.shapes[0]
+    steps = mean[: nodes * columns].view(nodes, columns)[-len(wave.places) :].zero_()
+    steps[:, structure.columns(structure.inputs).index(wave.column)] = wave.slope
+    steps[:, -1] = -wave.slope * wave.places
+    tying = start.model.tying
+    shape, rate = precisions.update(tying, start.precisions, mean**2 + 0.1, tying.counts)
+    # The wiggle has passed for noise so far.
+    noise = {name: value / (10 if name == "rate" else 1) for name, value in start.noise.items()}
+    return replace(start, mean=mean, shape=shape, rate=rate, noise=noise)
+
+
+def _enlarged(bench: Bench, fit: Fit, added: list[Node], wave: Wave | None = None) -> Fit:
     larger = fit.posterior.structure.with_nodes(added)
     if not added or larger.size > MOST_WEIGHTS or bench.watch.expired():
         return fit
-    return bench.fit(bench.moved(fit.posterior, larger), T["grow_steps"], T["hold"], T["tol"])
+    start = bench.moved(fit.posterior, larger)
+    return bench.fit(_along(start, wave) if wave else start, _GROWTH_STEPS, _GROWTH_HOLD)
 
 
 def grow(bench: Bench, fit: Fit) -> Fit:
@@ -95,7 +139,10 @@ def grow(bench: Bench, fit: Fit) -> Fit:
     if "hidden" in bench.prune:
         added += _fresh_nodes(structure, max(3, len(structure.hidden) // 2))
         added += [SKIP] * (bench.skip and not structure.skip and len(structure.hidden) < 3)
-    trial = _enlarged(bench, fit, added)
+    wave = _wave(bench, fit.posterior)
+    if wave:
+        added = [Node("input", wave.input), *_fresh_nodes(structure, len(wave.places))]
+    trial = _enlarged(bench, fit, added, wave)
     if trial is fit:
         return fit
     # The verdict waits for the pruning, since each idle new node costs a few nats.
@@ -110,7 +157,7 @@ def widened(bench: Bench, fit: Fit) -> Fit:
     structure = fit.posterior.structure
     if not structure.inputs or "hidden" not in bench.prune or structure.cut:
         return fit
-    count = max(T["wide"], round(math.sqrt(bench.rows.size) / 16))
+    count = max(_WIDENING, round(math.sqrt(bench.rows.size) / 16))
     wider = _enlarged(bench, fit, _fresh_nodes(structure, count))
     learned = wider.posterior.determined.sum() - fit.posterior.determined.sum()
     return wider if learned > 2 and bench.merit(wider) > bench.merit(fit) - 10 * count else fit
@@ -118,17 +165,17 @@ def widened(bench: Bench, fit: Fit) -> Fit:
 
 def budget(rows: Rows) -> float:
     """The work that one search may spend on growth."""
-    return T["budget"] * 700 * max(1.0, rows.size / 1000) ** 1.2
+    return 700 * max(1.0, rows.size / 1000) ** 1.2
 
 
 def grow_and_prune(bench: Bench, start: Posterior, effort: float = 1.0, fresh: bool = True) -> Fit:
     slow = 1 if start.family == "joint" else 2
-    fit = bench.fit(start, slow * T["first_steps"], slow * T["first_hold"] * fresh, T["tol"])
+    fit = bench.fit(start, slow * _FIRST_STEPS, slow * _FIRST_HOLD * fresh)
     fit = try_empty(bench, prune(bench, fit, patience=2))
     failures, limit = 0, bench.work + effort * budget(bench.rows)
-    while failures < T["fails"] and bench.work < limit and not bench.watch.expired():
+    while failures < _MOST_FAILURES and bench.work < limit and not bench.watch.expired():
         before, fit = fit, grow(bench, fit)
         same = str(fit.posterior.structure) == str(before.posterior.structure)
         failures = 0 if bench.merit(fit) > bench.merit(before) + 1 + 2 * same else failures + 1
-    polished = bench.fit(fit.posterior, T["polish"], damping=fit.damping)
+    polished = bench.fit(fit.posterior, _LAST_STEPS, damping=fit.damping)
     return prune(bench, max(fit, polished, key=bench.merit), patience=2)

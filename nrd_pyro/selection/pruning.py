@@ -8,9 +8,10 @@ from nrd_pyro.inference.posterior import Posterior
 from nrd_pyro.model.structure import SKIP, Node, Part, Structure
 from nrd_pyro.selection.rankings import LocalEstimate
 from nrd_pyro.selection.trials import PRUNABLE, Bench
-from nrd_pyro.tune import T
 
 _KINDS = {"input": "inputs", "spread": "inputs", "hidden": "hidden", "skip": "hidden"}
+# A part is worth a trial if the local estimate puts its loss below this many nats.
+_SLACK = 4.0
 _REFIT_STEPS = 8
 
 
@@ -100,4 +101,4 @@ def _spare(bench: Bench, fit: Fit, kind: str, refused: set[Part]) -> list[Part]:
         if gains[part] > 0 and (not together or (part != SKIP and gain(part) > 0)):
             estimate.remove(part)
             together.append(part)
-    return together or [part for part in ranked[:1] if gains[part] > -T["slack"]]
+    return together or [part for part in ranked[:1] if gains[part] > -_SLACK]

@@ -1,6 +1,8 @@
-"""Which absent inputs the residual depends on: through x, x² or a product of two."""
+"""Which absent inputs the residual depends on: through x, x², a product of two, or a wave."""
 
 import math
+from itertools import accumulate
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,6 +11,8 @@ from nrd_pyro.inference import algebra
 from nrd_pyro.model.structure import Structure
 
 _BLOCK = 512
+_WAVE_ROWS = 1000
+_TURNS = range(3, 17)
 
 
 def _standardised(values: Tensor, weight: Tensor) -> Tensor:
@@ -46,6 +50,37 @@ def dependence(
 def linear_dependence(structure: Structure, x: Tensor, residual: Tensor, weight: Tensor) -> Tensor:
     weighted = _standardised(residual, weight) * weight
     return _by_input(structure, _linear(x, weighted, weight) - math.log(len(x)))
+
+
+class Wave(NamedTuple):
+    """Steps of one `slope` at these `places` along a column would follow a wiggle in the residual."""
+
+    input: int
+    column: int
+    places: Tensor
+    slope: float
+
+
+def strongest_wave(
+    structure: Structure, x: Tensor, residual: Tensor, weight: Tensor
+) -> Wave | None:
+    """Test cosines of each column's rank. Nodes that start at random are too smooth to find these."""
+    x, residual, weight = x[:, :_WAVE_ROWS], residual[:, :_WAVE_ROWS], weight[:_WAVE_ROWS]
+    ordered, rows = x.sort(1).values.contiguous(), x.shape[1]
+    ends = (torch.searchsorted(ordered, x.contiguous(), right=side) for side in (False, True))
+    phase = sum(ends).to(x) * (math.pi / (2 * rows))
+    weighted = _standardised(residual, weight).clamp(-4, 4) * weight
+    scores = torch.stack([_linear((turns * phase).cos(), weighted, weight) for turns in _TURNS])
+    scores[:, (ordered.diff() > 0).sum(1) < _TURNS[-1]] = 0
+    if scores.max() < math.log(scores.numel()) + 4:
+        return None
+    which, column = divmod(int(scores.argmax()), len(x))
+    count = _TURNS[which] + 1
+    places = ordered[column, ((torch.arange(count) + 0.5) * (rows / count)).long()]
+    if places[-1] == places[0]:
+        return None
+    owner = next(id for id, end in enumerate(accumulate(structure.widths)) if column < end)
+    return Wave(owner, column, places, 2.5 * count / float(places[-1] - places[0]))
 
 
 def _products(x: Tensor, start: int, weighted: Tensor, weight: Tensor, price: Tensor) -> Tensor:

@@ -9,9 +9,10 @@ from torch import Tensor
 from nrd_pyro.inference.elbo import as_rows
 from nrd_pyro.inference.fit import Fit, isolated
 from nrd_pyro.inference.posterior import Posterior, Score
+from nrd_pyro.model.priors import Prior
 from nrd_pyro.selection.growth import grow_and_prune
 from nrd_pyro.selection.paper import fit_only, prune_by_gamma
-from nrd_pyro.selection.trials import PRUNABLE, Bench, Trial
+from nrd_pyro.selection.trials import PRUNABLE, Bench, Trial, most_node_credit
 
 
 class Search(NamedTuple):
@@ -24,6 +25,9 @@ class Search(NamedTuple):
     adapts: bool
     posterior: str
     restarts: int
+
+    def node_credit(self, prior: Prior) -> float | None:
+        return most_node_credit(prior) if self.adapts else None
 
 
 SEARCHES = {
@@ -71,7 +75,7 @@ def select(
         as_rows(x, y),
         rng,
         as_prunable(prune),
-        weigh_structures=procedure.adapts,
+        node_credit=procedure.node_credit(start.model.prior),
         skip=start.structure.skip,
     )
     with isolated():

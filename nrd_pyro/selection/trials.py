@@ -11,10 +11,11 @@ from nrd_pyro.inference.fit import Fit, optimise
 from nrd_pyro.inference.posterior import Posterior
 from nrd_pyro.inference.rows import Rows
 from nrd_pyro.model.network import Network
+from nrd_pyro.model.priors import Prior
 from nrd_pyro.model.structure import Part, Structure
+from nrd_pyro.model.tying import tie
 from nrd_pyro.selection.rankings import gamma
 from nrd_pyro.selection.watch import Watch
-from nrd_pyro.tune import T
 
 PRUNABLE = ("inputs", "hidden", "weights")
 
@@ -32,13 +33,20 @@ class Trial(NamedTuple):
     structure: str
 
 
-def structure_prior(structure: Structure) -> float:
-    """−ln C(I, k) for k inputs of I, and ln H!·2^H for the copies of a mode with H nodes."""
+def structure_prior(structure: Structure, node_credit: float) -> float:
+    """−ln C(I, k) for k inputs of I, and ln 2h for the copies of a mode that node h makes."""
     inputs, nodes = len(structure.widths), len(structure.hidden)
     # Past half of the inputs the count of subsets falls again, which would reward idle inputs.
     chosen = (min(len(ids), inputs // 2) for ids in (structure.inputs, structure.spread))
-    copies = T["sym"] * (math.lgamma(nodes + 1) + nodes * math.log(2)) + T["bonus"] * nodes
+    copies = sum(min(math.log(2 * node), node_credit) for node in range(1, nodes + 1))
     return copies - sum(math.log(math.comb(inputs, count)) for count in chosen)
+
+
+def most_node_credit(prior: Prior) -> float:
+    """An idle node makes no copies, so its credit must stay below the price of its own precision."""
+    one, two = (set(tie(prior, Structure.full(1, nodes)).keys) for nodes in (1, 2))
+    # Under a vague Gamma of shape a, a precision costs about −ln a nats.
+    return sum(max(0.0, -math.log(prior.hyper_prior(key).shape) - 1.2) for key in two - one)
 
 
 def step_cost(structure: Structure, rows: float) -> float:
@@ -55,13 +63,14 @@ class Bench:
     rng: np.random.Generator
     prune: tuple[str, ...] = ("inputs", "hidden")
     watch: Watch = field(default_factory=Watch)
-    weigh_structures: bool = True
+    node_credit: float | None = None  # None leaves structures unweighed
     skip: bool = True
     trials: list[Trial] = field(default_factory=list)
+    waves: set[tuple[int, int]] = field(default_factory=set)
     work: float = 0.0
 
     def prior(self, structure: Structure) -> float:
-        return structure_prior(structure) if self.weigh_structures else 0.0
+        return 0.0 if self.node_credit is None else structure_prior(structure, self.node_credit)
 
     def merit(self, fit: Fit) -> float:
         return fit.score.total + self.prior(fit.posterior.structure)

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from nrd_pyro.tables import files
@@ -21,10 +22,11 @@ _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 class Table(NamedTuple):
-    """The frame of a text file or a workbook is indexed by line."""
+    """The frame of a text file or a workbook is indexed by line. `strays` names words among numbers."""
 
     frame: pd.DataFrame
     notices: list[str]
+    strays: tuple[str, ...] = ()
 
 
 def read_table(path: str | os.PathLike[str], missing: Collection[object] = ()) -> pd.DataFrame:
@@ -32,8 +34,8 @@ def read_table(path: str | os.PathLike[str], missing: Collection[object] = ()) -
 
     Every guess and every skipped line is reported as a `TableWarning`.
     """
-    frame, notices = read(Path(path), as_list(missing))
-    for notice in notices:
+    frame, notices, strays = read(Path(path), as_list(missing))
+    for notice in (*notices, *strays):
         warnings.warn(notice, TableWarning, stacklevel=2)
     return frame.reset_index(drop=True)
 
@@ -60,7 +62,7 @@ def read(path: Path, missing: Collection[object] = ()) -> Table:
     if data.startswith(_WORKBOOKS):
         lines, notices = files.workbook_lines(path)
         table = _typed(lines, "\t", codes)
-        return Table(table.frame, notices + table.notices)
+        return table._replace(notices=notices + table.notices)
     text = files.decoded(data)
     separator = files.separator_of(text)
     quick = _quickly(text, separator, codes) if len(text) > _LARGE_TEXT else None
@@ -85,14 +87,15 @@ def _typed(lines: files.Lines, separator: str, codes: Codes) -> Table:
         usual = ","
     quiet = usual == "." and (separator != ";" or marks == {"."})
     frame = pd.DataFrame({column.name: column.typed(usual, quiet) for column in columns})
+    strays = []
     for column in columns:
         notices += [f"Column {column.name!r} {notice}." for notice in column.notices]
         if (at := first_stray(frame[column.name])) is not None:
             word = frame[column.name].iloc[at]
-            notices.append(
+            strays.append(
                 f"Column {column.name!r} has the stray text {word!r} on {place(frame.index, at)}."
             )
-    return Table(frame, notices)
+    return Table(frame, notices, tuple(strays))
 
 
 def _quickly(text: str, separator: str, codes: Codes) -> Table | None:
@@ -107,7 +110,6 @@ def _quickly(text: str, separator: str, codes: Codes) -> Table | None:
                 sep=separator,
                 index_col=False,
                 dtype=float,
-                float_precision="round_trip",
                 skip_blank_lines=False,
             )
     except (ValueError, Warning):
@@ -115,8 +117,8 @@ def _quickly(text: str, separator: str, codes: Codes) -> Table | None:
     frame.index = pd.RangeIndex(2, len(frame) + 2, name="line")
     frame = frame.mask(frame.isin(codes.numbers)).dropna(how="all")
     complete = text.count(separator) == (len(frame) + 1) * (frame.shape[1] - 1)
-    return (
-        Table(frame, head.notices)
-        if complete and frame.iloc[: len(head.frame)].equals(head.frame)
-        else None
-    )
+    start = frame.iloc[: len(head.frame)]
+    if not complete or list(start) != list(head.frame) or (head.frame.dtypes != "float64").any():
+        return None
+    agrees = start.shape == head.frame.shape and np.allclose(start, head.frame, 1e-14, 0, True)
+    return Table(frame, head.notices) if agrees else None

@@ -20,8 +20,8 @@ from nrd_pyro.tables.targets import Targets, heavily_tied, warped_targets
 from nrd_pyro.training.restart import bench_for, fresh_start
 from nrd_pyro.training.settings import Settings
 from nrd_pyro.training.views import PILOT_ROWS, View
-from nrd_pyro.tune import T
 
+_EFFORT = 0.6
 _STEPS = 12
 
 
@@ -89,7 +89,7 @@ def fly(
     first = View(Encoder.of(schema.columns, sample.codes), targets, likelihood)
     chooser = _Chooser(settings, sample.take(slice(PILOT_ROWS)), watch)
     bench = chooser.bench(first)
-    fit = settings.search.run(bench, fresh_start(settings, first, bench), T["pilot"], True)
+    fit = settings.search.run(bench, fresh_start(settings, first, bench), _EFFORT, True)
     pilot = chooser.pilot(first, bench, fit)
     if settings.warp:
         encoder = Encoder.of(schema.columns, sample.codes, warp=True)

@@ -21,14 +21,16 @@ from nrd_pyro.selection.watch import Watch
 from nrd_pyro.tables.errors import TableError
 from nrd_pyro.training.settings import Settings
 from nrd_pyro.training.views import SEARCH_ROWS, View
-from nrd_pyro.tune import T
 
+_EFFORT = 0.5
 _MOST_FIXED_WEIGHTS = 4 * MOST_WEIGHTS
 
 
 def bench_for(settings: Settings, rows: Rows, watch: Watch, *stream: int) -> Bench:
     rng = np.random.default_rng([settings.seed, *stream])
-    return Bench(rows, rng, settings.prune, watch, settings.search.adapts, settings.skip)
+    return Bench(
+        rows, rng, settings.prune, watch, settings.search.node_credit(settings.prior), settings.skip
+    )
 
 
 def full_structure(settings: Settings, view: View) -> Structure:
@@ -78,7 +80,7 @@ def restart(
             settings, view.rows(sample.take(slice(SEARCH_ROWS)), settings.device), watch, 1, number
         )
         start = fresh_start(settings, view, bench, pilot.structure) if number else pilot
-        fit = settings.search.run(bench, start, T["effort"], number > 0)
+        fit = settings.search.run(bench, start, _EFFORT, number > 0)
         trials = bench.trials
         if len(sample.weight) > SEARCH_ROWS:
             # Scores on more rows do not compare with the record so far, so they stay out of it.

@@ -42,7 +42,9 @@ def nrd(monkeypatch, capsys, tmp_path, curve):
 def test_fit_show_and_predict(nrd, curve):
     found = json.loads(nrd(f"fit t.csv --target y {QUICK} --json --out m.nrd --report r.html").out)
     assert (found["rows"], found["kept_inputs"]) == (60, ["a", "b"]) and found["hidden_nodes"] >= 1
-    assert f"{found['elbo']:.1f} nats" in nrd("show m.nrd").out and "<img" in Path("r.html").read_text("utf-8")
+    assert f"{found['elbo']:.1f} nats" in nrd("show m.nrd").out and "<img" in Path(
+        "r.html"
+    ).read_text("utf-8")
     table = pd.read_csv(io.StringIO(nrd("predict m.nrd t.csv").out))
     assert list(table)[:4] == ["mean", "sd", "lower", "upper"]
     assert table["mean"].to_numpy() == pytest.approx(nrd_pyro.load("m.nrd").predict(curve[0]))
@@ -51,9 +53,14 @@ def test_fit_show_and_predict(nrd, curve):
 def test_a_series(nrd):
     assert "12×8×1 → " in nrd(f"fit sun.csv --target sunspots --lags 12 {QUICK} --out m.nrd").out
     table = pd.read_csv(io.StringIO(nrd("predict m.nrd sun.csv").out))
-    assert np.corrcoef(table["mean"], nrd_pyro.sunspots()["sunspots"][12:])[0, 1] > 0.9 and table["year"][0] == 1712
+    assert (
+        np.corrcoef(table["mean"], nrd_pyro.sunspots()["sunspots"][12:])[0, 1] > 0.9
+        and table["year"][0] == 1712
+    )
     Path("sun.csv").write_text("\n".join(SUNSPOTS.read_text().splitlines()[:70]))
-    lines = nrd("forecast sun.csv --target sunspots --lags 2 --steps 3 --noise gaussian --plot fan.png").out.splitlines()
+    lines = nrd(
+        "forecast sun.csv --target sunspots --lags 2 --steps 3 --noise gaussian --plot fan.png"
+    ).out.splitlines()
     assert [line[:5] for line in lines] == ["year,", "1769,", "1770,", "1771,"]
     assert Path("fan.png").read_bytes().startswith(b"\x89PNG")
 
@@ -67,13 +74,17 @@ def test_text_is_classes_and_stays_text_in_csv(nrd):
 
 
 def test_several_targets(nrd):
-    assert json.loads(nrd(f"fit t.csv --target y --target b {QUICK} --json").out)["structure"].endswith("×2")
+    assert json.loads(nrd(f"fit t.csv --target y --target b {QUICK} --json").out)[
+        "structure"
+    ].endswith("×2")
 
 
 def test_check_and_compare(nrd):
     (target,) = json.loads(nrd(f"check t.csv --target y {QUICK} --folds 2 --json").out)["targets"]
     assert target["error"] < 0.6 * target["linear_error"] and len(target["thirds"]) == 3
-    text = nrd("compare t.csv --target y --prior ard --prior nrd --folds 2 --hidden 2 --search none --plot c.svg").out
+    text = nrd(
+        "compare t.csv --target y --prior ard --prior nrd --folds 2 --hidden 2 --search none --plot c.svg"
+    ).out
     assert "ard" in text and "log_density" in text and "<svg" in Path("c.svg").read_text("utf-8")
 
 
@@ -111,7 +122,9 @@ def test_ctrl_c_saves_the_best_so_far(nrd, monkeypatch, curve):
     assert nrd_pyro.load("interrupted.nrd").score(*curve) > 0.9
 
 
-@pytest.mark.parametrize("line", ["--help", "fit --help", "fit", f"fit {SUNSPOTS.name} --target y --prior flat"])
+@pytest.mark.parametrize(
+    "line", ["--help", "fit --help", "fit", f"fit {SUNSPOTS.name} --target y --prior flat"]
+)
 def test_help_and_argument_errors_do_not_import_torch(line):
     command = [sys.executable, "-X", "importtime", "-m", "nrd_pyro", *line.split()]
     ran = subprocess.run(command, capture_output=True, text=True, cwd=SUNSPOTS.parent)
@@ -120,4 +133,6 @@ def test_help_and_argument_errors_do_not_import_torch(line):
 
 def test_choices_are_the_librarys():
     assert set(commands.PriorName) == set(PRIORS) and set(commands.NoiseName) == {"auto", *NOISES}
-    assert set(commands.SearchName) == set(SEARCHES) and set(commands.PosteriorName) == set(FAMILIES)
+    assert set(commands.SearchName) == set(SEARCHES) and set(commands.PosteriorName) == set(
+        FAMILIES
+    )

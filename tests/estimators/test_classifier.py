@@ -39,7 +39,10 @@ def test_a_rare_class_and_an_imbalance():
     assert fit(x, y).predict_proba(x)[:, 1].mean() == pytest.approx(1 / 51, rel=0.3)
 
 
-@pytest.mark.parametrize(("y", "message"), [(["a"] * 60, "one class"), (np.arange(60) / 7, "continuous"), (np.arange(60), "limit is 50")])
+@pytest.mark.parametrize(
+    ("y", "message"),
+    [(["a"] * 60, "one class"), (np.arange(60) / 7, "continuous"), (np.arange(60), "limit is 50")],
+)
 def test_targets_that_are_not_classes(y, message, curve):
     with pytest.raises(TableError, match=message):
         fit(curve[0], y)

@@ -17,7 +17,10 @@ from nrd_pyro import NRDRegressor, TableError
 def test_units_change_only_the_units(factor, origin, curve):
     x, y = curve
     other = x * [5000, 0.001, 1e-15] + [273.15, -4, 0]
-    plain, scaled = (NRDRegressor(restarts=2, random_state=0).fit(*data) for data in [(x, y), (other, y * factor + origin)])
+    plain, scaled = (
+        NRDRegressor(restarts=2, random_state=0).fit(*data)
+        for data in [(x, y), (other, y * factor + origin)]
+    )
     (mean, sd), (scaled_mean, scaled_sd) = plain.predict(x, True), scaled.predict(other, True)
     assert scaled.structure_ == plain.structure_
     assert (scaled_mean - origin) / factor == pytest.approx(mean, abs=1e-7)
@@ -31,7 +34,9 @@ def test_an_empty_network_does_everything(case, curve, tmp_path):
     y = np.full(60, 7.0) if case == "constant target" else np.random.default_rng(5).normal(7, 1, 60)
     model = NRDRegressor(restarts=2, random_state=0).fit(x, y)
     assert not model.get_support().any() and "0×0×1" in model.summary()
-    assert model.predict_table(x)["mean"].to_numpy() == pytest.approx(y.mean(), abs=0.1 * y.std() + 1e-9)
+    assert model.predict_table(x)["mean"].to_numpy() == pytest.approx(
+        y.mean(), abs=0.1 * y.std() + 1e-9
+    )
     model.report(tmp_path / "page.html")
     model.save(tmp_path / "model")
     assert np.array_equal(nrd_pyro.load(tmp_path / "model").predict(x), model.predict(x))
@@ -49,21 +54,36 @@ def test_rounding_is_constant_but_a_tiny_column_stays(quick, curve):
     x, y = curve
     frame = pd.DataFrame({"rounding": np.where(y > 0, 0.3, 0.1 + 0.2), "tiny": x[:, 0] * 1e-15})
     model = quick().fit(frame, y)
-    assert model.get_support().tolist() == [False, True] and "(constant): 'rounding'" in model.summary()
+    assert (
+        model.get_support().tolist() == [False, True]
+        and "(constant): 'rounding'" in model.summary()
+    )
 
 
-@pytest.mark.parametrize("kind", ["column", "float32", "int64", "bool", "read-only", "list", "tensor"])
+@pytest.mark.parametrize(
+    "kind", ["column", "float32", "int64", "bool", "read-only", "list", "tensor"]
+)
 def test_array_types_give_the_fit_of_their_float64_copy(kind, quick, curve):
     x, y = (part.copy() for part in curve)
     if kind in ("float32", "int64", "bool"):
-        x, y = ((4 * part).round().clip(0 if kind == "bool" else None).astype(kind) for part in (x, y))
+        x, y = (
+            (4 * part).round().clip(0 if kind == "bool" else None).astype(kind) for part in (x, y)
+        )
     x.flags.writeable = y.flags.writeable = kind != "read-only"
-    given = {"column": (x, y[:, None]), "list": (x.tolist(), y.tolist()), "tensor": (torch.tensor(x), torch.tensor(y))}
+    given = {
+        "column": (x, y[:, None]),
+        "list": (x.tolist(), y.tolist()),
+        "tensor": (torch.tensor(x), torch.tensor(y)),
+    }
     plain = quick(hidden=2).fit(x.astype(float), y.astype(float))
-    assert np.array_equal(quick(hidden=2).fit(*given.get(kind, (x, y))).predict(x), plain.predict(x))
+    assert np.array_equal(
+        quick(hidden=2).fit(*given.get(kind, (x, y))).predict(x), plain.predict(x)
+    )
 
 
-@pytest.mark.parametrize("case", ["duplicate columns", "noiseless", "wide", "three rows", "huge outlier"])
+@pytest.mark.parametrize(
+    "case", ["duplicate columns", "noiseless", "wide", "three rows", "huge outlier"]
+)
 def test_hard_tables_give_finite_fits(case, curve):
     x, y = curve
     wide = np.random.default_rng(0).normal(size=(20, 200))
@@ -98,7 +118,12 @@ def test_global_state_is_left_alone(curve):
     pyro.param("weight_mean", torch.ones(2))
 
     def state():
-        seeds = torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), np.random.get_state()[2], random.getstate()
+        seeds = (
+            torch.get_rng_state().tolist(),
+            np.random.get_state()[1].tolist(),
+            np.random.get_state()[2],
+            random.getstate(),
+        )
         store = {name: value.tolist() for name, value in pyro.get_param_store().items()}
         return seeds, store, torch.get_default_dtype(), torch.get_num_threads()
 
@@ -122,7 +147,11 @@ def test_global_state_is_left_alone(curve):
         ([[1.0], [2], [3], [4]], [1, 2, 3], "4 rows, but y has 3"),
         ([1.0, 2, 3, 4], [1, 2, 3, 4], "Reshape"),
         (np.zeros((3, 10_001)), [1, 2, 3], "limit is 10,000"),
-        (pd.DataFrame({"code": [f"c{n % 1001}" for n in range(4004)]}), np.arange(4004), "limit is 1,000"),
+        (
+            pd.DataFrame({"code": [f"c{n % 1001}" for n in range(4004)]}),
+            np.arange(4004),
+            "limit is 1,000",
+        ),
     ],
 )
 def test_bad_input_is_named(x, y, message, quick):
@@ -132,7 +161,15 @@ def test_bad_input_is_named(x, y, message, quick):
 
 @pytest.mark.parametrize(
     "given",
-    [{"prior": "flat"}, {"hidden": -1}, {"noise": "pink"}, {"search": "all"}, {"prune": ["rows"]}, {"max_time": 0}, {"device": "abacus"}],
+    [
+        {"prior": "flat"},
+        {"hidden": -1},
+        {"noise": "pink"},
+        {"search": "all"},
+        {"prune": ["rows"]},
+        {"max_time": 0},
+        {"device": "abacus"},
+    ],
 )
 def test_bad_parameters_are_named(given, quick, curve):
     with pytest.raises(ValueError, match=next(iter(given))):

@@ -17,7 +17,9 @@ def test_estimator_checks(estimator, check):
 def test_pipelines_and_searches_with_several_jobs(quick, curve):
     pipeline = make_pipeline(StandardScaler(), quick(hidden=2))
     assert cross_val_score(pipeline, *curve, cv=2, n_jobs=2).min() > 0.9
-    search = GridSearchCV(pipeline, {"nrdregressor__prior": ["ard", "nrd"]}, cv=2, n_jobs=2).fit(*curve)
+    search = GridSearchCV(pipeline, {"nrdregressor__prior": ["ard", "nrd"]}, cv=2, n_jobs=2).fit(
+        *curve
+    )
     assert search.best_score_ > 0.9
 
 

@@ -15,7 +15,7 @@ def model():
 
 
 def newton_svi(model, guide):
-    newton = Newton(hold=0)
+    newton = Newton(hold=5)
     return SVI(model, guide, newton, newton.loss)
 
 
@@ -24,7 +24,11 @@ def newton_svi(model, guide):
 def test_three_pairs_fit_one_model_and_guide(pair, family, model, tensors):
     guide, exact = Guide(model, family), ClosedFormELBO()
     loss = exact if pair.startswith("exact") else Trace_ELBO()
-    svi = newton_svi(model, guide) if "Newton" in pair else SVI(model, guide, Adam({"lr": 0.05}), loss)
+    svi = (
+        newton_svi(model, guide)
+        if "Newton" in pair
+        else SVI(model, guide, Adam({"lr": 0.05}), loss)
+    )
     before = exact.loss(model, guide, *tensors)
     with torch.random.fork_rng():
         torch.manual_seed(0)
@@ -53,7 +57,9 @@ def test_new_data_is_noticed(model, tensors):
 
 def test_the_estimator_fits_only_through_svi_step(monkeypatch, quick, curve):
     fitted = quick(search="none").fit(*curve)
-    monkeypatch.setattr(Newton, "__call__", lambda self, params: setattr(self.loss, "waiting", None))
+    monkeypatch.setattr(
+        Newton, "__call__", lambda self, params: setattr(self.loss, "waiting", None)
+    )
     assert quick(search="none").fit(*curve).elbo_ < fitted.elbo_ - 100
 
 
@@ -82,7 +88,10 @@ def test_refuses_a_model_that_it_cannot_see(wrap, model, tensors):
 
 
 def test_refuses_subsampling_and_the_wrong_loss(model, tensors):
-    with pyro.plate("some", 600, subsample=torch.arange(60)), pytest.raises(TypeError, match="cannot see"):
+    with (
+        pyro.plate("some", 600, subsample=torch.arange(60)),
+        pytest.raises(TypeError, match="cannot see"),
+    ):
         ClosedFormELBO().loss(model, Guide(model), *tensors)
     with pytest.raises(TypeError, match="pair"):
         SVI(model, Guide(model), Newton(), Trace_ELBO()).step(*tensors)

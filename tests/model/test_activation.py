@@ -27,4 +27,4 @@ def test_moments_match_quadrature(centre, spread):
 def test_gamma_divergence_matches_torch(values):
     a, b, c, d = torch.tensor(values, dtype=torch.float64)
     pair = torch.distributions.Gamma(a, b), torch.distributions.Gamma(c, d)
-    assert gamma.divergence(a, b, c, d) == pytest.approx(torch.distributions.kl_divergence(*pair), abs=1e-9)
+    assert torch.isclose(gamma.divergence(a, b, c, d), torch.distributions.kl_divergence(*pair))

@@ -26,7 +26,9 @@ def test_a_category_has_one_precision_and_leaves_whole():
 @given(st.integers(1, 4), st.integers(1, 4), st.booleans(), st.integers(0, 1000))
 def test_the_gauge_keeps_products_and_is_the_best_on_its_line(inputs, hidden, skip, seed):
     tying = tie(NRD(), Structure.full(inputs, hidden, skip=skip))
-    start = torch.randn(len(tying.keys), generator=torch.Generator().manual_seed(seed)).double().exp()
+    start = (
+        torch.randn(len(tying.keys), generator=torch.Generator().manual_seed(seed)).double().exp()
+    )
     moved, (up, down) = best_gauge(tying, start), tying.gauges[0]
 
     def merit(precisions):

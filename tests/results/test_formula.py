@@ -5,7 +5,14 @@ from scipy.special import erf, softmax
 
 
 def evaluated(model, columns, digits=12):
-    scope = {"erf": erf, "log": np.log, "exp": np.exp, "clip": np.clip, "where": np.where, "isnan": np.isnan}
+    scope = {
+        "erf": erf,
+        "log": np.log,
+        "exp": np.exp,
+        "clip": np.clip,
+        "where": np.where,
+        "isnan": np.isnan,
+    }
     scope |= {name: np.asarray(values) for name, values in columns.items()}
     exec(model.formula(digits), scope)
     return scope
@@ -23,12 +30,16 @@ def test_the_text_is_the_prediction(extrapolate, quick, curve):
 def test_with_a_log_target_it_is_the_median(house_model, houses):
     x = houses[0]
     median = house_model.best_network().predict_interval(x, 1e-9)[0]
-    assert evaluated(house_model, x.rename(columns={"floor area": "floor_area"}))["price"] == pytest.approx(median)
+    assert evaluated(house_model, x.rename(columns={"floor area": "floor_area"}))[
+        "price"
+    ] == pytest.approx(median)
 
 
 def test_classes_get_logits(flower_model, flowers):
     x = flowers[0]
-    scope = evaluated(flower_model, x.rename(columns=lambda name: name.replace(" (cm)", " cm").replace(" ", "_")))
+    scope = evaluated(
+        flower_model, x.rename(columns=lambda name: name.replace(" (cm)", " cm").replace(" ", "_"))
+    )
     chances = softmax([scope[f"logit_{name}"] for name in flower_model.classes_], 0).T
     assert np.abs(chances - flower_model.best_network().predict_proba(x)).mean() < 0.03
 

@@ -29,7 +29,10 @@ def test_identical_in_a_new_process(house_model, houses, path, tmp_path):
 
 def test_loaded_and_unpickled_models_are_whole(house_model, houses, path):
     for copy in (nrd_pyro.load(path), pickle.loads(pickle.dumps(house_model))):
-        assert copy.summary() == house_model.summary() and copy.get_params() == house_model.get_params()
+        assert (
+            copy.summary() == house_model.summary()
+            and copy.get_params() == house_model.get_params()
+        )
         assert copy.trials_.equals(house_model.trials_)
         assert copy.predict_table(houses[0]).equals(house_model.predict_table(houses[0]))
 
@@ -44,7 +47,11 @@ def test_a_users_prior_prunes_exports_and_loads_without_its_code(quick, curve, t
     loaded = nrd_pyro.load(tmp_path / "model")
     assert loaded.get_support().tolist() == [True, True, False] and "bysource" in loaded.summary()
     assert np.array_equal(loaded.predict(curve[0], True), model.predict(curve[0], True))
-    assert loaded.to_arviz(draws=5).posterior["input_precision"].equals(model.to_arviz(draws=5).posterior["input_precision"])
+    assert (
+        loaded.to_arviz(draws=5)
+        .posterior["input_precision"]
+        .equals(model.to_arviz(draws=5).posterior["input_precision"])
+    )
 
 
 @pytest.mark.parametrize("damage", ["empty", "cut", "flipped", "pickle", "object array"])
@@ -59,7 +66,14 @@ def test_damage_is_refused_and_runs_nothing(damage, path, tmp_path):
             np.savez(file, model=np.array([Trap()]))
         else:
             flipped = data[:300] + bytes([data[300] ^ 255]) + data[301:]
-            file.write({"empty": b"", "cut": data[:-200], "flipped": flipped, "pickle": pickle.dumps(Trap())}[damage])
+            file.write(
+                {
+                    "empty": b"",
+                    "cut": data[:-200],
+                    "flipped": flipped,
+                    "pickle": pickle.dumps(Trap()),
+                }[damage]
+            )
     with pytest.raises(ModelFileError, match="damaged"):
         nrd_pyro.load(path)
     assert not (tmp_path / "ran").exists()
@@ -85,11 +99,19 @@ def test_a_failed_save_leaves_the_old_file(flower_model, path, monkeypatch):
     assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
 
 
-@pytest.mark.parametrize("name", ["table", "outputs", "paper", "own-prior", "binary", "classes", "series"])
+@pytest.mark.parametrize(
+    "name", ["table", "outputs", "paper", "own-prior", "binary", "classes", "series"]
+)
 def test_models_of_format_1_open_whole(name):
     """These files are never regenerated. A new format adds its own beside them."""
-    model, record = nrd_pyro.load(SAVED / f"1-{name}.nrd"), json.loads((SAVED / f"1-{name}.json").read_text())
-    table, expected = model.predict_table(pd.DataFrame(record["x"])), pd.DataFrame(record["predictions"])
+    model, record = (
+        nrd_pyro.load(SAVED / f"1-{name}.nrd"),
+        json.loads((SAVED / f"1-{name}.json").read_text()),
+    )
+    table, expected = (
+        model.predict_table(pd.DataFrame(record["x"])),
+        pd.DataFrame(record["predictions"]),
+    )
     pd.testing.assert_frame_equal(table, expected, check_dtype=False, rtol=1e-6)
     assert (model.elbo_, model.get_support().tolist()) == (record["elbo"], record["support"])
     assert str(model.structure_) in model.summary() and len(model.trials_) == record["trials"]

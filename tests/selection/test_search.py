@@ -42,7 +42,9 @@ def test_a_rejected_removal_leaves_the_old_fit_untouched(tensors):
 def test_the_local_estimate_is_near_a_refit_on_a_linear_network(tensors):
     bench = Bench(Rows.of(*tensors), np.random.default_rng(0))
     fit = bench.fit(start(Structure.full(3, 0, skip=True), "joint"), 40, tolerance=1e-4)
-    refit = bench.fit(bench.moved(fit.posterior, fit.posterior.structure.without([Node("input", 2)])), 40)
+    refit = bench.fit(
+        bench.moved(fit.posterior, fit.posterior.structure.without([Node("input", 2)])), 40
+    )
     gain = LocalEstimate(fit.posterior).gain(Node("input", 2))
     assert gain == pytest.approx(refit.score.total - fit.score.total, abs=0.5)
 
@@ -66,12 +68,17 @@ def test_a_pure_product_among_fifty(quick):
 @pytest.mark.parametrize("shape", [(200, 10), (40, 500)])
 def test_noise_keeps_nothing(shape, quick):
     rng = np.random.default_rng(0)
-    assert str(quick().fit(rng.standard_normal(shape), rng.standard_normal(shape[0])).structure_) == "0×0×1"
+    assert (
+        str(quick().fit(rng.standard_normal(shape), rng.standard_normal(shape[0])).structure_)
+        == "0×0×1"
+    )
 
 
 def test_one_starting_node_grows(quick):
     x = np.linspace(-3, 3, 200)[:, None]
-    model = quick(hidden=1).fit(x, np.sin(3 * x[:, 0]) + np.random.default_rng(0).normal(0, 0.05, 200))
+    model = quick(hidden=1).fit(
+        x, np.sin(3 * x[:, 0]) + np.random.default_rng(0).normal(0, 0.05, 200)
+    )
     assert np.std(model.predict(x) - np.sin(3 * x[:, 0])) < 0.05
 
 

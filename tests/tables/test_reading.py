@@ -27,7 +27,9 @@ def read(tmp_path):
         (tmp_path / "t.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            return read_table(tmp_path / "t.csv", **options), " ".join(str(w.message) for w in caught)
+            return read_table(tmp_path / "t.csv", **options), " ".join(
+                str(w.message) for w in caught
+            )
 
     return read_text
 
@@ -86,7 +88,11 @@ def test_damage_is_named(text, message, read):
 
 def test_no_header_and_a_header_of_wavelengths(read):
     frame, notices = read(BODY)
-    assert list(frame) == ["column_1", "column_2", "column_3"] and len(frame) == 5 and "no header" in notices
+    assert (
+        list(frame) == ["column_1", "column_2", "column_3"]
+        and len(frame) == 5
+        and "no header" in notices
+    )
     rows = "\n".join(",".join(map(str, row)) for row in np.random.default_rng(0).random((6, 6)))
     assert list(read("850,852,854,856,858,fat\n" + rows)[0])[-2:] == ["858", "fat"]
 
@@ -110,10 +116,15 @@ def test_ambiguous_marks_and_dates_get_a_notice(read):
     assert "01/01/2024" in notices and frame["d"].is_monotonic_increasing
 
 
-@pytest.mark.parametrize("form", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y", "%B %d, %Y", "%Y/%m/%d %H:%M"])
+@pytest.mark.parametrize(
+    "form",
+    ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y", "%B %d, %Y", "%Y/%m/%d %H:%M"],
+)
 def test_dates(form, read):
     dates = pd.date_range("2024-01-05", periods=12, freq="5D")
-    assert read(pd.DataFrame({"d": dates.strftime(form), "v": range(12)}).to_csv(index=False))[0]["d"].tolist() == list(dates)
+    assert read(pd.DataFrame({"d": dates.strftime(form), "v": range(12)}).to_csv(index=False))[0][
+        "d"
+    ].tolist() == list(dates)
 
 
 @given(st.integers(-(10**11), 10**11), st.sampled_from([",.", ".,", " ,", "'."]))
@@ -122,11 +133,14 @@ def test_grouped_numbers(cents, marks):
     assert as_number(text).value(marks[1]) == cents / 100
 
 
-def test_the_quick_path_agrees(read, monkeypatch):
-    text = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 3)), columns=list("abc")).to_csv(index=False)
+def test_the_quick_path_agrees(read):
+    text = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 3)), columns=list("abc")).to_csv(
+        index=False
+    )
     text = text + "-9999,1,\n"
     careful = read(text, missing=[-9999])[0]
-    assert reading._quickly(text, ",", reading.Codes([-9999])).frame.reset_index(drop=True).equals(careful)
+    quick = reading._quickly(text, ",", reading.Codes([-9999])).frame
+    pd.testing.assert_frame_equal(quick.reset_index(drop=True), careful)
     assert reading._quickly(text + "1,2\n", ",", reading.Codes()) is None
 
 

@@ -1,0 +1,93 @@
+"""Figure 1 and Table 1 of Lawrence's paper, by its own procedure and by departures from it."""
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.harness import DATA, Record, arguments, rmse, run, show
+from nrd_pyro import NRDRegressor, lagged, sunspots
+
+SIZES = (5, 10, 25, 50, 100, 200)
+# The paper lets the network leave the training range, and prunes only what a prior can switch off.
+PAPER = {"search": "paper", "extrapolate": True}
+PROCEDURES = {
+    "paper, single": PAPER | {"prior": "single", "prune": ()},
+    "paper, grouped": PAPER | {"prior": "grouped", "prune": ()},
+    "paper, ARD": PAPER | {"prior": "ard", "prune": ("inputs",)},
+    "paper, NRD": PAPER,
+    "NRD + per-node guide": PAPER | {"posterior": "node"},
+    "NRD + skip weights": PAPER | {"skip": True},
+    "NRD, the defaults": {},
+}
+PUBLISHED = {
+    "sunspots": [("12×8×1", 0.190), ("12×8×1", 0.194), ("3×8×1", 0.153), ("5×5×1", 0.163)],
+    "tecator": [("10×8×1", 0.549), ("10×8×1", 0.540), ("10×8×1", 0.539), ("10×2×1", 0.532)],
+}
+PERIODS = {"1921-55": (1921, 1955), "1956-79": (1956, 1979), "1921-79": (1921, 1979)}
+
+
+def tecator(targets: list[str]) -> list[pd.DataFrame]:
+    """Training inputs and targets, then test inputs and targets."""
+    table, inputs = pd.read_csv(DATA / "tecator.csv"), [f"pc{n}" for n in range(1, 11)]
+    parts = table[table.subset.isin(["C", "M"])], table[table.subset == "T"]
+    return [part[columns] for part in parts for columns in (inputs, targets)]
+
+
+def sine(procedure: str, rows: int, sample: int) -> Record:
+    rng = np.random.default_rng([rows, sample])
+    x = rng.random((rows, 1))
+    y = 0.4 * np.sin(2 * np.pi * x[:, 0]) + rng.normal(0, 0.05, rows)
+    model = NRDRegressor(hidden=5, restarts=1, random_state=sample, **PROCEDURES[procedure]).fit(
+        x, y
+    )
+    return {"nodes": len(model.structure_.hidden)}
+
+
+def table_one(procedure: str, data: str) -> Record:
+    model = NRDRegressor(random_state=0, n_jobs=1, **PROCEDURES[procedure])
+    if data == "tecator":
+        x, y, new, truth = tecator(["fat"])
+        scores = {"error": f"{rmse(model.fit(x, y).predict(new), truth.fat):.3f}"}
+    else:
+        x, y = lagged(sunspots(), "sunspots", lags=12)
+        squares = (model.fit(x.loc[:1920], y.loc[:1920]).predict(x) - y) ** 2
+        kept = [str(lag + 1) for lag in model.get_support(indices=True)]
+        scores = {"lags": "all" if len(kept) == 12 else ", ".join(kept)}
+        for name, (first, last) in PERIODS.items():
+            error = squares.loc[first:last].mean()
+            scores[name] = f"{error / y.loc[first:last].var(ddof=0):.3f} ({error / 1535:.3f})"
+    return {"structure": str(model.structure_), "bound": f"{model.elbo_:.1f}", "scores": scores}
+
+
+def main() -> None:
+    jobs, toys = arguments(__doc__).jobs, ("paper, NRD", "NRD, the defaults")
+    cases = [
+        {"procedure": p, "rows": n, "sample": s} for p in toys for n in SIZES for s in range(10)
+    ]
+    nodes = run("paper-sine", sine, cases, jobs).groupby(["procedure", "rows"]).nodes
+    cells = nodes.mean().map("{:.1f}".format) + " ± " + nodes.std().map("{:.1f}".format)
+    show(
+        "Figure 1: hidden nodes",
+        [{"procedure": p} | {f"N = {n}": cells[p, n] for n in SIZES} for p in toys],
+    )
+    found = run(
+        "paper-table",
+        table_one,
+        [{"procedure": p, "data": d} for d in PUBLISHED for p in PROCEDURES],
+        jobs,
+    )
+    found = found.set_index(["data", "procedure"])
+    for data, published in PUBLISHED.items():
+        rows = []
+        for at, procedure in enumerate(PROCEDURES):
+            row = found.loc[data, procedure]
+            paper = "{}, {:.3f}".format(*published[at]) if at < 4 else None
+            rows.append(
+                {"procedure": procedure, "structure": row.structure, "bound": row.bound}
+                | row.scores
+                | {"the paper has": paper}
+            )
+        show(f"Table 1: {data}", rows)
+
+
+if __name__ == "__main__":
+    main()
