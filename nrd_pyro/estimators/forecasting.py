@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 
 from nrd_pyro.estimators.regressor import NRDRegressor, tails
-from nrd_pyro.tables.encoding import MARGIN
 from nrd_pyro.tables.errors import TableError
-from nrd_pyro.tables.scaling import tame
+from nrd_pyro.tables.scaling import MARGIN, tame
 from nrd_pyro.tables.series import Series
 from nrd_pyro.training.settings import whole
 

@@ -53,6 +53,33 @@ def quadratic(matrices: Tensor, features: Tensor) -> Tensor:
     return ((matrices @ features) * features).sum(1)
 
 
+class Squares:
+    """`count` quadratic forms in x, or as many weighted sums of xxᵀ, with values at pairs.
+
+    Products of pairs halve the arithmetic, but pay for their memory only if used often enough.
+    """
+
+    def __init__(self, x: Tensor, count: int) -> None:
+        self.x = x
+        self.products = pair_products(x) if count * 2 > len(x) or count > 24 else None
+
+    def forms(self, folded: Tensor) -> Tensor:
+        if self.products is not None:
+            return folded @ self.products
+        size = len(self.x)
+        first, second, _ = pairs(size, self.x.device)
+        matrices = folded.new_zeros(len(folded), size * size).index_copy(
+            1, first * size + second, folded
+        )
+        return quadratic(matrices.view(-1, size, size), self.x)
+
+    def sums(self, weights: Tensor) -> Tensor:
+        if self.products is not None:
+            return weights @ self.products.T
+        first, second, _ = pairs(len(self.x), self.x.device)
+        return gram(self.x, weights)[:, first, second]
+
+
 def outer(slopes: Tensor, x: Tensor) -> Tensor:
     return (slopes[:, None] * x).flatten(0, 1)
 
@@ -65,10 +92,12 @@ def hidden_sums(
     `coupling` is ⟨v_h v_h'⟩ for each output and pair of nodes.
     """
     x, slopes, features, tau = (part.to(dtype) for part in (x, slopes, features, tau))
+    paired = pair_products(slopes)
+    squares = Squares(x, len(paired))
     if len(tau) == 1:
-        within = (pair_products(slopes) @ pair_products(x).mul_(tau).T).double() * coupling.T
+        within = squares.sums(paired.mul_(tau)).double() * coupling.T
     else:
-        within = pair_products(slopes).mul_(coupling.to(dtype).T @ tau) @ pair_products(x).T
+        within = squares.sums(paired.mul_(coupling.to(dtype).T @ tau))
     return within.double(), (outer(slopes, x) @ outer(tau, features).T).double()
 
 
@@ -122,7 +151,9 @@ class Folded(NamedTuple):
 
     def variance(self, x: Tensor, slopes: Tensor, features: Tensor) -> Tensor:
         x, slopes, features = (part.to(self.lower.dtype) for part in (x, slopes, features))
-        hidden = self.coupling @ ((self.within @ pair_products(x)) * pair_products(slopes))
+        hidden = self.coupling @ (
+            Squares(x, len(self.within)).forms(self.within) * pair_products(slopes)
+        )
         mixed = torch.addmm(self.lower @ features, self.across, outer(slopes, x))
         return (hidden + (mixed.view(-1, *features.shape) * features).sum(1)).clamp(min=0).double()
 

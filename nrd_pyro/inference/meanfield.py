@@ -36,9 +36,9 @@ class MeanFieldPass(Believer):
         self.second_moments = v[:, :, None] * v[:, None] + self.output_covariance[:, :nodes, :nodes]
         self.squares = self.second_moments.diagonal(dim1=1, dim2=2)
 
-    def forward(self, batch: Batch) -> tuple[Tensor, Moments, Tensor, Tensor, Belief]:
-        products = algebra.pair_products(batch.x)
-        spread = (self.hidden_covariance @ products).clamp(min=0)
+    def forward(self, batch: Batch) -> tuple[algebra.Squares, Moments, Tensor, Tensor, Belief]:
+        products = algebra.Squares(batch.x, len(self.layers.hidden))
+        spread = products.forms(self.hidden_covariance).clamp(min=0)
         moments = Moments(self.layers.hidden @ batch.x, spread)
         features = self.features(moments.mean, batch)
         carried = self.output_covariance @ features
@@ -80,7 +80,7 @@ class MeanFieldPass(Believer):
             self.noise_sums(belief, batch),
             *algebra.hidden_sums(batch.x, slopes, features, tau, coupling, self.dtype),
             spread_grams,
-            by_spread @ products.T,
+            products.sums(by_spread),
         )
 
 

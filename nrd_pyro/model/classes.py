@@ -87,7 +87,10 @@ class Categorical(Classes):
             return Terms(value, y - log_chance.exp(), torch.full_like(y, 0.5))
         log_chance = self._log_chances(belief, 16)
         chance = log_chance.clamp(min=-100.0).exp()
-        return Terms(y * log_chance.mean(0), y - chance.mean(0), (chance * (1 - chance)).mean(0))
+        # Two rival outputs share one boundary. Twice the diagonal gives their difference its true
+        # variance, and bounds the softmax's curvature, so that steps do not overshoot.
+        tau = 2 * (chance * (1 - chance)).mean(0)
+        return Terms(y * log_chance.mean(0), y - chance.mean(0), tau)
 
     def probabilities(self, belief: Belief) -> Tensor:
         return self._log_chances(belief, 64).exp().mean(0)

@@ -66,11 +66,13 @@ def predictive(
         outputs.append(_linearised(member, weights, x) if linearise else output)
         spreads.append(spread)
     function, targets = torch.cat(outputs).numpy(), predictor.targets
-    # The committee draws its members' means together.
-    function += (predictor.beliefs(codes)[number].mean - predictor.only(number).beliefs(codes)[0].mean).numpy()
-    if predictor.doubt:
-        extra = predictor.doubt.extra_sd(predictor.encoder.encode(codes, predictor.inputs))
-        function = function + extra * rng.standard_normal((*function.shape[:2], 1))
+    # The committee moves its members' means, and adds doubt away from the training rows.
+    told = predictor.beliefs(codes)[number]
+    own = predictor.own_beliefs(predictor.encoder.encode(codes, predictor.inputs))[number]
+    extra = (told.variance - own.variance).clamp(min=0).sqrt().numpy()
+    function += (told.mean - own.mean).numpy() + extra * rng.standard_normal(
+        (*function.shape[:2], 1)
+    )
     if targets.classes:
         logits = function if targets.outputs > 1 else np.concatenate([0 * function, function], 1)
         log_chances = special.log_softmax(logits, 1)

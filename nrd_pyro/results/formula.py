@@ -59,7 +59,10 @@ class _Writer:
             name = f"{negated}(log({inside}) + {distance}/{inside} - 1)"
         return f"{self.minus(name, scale.centre, scale.spread)} / {self.number(scale.spread)}"
 
-    def in_user_units(self, name: str, standard: str, scale: Scale) -> str:
+    def in_user_units(self, name: str, standard: str, scale: Scale, held: bool) -> str:
+        if held and scale.bend:
+            low, high = (max(-1e6, min(end, 1e6)) for end in scale.limits())
+            standard = f"clip({standard}, {self.number(low)}, {self.number(high)})"
         value = (
             f"{self.number(scale.centre, scale.spread)} + {self.number(scale.spread)}*({standard})"
         )
@@ -114,6 +117,12 @@ def formula(fitted: Fitted, digits: int) -> Text:
     ]
     for at, (name, row) in enumerate(zip(outputs, output.tolist(), strict=True)):
         value = writer.sum(row[-1], row[:-1], nodes + terms * structure.skip)
-        value = value if classes else writer.in_user_units(name, value, targets.scales[at])
+        value = (
+            value
+            if classes
+            else writer.in_user_units(
+                name, value, targets.scales[at], not fitted.predictor.extrapolate
+            )
+        )
         writer.lines.append(f"{name} = {value}")
     return Text("\n".join(writer.lines))

@@ -48,6 +48,11 @@ class Predictor:
             {id for structure in structures for id in structure.inputs + structure.spread}
         )
 
+    @property
+    def voters(self) -> range:
+        """The members that predictions average. Among classes, the smallest network is too timid."""
+        return range(int(bool(self.targets.classes) and len(self.members) > 1), len(self.members))
+
     def _places(self, structure: Structure, ids: tuple[int, ...]) -> list[int]:
         read = {column: at for at, column in enumerate(structure.columns(self.inputs))}
         return [read[column] for column in structure.columns(ids)]
@@ -97,15 +102,30 @@ class Predictor:
             for member in zip(*chunks, strict=True)
         ]
 
+    def own_beliefs(self, x: np.ndarray) -> list[Belief]:
+        """Each member's, just as its posterior has it."""
+        held = self.held(x)
+        batch = Batch(held, held[:1], held[:1])
+        return [believer(narrow(kept, spread, batch)) for believer, kept, spread in self._readers]
+
+    def _overshoot(self, mean: Tensor) -> Tensor:
+        """How far a mean on a log scale has run past the training targets."""
+        if self.extrapolate or not any(scale.bend for scale in self.targets.scales):
+            return mean.new_zeros(1, 1)
+        low, high = mean.new_tensor([scale.limits() for scale in self.targets.scales]).T[:, :, None]
+        return mean - mean.clamp(low, high)
+
     @torch.inference_mode()
     def _beliefs(self, x: np.ndarray) -> list[Belief]:
-        held = self.held(x)
         extra = torch.from_numpy(self.doubt.extra_sd(x) ** 2) if self.doubt else 0.0
-        batch = Batch(held, held[:1], held[:1])
-        beliefs = (
-            believer(narrow(kept, spread, batch)) for believer, kept, spread in self._readers
-        )
-        found = [belief._replace(variance=belief.variance + extra) for belief in beliefs]
+        found = []
+        for belief in self.own_beliefs(x):
+            over = self._overshoot(belief.mean)
+            found.append(
+                belief._replace(
+                    mean=belief.mean - over, variance=belief.variance + (extra + over * over)
+                )
+            )
         if self.targets.classes or len(found) == 1:
             return found
         # Each member's variance already allows for its own errors, which the average cancels in
@@ -134,7 +154,7 @@ class Predictor:
         """Classes × rows."""
         likelihood = self.members[0].model.likelihood
         assert isinstance(likelihood, Classes)
-        chances = torch.stack([likelihood.probabilities(b) for b in self.beliefs(codes)]).mean(0)
+        chances = torch.stack([likelihood.probabilities(b) for b in self.beliefs(codes)[self.voters[0] :]]).mean(0)
         chances = chances.clamp(min=1e-15)
         return (chances / chances.sum(0)).numpy()
 
@@ -144,7 +164,7 @@ class Predictor:
             np.random.default_rng(0).standard_normal((draws, self.targets.outputs, 1))
         )
         logits = torch.cat(
-            [belief.mean + belief.variance.sqrt() * noise for belief in self.beliefs(codes)]
+            [belief.mean + belief.variance.sqrt() * noise for belief in self.beliefs(codes)[self.voters[0] :]]
         )
         return (
             (logits if self.targets.outputs > 1 else torch.cat([0 * logits, logits], 1))
@@ -176,4 +196,7 @@ class Predictor:
             distant = np.flatnonzero((self.doubt.extra_sd(x) > _FAR_SD) & ~flags.any(1))
             owners = np.repeat(self.inputs, [self.encoder.widths[id] for id in self.inputs])
             flags[distant, owners[self.doubt.culprits(x[:, distant])]] = True
+            over = self._overshoot(self.own_beliefs(x)[0].mean)
+            beyond = np.flatnonzero(over.any(0).numpy() & ~flags.any(1))
+            flags[beyond, owners[np.abs(x[:, beyond].T * self.doubt.slopes).argmax(1)]] = True
         return flags

@@ -26,7 +26,9 @@ def worth_keeping(outcomes: Sequence[Outcome], rows: float) -> list[Outcome]:
     """Best first. Averaging gains from members that differ, so only a wide gap excludes one."""
     ranked = sorted(outcomes, key=lambda outcome: -outcome.merit)
     return [
-        outcome for outcome in ranked if ranked[0].merit - outcome.merit < _GAP_NATS + _GAP_NATS_A_ROW * rows
+        outcome
+        for outcome in ranked
+        if ranked[0].merit - outcome.merit < _GAP_NATS + _GAP_NATS_A_ROW * rows
     ]
 
 

@@ -137,7 +137,8 @@ def grow(bench: Bench, fit: Fit) -> Fit:
     structure = fit.posterior.structure
     added = readmitted(bench, fit.posterior) if "inputs" in bench.prune else []
     if "hidden" in bench.prune:
-        added += _fresh_nodes(structure, max(3, len(structure.hidden) // 2))
+        count = max(3, len(structure.hidden) // 2)
+        added += _fresh_nodes(structure, affordable(structure.with_nodes(added), count))
         added += [SKIP] * (bench.skip and not structure.skip and len(structure.hidden) < 3)
     wave = _wave(bench, fit.posterior)
     if wave:
@@ -152,15 +153,32 @@ def grow(bench: Bench, fit: Fit) -> Fit:
     return bench.judge("grow", added, fit, trial)
 
 
+def affordable(structure: Structure, nodes: int, weights: int = 200) -> int:
+    """Up to `nodes`, but fewer where each node needs many weights."""
+    return max(1, min(nodes, weights // (structure.shapes[0][1] + structure.outputs)))
+
+
+def _related(bench: Bench, structure: Structure) -> list[Node]:
+    """Dropped inputs on which the target plainly depends. Their stand-ins are never perfect."""
+    batch = _screening_rows(bench.rows)
+    scores = dependence(structure, (), batch.x, batch.y, batch.weight)
+    absent = sorted(set(range(len(structure.widths))) - set(structure.inputs))
+    return [
+        Node("input", id) for id in _within(structure, strongest(scores, absent, 0, ACTIVE_COLUMNS))
+    ]
+
+
 def widened(bench: Bench, fit: Fit) -> Fit:
-    """With further nodes on the same inputs. Each is too weak to pay its price, but averages gain."""
+    """With further nodes and related inputs. Each is too weak to pay its price, but averages gain."""
     structure = fit.posterior.structure
     if not structure.inputs or "hidden" not in bench.prune or structure.cut:
         return fit
+    added = _related(bench, structure) if "inputs" in bench.prune else []
     count = max(_WIDENING, round(math.sqrt(bench.rows.size) / 16))
-    wider = _enlarged(bench, fit, _fresh_nodes(structure, count))
+    added += _fresh_nodes(structure, affordable(structure.with_nodes(added), count))
+    wider = _enlarged(bench, fit, added)
     learned = wider.posterior.determined.sum() - fit.posterior.determined.sum()
-    return wider if learned > 2 and bench.merit(wider) > bench.merit(fit) - 10 * count else fit
+    return wider if learned > 1 and bench.merit(wider) > bench.merit(fit) - 10 * len(added) else fit
 
 
 def budget(rows: Rows) -> float:

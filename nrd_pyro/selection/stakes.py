@@ -2,7 +2,7 @@
 
 from nrd_pyro.inference.fit import Fit
 from nrd_pyro.model.structure import SKIP, Node
-from nrd_pyro.selection.growth import absent_scores
+from nrd_pyro.selection.growth import absent_scores, budget
 from nrd_pyro.selection.pruning import start_without
 from nrd_pyro.selection.rankings import LocalEstimate
 from nrd_pyro.selection.screening import strongest
@@ -13,23 +13,31 @@ _MOST_ABSENT = 12
 _ROUNDS = 4
 
 
-def _refits(bench: Bench, fit: Fit) -> dict[Node, Fit]:
-    """The fit with each kept input left out, and with each likely absent one let in."""
-    structure, refits = fit.posterior.structure, {}
-    aim = fit.score.total
-    for node in structure.nodes:
-        if node.kind in ("input", "spread") and not bench.watch.expired():
-            refits[node] = bench.measure(
-                start_without(bench, fit, [node]), _STEPS, fit.damping, aim
-            )
+def _refits(bench: Bench, fit: Fit, limit: float) -> dict[Node, Fit]:
+    """The fit with each kept input left out, and with each likely absent one let in.
+
+    The closest calls come first, in case the work allowed runs out.
+    """
+    structure, estimate, refits = fit.posterior.structure, LocalEstimate(fit.posterior), {}
+    kept = [node for node in structure.nodes if node.kind in ("input", "spread")]
     absent = sorted(set(range(len(structure.widths))) - set(structure.inputs))
-    scores = absent_scores(fit.posterior, bench.rows)[0]
-    for id in strongest(scores, absent, _MOST_ABSENT, _MOST_ABSENT):
-        if not bench.watch.expired():
+    likely = strongest(
+        absent_scores(fit.posterior, bench.rows)[0], absent, _MOST_ABSENT, _MOST_ABSENT
+    )
+    for node in [
+        *sorted(kept, key=estimate.gain, reverse=True),
+        *(Node("input", id) for id in likely),
+    ]:
+        if bench.watch.expired() or bench.work > limit:
+            break
+        if node in kept:
+            start = start_without(bench, fit, [node])
+        else:
             # An input needs a path to the output.
-            path = [] if structure.hidden else [SKIP]
-            larger = bench.moved(fit.posterior, structure.with_nodes([Node("input", id), *path]))
-            refits[Node("input", id)] = bench.measure(larger, _STEPS, fit.damping, aim)
+            start = bench.moved(
+                fit.posterior, structure.with_nodes([node] + [SKIP] * (not structure.hidden))
+            )
+        refits[node] = bench.measure(start, _STEPS, fit.damping, fit.score.total)
     return refits
 
 
@@ -38,15 +46,12 @@ def stakes(bench: Bench, fit: Fit, settle: bool) -> tuple[Fit, dict[Node, float]
 
     With `settle`, a refit that beats the fit replaces it, so that verdicts and signs agree.
     """
+    allowance = 2 * budget(bench.rows)
     for round in range(_ROUNDS):
-        refits, present = _refits(bench, fit), fit.posterior.structure.nodes
+        refits, present = _refits(bench, fit, bench.work + allowance), fit.posterior.structure.nodes
         best = max(refits, key=lambda node: bench.merit(refits[node]), default=None)
-        if (
-            best is None
-            or not settle
-            or round == _ROUNDS - 1
-            or bench.merit(refits[best]) <= bench.merit(fit)
-        ):
+        last = not settle or round == _ROUNDS - 1 or bench.work > 1.5 * allowance
+        if last or best is None or bench.merit(refits[best]) <= bench.merit(fit):
             break
         winner = bench.judge("remove" if best in present else "grow", [best], fit, refits[best])
         fit = bench.fit(winner.posterior, _STEPS, damping=winner.damping)
@@ -54,6 +59,6 @@ def stakes(bench: Bench, fit: Fit, settle: bool) -> tuple[Fit, dict[Node, float]
         node: (bench.merit(fit) - bench.merit(refit)) * (1 if node in present else -1)
         for node, refit in refits.items()
     }
-    # A fit cut short has no time for refits, and falls back on the local estimate.
+    # Where time or work ran out, the local estimate stands in for a refit.
     estimate = LocalEstimate(fit.posterior)
     return fit, {node: -estimate.gain(node) for node in present if node not in found} | found

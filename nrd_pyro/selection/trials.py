@@ -93,8 +93,10 @@ class Bench:
                     return True
             return self.watch.expired()
 
-        fit = optimise(posterior, self.rows, steps, hold, tolerance, damping, stop)
-        self.work += (fit.steps + 1) * step_cost(posterior.structure, self.rows.size)
+        return self._counted(optimise(posterior, self.rows, steps, hold, tolerance, damping, stop))
+
+    def _counted(self, fit: Fit) -> Fit:
+        self.work += (fit.steps + 1) * step_cost(fit.posterior.structure, self.rows.size)
         return fit
 
     def measure(self, posterior: Posterior, steps: int, damping: float, beside: float) -> Fit:
@@ -104,7 +106,7 @@ class Bench:
             known = len(scores) > 2 and scores[-1] - scores[-2] < 0.03 * abs(beside - scores[-1])
             return known or self.watch.expired()
 
-        return optimise(posterior, self.rows, steps, damping=damping, stop=stop)
+        return self._counted(optimise(posterior, self.rows, steps, damping=damping, stop=stop))
 
     def moved(self, posterior: Posterior, structure: Structure) -> Posterior:
         old = posterior.model

@@ -5,12 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nrd_pyro.tables.scaling import Scale, straightest, tame
+from nrd_pyro.tables.scaling import MARGIN, Scale, straightest, tame
 from nrd_pyro.tables.schema import Column, is_constant
 
 MOST_LEVEL_COLUMNS = 60
-# Past the training range by this share of it, a value is held at the edge.
-MARGIN = 0.1
 _GRID = 2.0**20
 
 

@@ -9,6 +9,8 @@ from nrd_pyro.tables.schema import is_constant
 
 # Where a logarithm's zero may lie: this share of the way from the median to the short end, beyond it.
 PIVOTS = (0.02, 0.1, 0.5)
+# Past the training range by this share of it, a value is held at the edge.
+MARGIN = 0.1
 _WILD_FACTOR = 5
 
 
@@ -61,6 +63,14 @@ class Scale:
         pivot, sign, near, far = self.bend
         inside = (sign * values).clip(np.log(near), np.log(far))
         return pivot + sign * np.exp(inside) * (1 + sign * values - inside)
+
+    def limits(self) -> tuple[float, float]:
+        """In standard units, a margin past the long end, where an exponential magnifies errors."""
+        if not self.bend:
+            return -np.inf, np.inf
+        pivot, sign, _, far = self.bend
+        end = float(self.forward(np.array(pivot + sign * far * (1 + MARGIN))))
+        return (-np.inf, end) if sign > 0 else (end, np.inf)
 
     def log_slope(self, values: np.ndarray) -> np.ndarray:
         """The log Jacobian of `forward`."""

@@ -92,8 +92,6 @@ def fly(
     fit = settings.search.run(bench, fresh_start(settings, first, bench), _EFFORT, True)
     pilot = chooser.pilot(first, bench, fit)
     if settings.warp:
-        encoder = Encoder.of(schema.columns, sample.codes, warp=True)
-        pilot = chooser.challenge(pilot, replace(pilot.view, encoder=encoder), 0.0)
         for warped in warped_targets(targets, sample.values):
             price = chooser.price * (pilot.view.targets == targets)
             before, pilot = (
@@ -102,6 +100,9 @@ def fly(
             )
             if pilot is before:
                 break
+        # After the target, since log inputs often pay only beside a log target.
+        encoder = Encoder.of(schema.columns, sample.codes, warp=True)
+        pilot = chooser.challenge(pilot, replace(pilot.view, encoder=encoder), 0.0)
     if settings.noise == "auto" and not targets.classes:
         varying = type(likelihood)(varying=True)  # type: ignore[call-arg]
         pilot = chooser.challenge(pilot, replace(pilot.view, likelihood=varying), chooser.price)

@@ -15,7 +15,7 @@ from nrd_pyro.model.noise import Gaussian, Student
 from nrd_pyro.model.structure import Structure
 from nrd_pyro.results.fitted import Sample
 from nrd_pyro.selection.committee import Outcome
-from nrd_pyro.selection.growth import MOST_WEIGHTS, active_inputs, grow, widened
+from nrd_pyro.selection.growth import MOST_WEIGHTS, active_inputs, affordable, grow, widened
 from nrd_pyro.selection.trials import Bench
 from nrd_pyro.selection.watch import Watch
 from nrd_pyro.tables.errors import TableError
@@ -48,7 +48,9 @@ def fresh_start(
         inputs = {*active_inputs(structure, bench.rows), *(like.inputs if like else ())}
         structure = replace(structure, inputs=tuple(sorted(inputs)))
     if like and settings.search.adapts and "hidden" in settings.prune and structure.inputs:
-        structure = replace(structure, hidden=tuple(range(max(8, len(like.hidden)))))
+        structure = replace(
+            structure, hidden=tuple(range(max(affordable(structure, 8), len(like.hidden))))
+        )
     if view.likelihood.has_spread:
         structure = replace(
             structure, spread=like.spread if like and like.spread else structure.inputs
