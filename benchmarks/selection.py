@@ -73,7 +73,7 @@ def main() -> None:
             {"method": method, "table": table, "sample": sample}
             for method in methods
             for table in TABLES
-            for sample in range(5 if method == "LassoNet" else 20)
+            for sample in range(3 if method == "LassoNet" else 20)
         ]
         found = run("inputs", inputs, cases, options.jobs)
         rows = [

@@ -39,13 +39,15 @@ class VariancePass(Believer):
     def __init__(self, posterior: Posterior, dtype: torch.dtype = torch.float64) -> None:
         super().__init__(posterior, dtype)
         columns = self.layers.hidden.shape[1]
-        folded = algebra.Folded.of(posterior.covariance(0)[0], self.into_output, columns)
-        self.folded = algebra.Folded._make(part.to(dtype) for part in folded)
+        covariance = posterior.covariance(0, dtype)[0]
+        self.folded = algebra.Folded.of(covariance, self.into_output.to(dtype), columns)
 
     def __call__(self, batch: Batch) -> Belief:
         z = self.layers.hidden @ batch.x
         features = self.features(activation(z), batch)
-        return self.belief(features, self.folded.variance(batch.x, slope(z), features), batch)
+        return self.belief(
+            features, self.folded.variance(batch.x, slope(z.to(self.dtype)), features), batch
+        )
 
     def hold(self, batch: Batch) -> Batch:
         return batch._replace(variance=self(batch).variance)

@@ -100,8 +100,9 @@ class Posterior:
         mask = self.by_block(self.structure.mask.to(blocks))[number]
         return blocks * mask[:, :, None] * mask[:, None]
 
-    def covariance(self, number: int) -> Tensor:
-        return self.masked(self.roots[number] @ self.roots[number].mT, number)
+    def covariance(self, number: int, dtype: torch.dtype = torch.float64) -> Tensor:
+        root = self.roots[number].to(dtype)
+        return self.masked(root @ root.mT, number)
 
     @cached_property
     def spread_covariance(self) -> Tensor | None:

@@ -20,7 +20,7 @@ from nrd_pyro.results.mixture import Mixture
 from nrd_pyro.tables.encoding import Encoder
 from nrd_pyro.tables.targets import Targets
 
-_CHUNK_ROWS = 4096
+_CHUNK_ROWS = 8192
 # A row is far if its distance adds this much sd, in units of the target's.
 _FAR_SD = 0.25
 # Beside Student members, a Gaussian one is a Student with this many degrees of freedom.
@@ -154,7 +154,9 @@ class Predictor:
         """Classes × rows."""
         likelihood = self.members[0].model.likelihood
         assert isinstance(likelihood, Classes)
-        chances = torch.stack([likelihood.probabilities(b) for b in self.beliefs(codes)[self.voters[0] :]]).mean(0)
+        chances = torch.stack(
+            [likelihood.probabilities(b) for b in self.beliefs(codes)[self.voters[0] :]]
+        ).mean(0)
         chances = chances.clamp(min=1e-15)
         return (chances / chances.sum(0)).numpy()
 
@@ -164,7 +166,10 @@ class Predictor:
             np.random.default_rng(0).standard_normal((draws, self.targets.outputs, 1))
         )
         logits = torch.cat(
-            [belief.mean + belief.variance.sqrt() * noise for belief in self.beliefs(codes)[self.voters[0] :]]
+            [
+                belief.mean + belief.variance.sqrt() * noise
+                for belief in self.beliefs(codes)[self.voters[0] :]
+            ]
         )
         return (
             (logits if self.targets.outputs > 1 else torch.cat([0 * logits, logits], 1))

@@ -92,9 +92,10 @@ def facts(fitted: Fitted) -> list[tuple[str, str]]:
     if not fitted.score.is_bound:
         lines.append(("Estimate", f"{fitted.score.total:.1f} nats (joint posterior; not a bound)"))
     if len(members) > 1:
-        nodes = ", ".join(str(len(member.structure.hidden)) for member in members)
+        voters = members[fitted.predictor.voters[0] :]
+        nodes = ", ".join(str(len(member.structure.hidden)) for member in voters)
         lines.append(
-            ("Committee", f"predictions average {len(members)} networks, of {nodes} hidden nodes")
+            ("Committee", f"predictions average {len(voters)} networks, of {nodes} hidden nodes")
         )
     return lines
 

@@ -133,21 +133,21 @@ def from_guide(fitted: Fitted, sample: Sample, count: int, rng: np.random.Genera
     predictor, members = fitted.predictor, fitted.predictor.members
     own = variational_draws(fitted.best, count, rng)
     parts = []
-    for number, member in enumerate(members[:count]):
-        share = len(range(number, count, len(members)))
+    voters = predictor.voters[:count]
+    turns = [np.arange(at, count, len(voters)) for at in range(len(voters))]
+    for number, turn in zip(voters, turns, strict=True):
+        member = members[number]
         draws = (
-            variational_draws(member, share, rng)
+            variational_draws(member, len(turn), rng)
             if number
-            else Draws._make(p[:: len(members)] for p in own)
+            else Draws._make(p[turn] for p in own)
         )
         parts.append(
             predictive(
                 predictor, number, draws, member.family == "joint", sample.codes, sample.values, rng
             )
         )
-    order = np.argsort(
-        np.concatenate([np.arange(n, count, len(members)) for n in range(len(parts))])
-    )
+    order = np.argsort(np.concatenate(turns))
     return _assembled(
         fitted,
         sample,

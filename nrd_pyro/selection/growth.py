@@ -28,7 +28,7 @@ ACTIVE_COLUMNS = 24
 MOST_WEIGHTS = 1500
 _FIRST_STEPS, _FIRST_HOLD = 25, 8
 _GROWTH_STEPS, _GROWTH_HOLD = 18, 4
-_LAST_STEPS = 20
+_LAST_STEPS = 12
 _MOST_FAILURES = 2
 _WIDENING = 6
 _SCREENING_BATCHES = 4
@@ -164,7 +164,8 @@ def _related(bench: Bench, structure: Structure) -> list[Node]:
     scores = dependence(structure, (), batch.x, batch.y, batch.weight)
     absent = sorted(set(range(len(structure.widths))) - set(structure.inputs))
     return [
-        Node("input", id) for id in _within(structure, strongest(scores, absent, 0, ACTIVE_COLUMNS))
+        Node("input", id)
+        for id in _within(structure, strongest(scores - 2, absent, 0, ACTIVE_COLUMNS))
     ]
 
 
@@ -189,11 +190,12 @@ def budget(rows: Rows) -> float:
 def grow_and_prune(bench: Bench, start: Posterior, effort: float = 1.0, fresh: bool = True) -> Fit:
     slow = 1 if start.family == "joint" else 2
     fit = bench.fit(start, slow * _FIRST_STEPS, slow * _FIRST_HOLD * fresh)
-    fit = try_empty(bench, prune(bench, fit, patience=2))
+    if fresh:
+        fit = try_empty(bench, prune(bench, fit, patience=2))
     failures, limit = 0, bench.work + effort * budget(bench.rows)
     while failures < _MOST_FAILURES and bench.work < limit and not bench.watch.expired():
         before, fit = fit, grow(bench, fit)
         same = str(fit.posterior.structure) == str(before.posterior.structure)
         failures = 0 if bench.merit(fit) > bench.merit(before) + 1 + 2 * same else failures + 1
     polished = bench.fit(fit.posterior, _LAST_STEPS, damping=fit.damping)
-    return prune(bench, max(fit, polished, key=bench.merit), patience=2)
+    return prune(bench, max(fit, polished, key=bench.merit), patience=1)

@@ -66,7 +66,7 @@ def _bound(fit: Fit, bench: Bench, rows: Rows) -> Score:
     if fit.score.is_bound:
         return fit.score
     posterior = fit.posterior.moved(fit.posterior.model, bench.rng, "node")
-    near = bench.fit(posterior, 30, tolerance=0.2)
+    near = bench.fit(posterior, 25, tolerance=0.3)
     if rows is bench.rows:
         return near.score
     return optimise(near.posterior, rows, _LAST_STEPS, stop=lambda _: bench.watch.expired()).score

@@ -22,7 +22,7 @@ from nrd_pyro.tables.errors import TableError
 from nrd_pyro.training.settings import Settings
 from nrd_pyro.training.views import SEARCH_ROWS, View
 
-_EFFORT = 0.5
+_EFFORT = 0.3
 _MOST_FIXED_WEIGHTS = 4 * MOST_WEIGHTS
 
 
