@@ -79,7 +79,8 @@ def main() -> None:
         rows = [
             {"table": table}
             | {
-                method: f"{g.exact.sum()} of {len(g)} ({g.lost.mean():.1f}, {g['false'].mean():.1f})"
+                method: f"{g.exact.sum()} of {len(g)} ({g.lost.mean():.1f}, "
+                f"{g['false'].mean():.1f})"
                 for method, g in found[found.table == table].groupby("method", sort=False)
             }
             for table in TABLES

@@ -229,7 +229,8 @@ def main() -> None:
         [{"part": k, "share": f"{v:.0%}"} for k, v in found.shares["profile"].items()],
     )
     print(
-        f"\nOne step at 20 inputs × 16 nodes moves about {found.bytes['step'] / 1000:.0f} kB for each Dask partition."
+        f"\nOne step at 20 inputs × 16 nodes moves about {found.bytes['step'] / 1000:.0f} kB for "
+        "each Dask partition."
     )
 
 

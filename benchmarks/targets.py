@@ -120,7 +120,8 @@ def main() -> None:
     if "moons" in parts:
         found = run("moons", moons, [{"sample": sample} for sample in range(10)], jobs)
         print(
-            f"\nTwo moons and 20 noise inputs: just the true two stay in {found.exact.sum()} of {len(found)}."
+            "\nTwo moons and 20 noise inputs: "
+            f"just the true two stay in {found.exact.sum()} of {len(found)}."
         )
     if "outliers" in parts:
         fits = [("gaussian", False), ("gaussian", True), ("student", True), ("auto", True)]

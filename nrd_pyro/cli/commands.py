@@ -19,13 +19,34 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+
 # These repeat the library's names, which cannot be imported without torch. A test ties them.
-PriorName = StrEnum("PriorName", {n: n for n in ("nrd", "ard", "grouped", "single", "per-weight")})  # type: ignore[misc]
-NoiseName = StrEnum(
-    "NoiseName", {n: n for n in ("auto", "gaussian", "student", "varying", "student-varying")}
-)  # type: ignore[misc]
-SearchName = StrEnum("SearchName", {n: n for n in ("grow", "paper", "none")})  # type: ignore[misc]
-PosteriorName = StrEnum("PosteriorName", {n: n for n in ("diagonal", "node", "joint")})  # type: ignore[misc]
+class PriorName(StrEnum):
+    nrd = "nrd"
+    ard = "ard"
+    grouped = "grouped"
+    single = "single"
+    per_weight = "per-weight"
+
+
+class NoiseName(StrEnum):
+    auto = "auto"
+    gaussian = "gaussian"
+    student = "student"
+    varying = "varying"
+    student_varying = "student-varying"
+
+
+class SearchName(StrEnum):
+    grow = "grow"
+    paper = "paper"
+    none = "none"
+
+
+class PosteriorName(StrEnum):
+    diagonal = "diagonal"
+    node = "node"
+    joint = "joint"
 
 
 def _fail(message: str, code: int = 1) -> Any:
@@ -110,7 +131,7 @@ Formula = Annotated[bool, Option("--formula", help="Print the best network as a 
 
 
 def _run(command: str, given: dict[str, Any]) -> None:
-    options = {
+    options: dict[str, Any] = {
         name: value.value if isinstance(value, StrEnum) else value for name, value in given.items()
     }
     files = [

@@ -48,12 +48,14 @@ def write_csv(table: pd.DataFrame, path: Path | None) -> None:
 def check_text(result: dict[str, Any]) -> str:
     classes = result["classes"]
     lines = [
-        f"{result['folds']} folds, {result['rows']:,} held-out rows; log density {result['log_density']:.3f} a row"
+        f"{result['folds']} folds, {result['rows']:,} held-out rows; "
+        f"log density {result['log_density']:.3f} a row"
     ]
     for target in result["targets"]:
         lines += [
             "",
-            f"{printable(target['target'])}: {'share of wrong classes' if classes else 'root mean square error'}",
+            f"{printable(target['target'])}: "
+            f"{'share of wrong classes' if classes else 'root mean square error'}",
             f"  network       {target['error']:.4g} ± {target['error_se']:.2g}",
             f"  linear model  {target['linear_error']:.4g} ± {target['linear_error_se']:.2g}",
             "The likeliest class is right, by its probability:"
@@ -62,6 +64,7 @@ def check_text(result: dict[str, Any]) -> str:
         ]
         for name, third in zip(("lowest", "middle", "highest"), target["thirds"], strict=True):
             lines.append(
-                f"  {name + ' third':<14}{third['coverage']:>4.0%}  ({third['low']:.4g} to {third['high']:.4g})"
+                f"  {name + ' third':<14}{third['coverage']:>4.0%}  ({third['low']:.4g} to "
+                f"{third['high']:.4g})"
             )
     return "\n".join(lines)

@@ -26,11 +26,25 @@ from nrd_pyro.tables.reading import read
 from nrd_pyro.tables.series import Series
 
 Options = dict[str, Any]
-_PARAMETERS = "prior noise search posterior hidden restarts drop categorical missing warp extrapolate max_time device"
+_PARAMETERS = (
+    "prior",
+    "noise",
+    "search",
+    "posterior",
+    "hidden",
+    "restarts",
+    "drop",
+    "categorical",
+    "missing",
+    "warp",
+    "extrapolate",
+    "max_time",
+    "device",
+)
 
 
 def _parameters(options: Options) -> Options:
-    given = {name: options[name] for name in _PARAMETERS.split() if options.get(name) is not None}
+    given = {name: options[name] for name in _PARAMETERS if options.get(name) is not None}
     pruning = {"prune": ("inputs", "hidden", "weights")} if options.get("prune_weights") else {}
     return given | pruning | {"random_state": options["seed"], "n_jobs": options["jobs"]}
 
@@ -72,7 +86,8 @@ def _problem(options: Options) -> tuple[pd.DataFrame, pd.DataFrame, bool]:
     classify = options["classify"]
     if classify is None and (classify := holds_classes(frame[names])):
         note(
-            f"The target {names[0]!r} holds text or truth values, so it is read as classes. --regress overrides this."
+            f"The target {names[0]!r} holds text or truth values, so it is read as classes. "
+            "--regress overrides this."
         )
     return frame.drop(columns=names), frame[names], classify
 
@@ -111,9 +126,8 @@ def _present(model: Model, options: Options) -> None:
         print(model.summary())
         if shares is not None:
             kept = shares[shares > 0].sort_values(ascending=False)
-            print(
-                f"\nKept in {halves} half-samples: {listed((f'{printable(n)} {s:.0%}' for n, s in kept.items()), 40) or 'none'}"
-            )
+            words = listed((f"{printable(name)} {share:.0%}" for name, share in kept.items()), 40)
+            print(f"\nKept in {halves} half-samples: {words or 'none'}")
         if options["formula"]:
             print(f"\n{model.formula()}")
     if options["report"]:
@@ -161,7 +175,8 @@ def predict(options: Options) -> None:
     )
     if far := int((table["far"] != "").sum()):
         note(
-            f"{far:,} of {len(table):,} rows are unlike the training rows. The column 'far' names the inputs."
+            f"{far:,} of {len(table):,} rows are unlike the training rows. "
+            "The column 'far' names the inputs."
         )
     write_csv(table if times is None else pd.concat([times, table], axis=1), options["out"])
 
@@ -195,7 +210,9 @@ def _drawing(path: Path | None) -> Callable[[str, Any], None]:
 def compare(options: Options) -> None:
     draw = _drawing(options["plot"])
     x, y, classify = _problem(options)
-    chosen = {"priors": [str(prior) for prior in options["priors"]]} if options["priors"] else {}
+    chosen: Options = (
+        {"priors": [str(prior) for prior in options["priors"]]} if options["priors"] else {}
+    )
     table = validation.compare_priors(
         x,
         y,
@@ -209,7 +226,8 @@ def compare(options: Options) -> None:
     else:
         print(table.to_string(float_format="{:.5g}".format))
         print(
-            "\nRanked by held-out log density. The bound alone favours the prior with the fewest precisions."
+            "\nRanked by held-out log density. "
+            "The bound alone favours the prior with the fewest precisions."
         )
     draw("comparison", table)
 

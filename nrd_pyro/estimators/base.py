@@ -67,7 +67,7 @@ class Estimator(BaseEstimator):
         self._result: Fitted = fitted
         self.n_features_in_ = len(fitted.schema.names)
         for stale in ("feature_names_in_", "_lagging"):
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
         if named:
             self.feature_names_in_ = np.array(fitted.schema.names, object)
         if classes is not None:
@@ -89,7 +89,8 @@ class Estimator(BaseEstimator):
             return frame.rename(columns=renamed)
         if frame.shape[1] != len(names):
             raise TableError(
-                f"X has {frame.shape[1]} features, but {type(self).__name__} is expecting {len(names)} features as input"
+                f"X has {frame.shape[1]} features, "
+                f"but {type(self).__name__} is expecting {len(names)} features as input"
             )
         return frame.set_axis(names, axis=1)
 
@@ -141,7 +142,7 @@ class Estimator(BaseEstimator):
         return texts
 
     def log_density(self, X: Any, y: Any) -> np.ndarray:
-        """The log of each row's predictive density in the user's units, or of its class's chance."""
+        """The log of each row's predictive density in the user's units, or class probability."""
         frame = self._frame(X)
         values, predictor = self._values(y, frame.index), self._fitted.predictor
         return np.concatenate(
@@ -149,7 +150,7 @@ class Estimator(BaseEstimator):
         )
 
     def get_support(self, indices: bool = False) -> np.ndarray:
-        """For each column of X, whether the best network keeps it; or the places of those it does."""
+        """For each column of X, whether the best network keeps it; or the kept ones' places."""
         kept = set(self._fitted.kept)
         mask = np.array([name in kept for name in self._fitted.schema.names])
         return np.flatnonzero(mask) if indices else mask

@@ -19,7 +19,7 @@ Model = NRDRegressor | NRDClassifier
 
 
 def holds_classes(targets: pd.DataFrame, missing: Any = None) -> bool:
-    """Whether there is one target, of text or truth values. A stray word among numbers is no class."""
+    """Whether there is one target, of text or truth values, and not numbers with a stray word."""
     if targets.shape[1] != 1:
         return False
     given = targets.iloc[:, 0]

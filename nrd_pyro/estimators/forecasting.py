@@ -83,7 +83,8 @@ def _backtest(
     values, start = series.values.to_numpy(), len(series.values) - held
     if start < lags + 3 or held < steps:
         raise TableError(
-            f"A backtest must hold back from {steps:,} to {len(values) - lags - 3:,} rows, not {held:,}"
+            f"A backtest must hold back from {steps:,} to {len(values) - lags - 3:,} rows, "
+            f"not {held:,}"
         )
     early = replace(
         series, values=series.values[:start], times=series.times[series.times.index < start]

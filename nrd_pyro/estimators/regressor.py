@@ -109,7 +109,7 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Estimator):
         return lower, upper
 
     def predict_table(self, X: Any, coverage: float = 0.9) -> pd.DataFrame:
-        """mean, sd, lower and upper; the sd's two parts; and in `far`, inputs unlike any in training.
+        """mean, sd, lower, upper, the sd's two parts, and in `far` the inputs that are unusual.
 
         With several targets, each of those names follows its target's: `fat_mean`.
         """
@@ -143,7 +143,7 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Estimator):
 
     @property
     def noise_sd_(self) -> Any:
-        """The noise's scale at a typical training row, in the target's units; one for each target."""
+        """The noise's scale at a typical training row, for each target in its own units."""
         scales = noise_sd(self._fitted)
         return float(scales[0]) if len(scales) == 1 else scales
 

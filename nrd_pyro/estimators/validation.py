@@ -206,7 +206,7 @@ def _linear_loss(intake: Intake, split: Split) -> np.ndarray:
 def check(
     x: Any, y: Any, folds: int, series: bool, classify: bool, parameters: dict[str, Any]
 ) -> dict[str, Any]:
-    """Cross-validated error beside a linear model's, and calibration in thirds of the predictions."""
+    """Cross-validated error beside a linear model's, and coverage by thirds of the predictions."""
     data = _Folds.of(x, y, folds, series, classify, parameters)
     held = _joined(
         list(

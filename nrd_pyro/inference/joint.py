@@ -29,7 +29,7 @@ from nrd_pyro.inference.rows import Batch, Rows
 from nrd_pyro.model.activation import activation, slope
 from nrd_pyro.model.likelihood import Belief
 
-# The full Occam term switches young nodes off, as it ignores the input weights' share in a node's scale.
+# The full Occam term switches nodes off before they have learned.
 _OCCAM_SHARE = 0.6
 
 

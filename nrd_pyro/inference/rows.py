@@ -36,7 +36,7 @@ def narrow(kept: list[int], spread: list[int], batch: Batch) -> Batch:
 
 def narrowing(structure: Structure) -> Callable[[Batch], Batch]:
     """A function that keeps the columns that a structure reads, and adds a row of ones."""
-    return partial(narrow, *map(structure.columns, (structure.inputs, structure.spread)))
+    return partial(narrow, structure.columns(structure.inputs), structure.columns(structure.spread))
 
 
 def batches_of(x: Tensor, y: Tensor, weight: Tensor | None = None) -> list[Batch]:

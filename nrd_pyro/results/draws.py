@@ -58,8 +58,8 @@ def predictive(
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each draw: the function and new targets (draws × outputs × rows), and log likelihoods."""
-    x = predictor.encoder.encode(codes)
-    x = torch.from_numpy(x if predictor.extrapolate else x.clip(*predictor.encoder.limits()))
+    free = predictor.encoder.encode(codes)
+    x = torch.from_numpy(free if predictor.extrapolate else free.clip(*predictor.encoder.limits()))
     member, outputs, spreads = predictor.members[number], [], []
     for weights in draws.weights.split(_CHUNK):
         output, spread = (part.mT for part in member.model.function(weights, x.T))

@@ -72,7 +72,10 @@ class _Writer:
         logged = self.let(f"{name}_log", value if sign > 0 else f"-({value})")
         ends = ", ".join(self.number(math.log(end), scale.spread) for end in (near, far))
         inside = self.let(f"{name}_c", f"clip({logged}, {ends})")
-        return f"{self.number(pivot, near)} {'+' if sign > 0 else '-'} exp({inside})*(1 + {logged} - {inside})"
+        return (
+            f"{self.number(pivot, near)} {'+' if sign > 0 else '-'} exp({inside})*(1 + {logged} - "
+            f"{inside})"
+        )
 
 
 def _input_terms(writer: _Writer, fitted: Fitted, id: int, name: str) -> list[str]:
@@ -81,7 +84,8 @@ def _input_terms(writer: _Writer, fitted: Fitted, id: int, name: str) -> list[st
         return [
             writer.let(
                 f"{name}_{column.levels[level]}",
-                f"{writer.number(coder.gain)}*(({name} == {column.levels[level]!r}) - {writer.number(share)})",
+                f"{writer.number(coder.gain)}*(({name} == {column.levels[level]!r}) - "
+                f"{writer.number(share)})",
             )
             for level, share in zip(coder.shown, coder.shares, strict=True)
         ]

@@ -42,7 +42,7 @@ class RecordedPrior(Prior):
     """What a user's own prior said of one network, kept without its code."""
 
     label: str = ""
-    table: dict[Weight, list[str]] = field(default_factory=dict, repr=False)
+    table: dict[Weight, list[Hashable]] = field(default_factory=dict, repr=False)
     hypers: dict[Hashable, HyperPrior] = field(default_factory=dict, repr=False)
 
     @property
@@ -65,16 +65,21 @@ def _prior_data(model: Network) -> Data:
     if type(prior) is type(PRIORS.get(prior.name)):
         return {"name": prior.name, "hyper": prior.hyper}
     hypers = torch.stack([tying.hyper_shape, tying.hyper_rate], 1).tolist()
-    keys = [str(key) for key in tying.keys]
-    keys = keys if len(set(keys)) == len(keys) else [f"{key} ({at})" for at, key in enumerate(keys)]
+    names = [str(key) for key in tying.keys]
+    keys = [
+        key if isinstance(key, Node) else name if names.count(name) == 1 else f"{name} ({at})"
+        for at, (key, name) in enumerate(zip(tying.keys, names, strict=True))
+    ]
     return {"name": prior.name, "keys": keys, "hypers": hypers, "index": tying.index.tolist()}
 
 
 def _prior(data: Data, structure: Structure) -> Prior:
     if "keys" not in data:
         return type(PRIORS[data["name"]])(HyperPrior(*data["hyper"]))
-    keys = data["keys"]
-    groups = ([keys[at] for at in row if at < len(keys)] for row in data["index"])
+    keys = [key if isinstance(key, str) else Node(*key) for key in data["keys"]]
+    groups: list[list[Hashable]] = [
+        [keys[at] for at in row if at < len(keys)] for row in data["index"]
+    ]
     hypers = {key: HyperPrior(*pair) for key, pair in zip(keys, data["hypers"], strict=True)}
     return RecordedPrior(
         label=data["name"], table=dict(zip(structure.weights, groups, strict=True)), hypers=hypers
@@ -98,7 +103,7 @@ def _member_data(member: Posterior) -> Data:
 
 def _member(data: Data) -> Posterior:
     cut = frozenset(Weight(Node(*a), Node(*b), column) for a, b, column in data["structure"]["cut"])
-    structure = Structure(**_tuples(data["structure"]) | {"cut": cut})
+    structure = Structure(**_tuples(data["structure"], cut=cut))
     roots = tuple(map(torch.from_numpy, data["roots"]))
     if [root.shape[:2] for root in roots] != block_shapes(structure, data["family"]):
         raise ValueError("the weights do not fit the network")
@@ -108,10 +113,9 @@ def _member(data: Data) -> Posterior:
     return Posterior(model, data["family"], mean, roots, shape, rate, noise)
 
 
-def _tuples(data: Data) -> Data:
-    return {
-        name: tuple(value) if isinstance(value, list) else value for name, value in data.items()
-    }
+def _tuples(data: Data, **replaced: Any) -> Data:
+    """A dataclass's fields, with JSON's lists as tuples again."""
+    return {name: tuple(v) if isinstance(v, list) else v for name, v in data.items()} | replaced
 
 
 def _scale(data: Data) -> Scale:
@@ -120,7 +124,7 @@ def _scale(data: Data) -> Scale:
 
 def _coder(data: Data) -> Coder:
     return (
-        NumberCoder(**data | {"scale": _scale(data["scale"])})
+        NumberCoder(**_tuples(data, scale=_scale(data["scale"])))
         if "scale" in data
         else LevelCoder(**_tuples(data))
     )
@@ -152,15 +156,14 @@ def _fitted_data(fitted: Fitted) -> Data:
 
 def _fitted(data: Data) -> Fitted:
     columns = tuple(Column(**_tuples(column)) for column in data["schema"]["columns"])
-    targets = Targets(
-        **_tuples(data["targets"]) | {"scales": tuple(map(_scale, data["targets"]["scales"]))}
-    )
+    scales = tuple(map(_scale, data["targets"]["scales"]))
+    targets = Targets(**_tuples(data["targets"], scales=scales))
     encoder, members = (
         Encoder(tuple(map(_coder, data["coders"]))),
         tuple(map(_member, data["members"])),
     )
     return Fitted(
-        schema=Schema(**_tuples(data["schema"]) | {"columns": columns}),
+        schema=Schema(**_tuples(data["schema"], columns=columns)),
         predictor=Predictor(
             encoder, targets, members, data["extrapolate"], data["doubt"] and Doubt(**data["doubt"])
         ),
@@ -232,5 +235,6 @@ def read(path: str | os.PathLike[str]) -> tuple[Fitted, Data]:
         ) as error:
             raise ModelFileError(f"{path} is not a model file, or is damaged ({error})") from error
     raise ModelFileError(
-        f"{path} has format version {whole['version']}, which is newer than this release's {VERSION}. Upgrade nrd_pyro."
+        f"{path} has format version {whole['version']}, "
+        f"which is newer than this release's {VERSION}. Upgrade nrd_pyro."
     )

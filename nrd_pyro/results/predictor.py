@@ -50,7 +50,7 @@ class Predictor:
 
     @property
     def voters(self) -> range:
-        """The members that predictions average. Among classes, the smallest network is too timid."""
+        """The members that predictions average. For classes, the smallest is too timid."""
         return range(int(bool(self.targets.classes) and len(self.members) > 1), len(self.members))
 
     def _places(self, structure: Structure, ids: tuple[int, ...]) -> list[int]:

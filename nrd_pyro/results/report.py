@@ -15,7 +15,8 @@ from nrd_pyro.results.summary import as_html, escaped
 
 _MOST_EFFECTS = 12
 _STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 1100px; margin: 2em auto; padding: 0 1em; color: #222 }
+body { font: 15px/1.5 system-ui, sans-serif; color: #222 }
+body { max-width: 1100px; margin: 2em auto; padding: 0 1em }
 table { border-collapse: collapse; margin: 1em 0; font-variant-numeric: tabular-nums }
 td, th { padding: 2px 20px 2px 0; border-bottom: 1px solid #e4e4e4; overflow-wrap: anywhere }
 section { display: flex; flex-wrap: wrap; gap: 12px } img { max-width: 100% }
@@ -35,7 +36,10 @@ def _image(
     draw: Callable[[Axes], object], words: str, size: tuple[float, float] = (5.4, 4.0)
 ) -> str:
     data = base64.b64encode(picture(draw, size)).decode()
-    return f'<img width="{size[0] * 98:.0f}" alt="{escaped(words)}" src="data:image/png;base64,{data}">'
+    return (
+        f'<img width="{size[0] * 98:.0f}" alt="{escaped(words)}" '
+        f'src="data:image/png;base64,{data}">'
+    )
 
 
 def page(fitted: Fitted) -> str:
@@ -63,8 +67,10 @@ def page(fitted: Fitted) -> str:
     sections = [
         (
             "The network",
-            "An input's effect is how much the prediction moves with it. Nats at stake are the evidence lost without "
-            "it: 3 are odds of about 20 to 1. A dropped input may still be related to the target, through a stand-in.",
+            "An input's effect is how much the prediction moves with it. "
+            "Nats at stake are the evidence lost without "
+            "it: 3 are odds of about 20 to 1. "
+            "A dropped input may still be related to the target, through a stand-in.",
             [
                 _image(partial(structure.network, fitted), "The network", tall),
                 _image(partial(structure.relevance, fitted), "Each input's relevance", tall),
@@ -72,13 +78,16 @@ def page(fitted: Fitted) -> str:
         ),
         (
             "Effects",
-            "One input varies while the others stay typical. The dark band holds the true curve with 90% "
-            "probability; a light band holds 90% of new observations. These are associations, not causes.",
+            "One input varies while the others stay typical. "
+            "The dark band holds the true curve with 90% "
+            "probability; a light band holds 90% of new observations. These are associations, "
+            "not causes.",
             effects,
         ),
         (
             "Fit",
-            "These are the rows that the model learned from, so new rows will be predicted somewhat less well.",
+            "These are the rows that the model learned from, "
+            "so new rows will be predicted somewhat less well.",
             [*fits, _image(partial(predictions.calibration, fitted, sample, rows), "Calibration")],
         ),
         (

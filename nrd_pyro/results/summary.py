@@ -74,7 +74,8 @@ def facts(fitted: Fitted) -> list[tuple[str, str]]:
         ("Target", f"{', '.join(targets.names)}, from {fitted.rows:,} rows"),
         (
             "Structure",
-            f"{fitted.start} → {structure}{skip}; {structure.size} weights, {best.model.prior.name} prior",
+            f"{fitted.start} → {structure}{skip}; {structure.size} weights, "
+            f"{best.model.prior.name} prior",
         ),
     ]
     if targets.classes:
@@ -84,7 +85,10 @@ def facts(fitted: Fitted) -> list[tuple[str, str]]:
         noise = f"{word} {', '.join(f'{sd:.4g}' for sd in noise_sd(fitted))}"
         noise += f"; {_NOISE_WORDS[best.model.likelihood.name]}"
         if "freedom" in best.noise:
-            noise += f"; {', '.join(f'{v:.1f}' for v in best.noise['freedom'].tolist())} degrees of freedom"
+            noise += (
+                f"; {', '.join(f'{v:.1f}' for v in best.noise['freedom'].tolist())} degrees of "
+                "freedom"
+            )
         lines.append(("Noise", noise))
     if logged := [name for names in warped(fitted) for name in names]:
         lines.append(("Log scale", listed(logged, 12)))
@@ -160,7 +164,10 @@ def as_html(fitted: Fitted) -> str:
     body = row(header, "th") + "".join(row(cells, "td") for cells in rows)
     tail = "".join(f"<p>{escaped(note)}</p>" for note in notes(fitted))
     # The classes keep a notebook's MathJax away from dollar signs in names.
-    return f"<div class='tex2jax_ignore mathjax_ignore'><table>{head}</table><table>{body}</table>{tail}</div>"
+    return (
+        "<div class='tex2jax_ignore "
+        f"mathjax_ignore'><table>{head}</table><table>{body}</table>{tail}</div>"
+    )
 
 
 def escaped(text: str) -> str:

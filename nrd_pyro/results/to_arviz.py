@@ -124,7 +124,8 @@ def _group(
 ) -> Any:
     """One group at a time, since "y" has other axes in the log likelihood than elsewhere."""
     if int(az.__version__.split(".")[0]) < 1:
-        return az.from_dict(**{group: arrays}, coords=coords, dims=dims)[group]
+        groups: dict[str, Any] = {group: arrays}
+        return az.from_dict(**groups, coords=coords, dims=dims)[group]
     return az.from_dict({group: arrays}, coords=coords, dims=dims)[group].to_dataset()
 
 

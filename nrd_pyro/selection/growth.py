@@ -3,125 +3,30 @@
 import math
 from dataclasses import replace
 
-import torch
-from torch import Tensor
-
-from nrd_pyro.inference import precisions
-from nrd_pyro.inference.elbo import objective_for
 from nrd_pyro.inference.fit import Fit
 from nrd_pyro.inference.posterior import Posterior
-from nrd_pyro.inference.rows import Batch, Rows, narrowing
-from nrd_pyro.model.likelihood import Terms
-from nrd_pyro.model.structure import SKIP, Node, Structure
+from nrd_pyro.inference.rows import Rows
+from nrd_pyro.model.structure import SKIP, Node
+from nrd_pyro.selection.proposals import (
+    affordable,
+    fresh_nodes,
+    readmitted,
+    related,
+    steps_along,
+    untried_wave,
+)
 from nrd_pyro.selection.pruning import prune, try_empty
 from nrd_pyro.selection.screening import (
     Wave,
-    dependence,
-    linear_dependence,
-    strongest,
-    strongest_wave,
 )
 from nrd_pyro.selection.trials import Bench
 
-# A step costs the square of the number of weights, so a wide table starts from an active set.
-ACTIVE_COLUMNS = 24
 MOST_WEIGHTS = 1500
 _FIRST_STEPS, _FIRST_HOLD = 25, 8
 _GROWTH_STEPS, _GROWTH_HOLD = 18, 4
 _LAST_STEPS = 12
 _MOST_FAILURES = 2
 _WIDENING = 6
-_SCREENING_BATCHES = 4
-
-
-def _screening_rows(rows: Rows) -> Batch:
-    pieces = zip(*(batch[:3] for batch in rows.batches[:_SCREENING_BATCHES]), strict=True)
-    x, y, weight = (torch.cat(piece, -1) for piece in pieces)
-    return Batch(x, y, weight)
-
-
-def active_inputs(structure: Structure, rows: Rows) -> tuple[int, ...]:
-    """All inputs of a narrow table. Of a wide one, those on which the target depends most."""
-    if sum(structure.widths) <= min(ACTIVE_COLUMNS, max(4, rows.count / 3)):
-        return structure.inputs
-    batch = _screening_rows(rows)
-    scores = dependence(structure, (), batch.x, batch.y, batch.weight)
-    least = int(min(10, max(2, rows.count / 8)))
-    return tuple(
-        sorted(_within(structure, strongest(scores, list(structure.inputs), least, 2 * least)))
-    )
-
-
-def _within(structure: Structure, ranked: list[int]) -> list[int]:
-    """Hold back categories of many levels, past the first, for a later round."""
-    ends = torch.tensor([structure.widths[id] for id in ranked]).cumsum(0).tolist()
-    return [id for id, end in zip(ranked, ends, strict=True) if end <= 40 or id == ranked[0]]
-
-
-def _residuals(posterior: Posterior, rows: Rows) -> tuple[Batch, Terms]:
-    batch, believer = _screening_rows(rows), objective_for(posterior).believe(posterior)
-    belief = believer(narrowing(posterior.structure)(batch))
-    if believer.likelihood.has_spread and belief.spread_mean is None:
-        belief = belief._replace(spread_mean=0 * belief.mean, spread_variance=0 * belief.mean)
-    return batch, believer.likelihood.terms(batch.y, belief, posterior.noise, believer.bound)
-
-
-def absent_scores(posterior: Posterior, rows: Rows) -> tuple[Tensor, Tensor | None]:
-    """How much the mean, and the spread if it may vary, seem to need each input."""
-    structure = posterior.structure
-    if not structure.widths:
-        return posterior.mean[:0], None
-    batch, terms = _residuals(posterior, rows)
-    scores = dependence(structure, structure.inputs, batch.x, terms.gradient, batch.weight)
-    if terms.spread_gradient is None:
-        return scores, None
-    return scores, linear_dependence(structure, batch.x, terms.spread_gradient, batch.weight)
-
-
-def _fresh_nodes(structure: Structure, count: int) -> list[Node]:
-    first = max(structure.hidden, default=-1) + 1
-    return [Node("hidden", first + number) for number in range(count)]
-
-
-def readmitted(bench: Bench, posterior: Posterior, least: int = 2) -> list[Node]:
-    """The absent inputs that most deserve another trial, for the mean and for the spread."""
-    structure, added = posterior.structure, []
-    for_mean, for_spread = absent_scores(posterior, bench.rows)
-    for kind, kept, scores, fewest in [
-        ("input", structure.inputs, for_mean, least),
-        ("spread", structure.spread, for_spread, 0),
-    ]:
-        absent = sorted(set(range(len(structure.widths))) - set(kept))
-        if scores is not None:
-            ranked = strongest(scores, absent, fewest, max(6, len(kept)))
-            added += [Node(kind, id) for id in _within(structure, ranked)]
-    return added
-
-
-def _wave(bench: Bench, posterior: Posterior) -> Wave | None:
-    if "hidden" not in bench.prune or not posterior.structure.widths:
-        return None
-    batch, terms = _residuals(posterior, bench.rows)
-    wave = strongest_wave(posterior.structure, batch.x, terms.gradient, batch.weight)
-    # A wave that was refused once would be refused again.
-    if wave is None or (wave.column, len(wave.places)) in bench.waves:
-        return None
-    bench.waves.add((wave.column, len(wave.places)))
-    return wave
-
-
-def _along(start: Posterior, wave: Wave) -> Posterior:
-    """Make the last nodes steps along one column, with precisions that allow their steepness."""
-    structure, mean = start.structure, start.mean.clone()
-    nodes, columns = structure.shapes[0]
-    steps = mean[: nodes * columns].view(nodes, columns)[-len(wave.places) :].zero_()
-    steps[:, structure.columns(structure.inputs).index(wave.column)] = wave.slope
-    steps[:, -1] = -wave.slope * wave.places
-    tying = start.model.tying
-    shape, rate = precisions.update(tying, start.precisions, mean**2 + 0.1, tying.counts)
-    # The wiggle has passed for noise so far.
-    noise = {name: value / (10 if name == "rate" else 1) for name, value in start.noise.items()}
-    return replace(start, mean=mean, shape=shape, rate=rate, noise=noise)
 
 
 def _enlarged(bench: Bench, fit: Fit, added: list[Node], wave: Wave | None = None) -> Fit:
@@ -129,7 +34,7 @@ def _enlarged(bench: Bench, fit: Fit, added: list[Node], wave: Wave | None = Non
     if not added or larger.size > MOST_WEIGHTS or bench.watch.expired():
         return fit
     start = bench.moved(fit.posterior, larger)
-    return bench.fit(_along(start, wave) if wave else start, _GROWTH_STEPS, _GROWTH_HOLD)
+    return bench.fit(steps_along(start, wave) if wave else start, _GROWTH_STEPS, _GROWTH_HOLD)
 
 
 def grow(bench: Bench, fit: Fit) -> Fit:
@@ -138,11 +43,11 @@ def grow(bench: Bench, fit: Fit) -> Fit:
     added = readmitted(bench, fit.posterior) if "inputs" in bench.prune else []
     if "hidden" in bench.prune:
         count = max(3, len(structure.hidden) // 2)
-        added += _fresh_nodes(structure, affordable(structure.with_nodes(added), count))
+        added += fresh_nodes(structure, affordable(structure.with_nodes(added), count))
         added += [SKIP] * (bench.skip and not structure.skip and len(structure.hidden) < 3)
-    wave = _wave(bench, fit.posterior)
+    wave = untried_wave(bench, fit.posterior)
     if wave:
-        added = [Node("input", wave.input), *_fresh_nodes(structure, len(wave.places))]
+        added = [Node("input", wave.input), *fresh_nodes(structure, len(wave.places))]
     trial = _enlarged(bench, fit, added, wave)
     if trial is fit:
         return fit
@@ -153,30 +58,14 @@ def grow(bench: Bench, fit: Fit) -> Fit:
     return bench.judge("grow", added, fit, trial)
 
 
-def affordable(structure: Structure, nodes: int, weights: int = 200) -> int:
-    """Up to `nodes`, but fewer where each node needs many weights."""
-    return max(1, min(nodes, weights // (structure.shapes[0][1] + structure.outputs)))
-
-
-def _related(bench: Bench, structure: Structure) -> list[Node]:
-    """Dropped inputs on which the target plainly depends. Their stand-ins are never perfect."""
-    batch = _screening_rows(bench.rows)
-    scores = dependence(structure, (), batch.x, batch.y, batch.weight)
-    absent = sorted(set(range(len(structure.widths))) - set(structure.inputs))
-    return [
-        Node("input", id)
-        for id in _within(structure, strongest(scores - 2, absent, 0, ACTIVE_COLUMNS))
-    ]
-
-
 def widened(bench: Bench, fit: Fit) -> Fit:
-    """With further nodes and related inputs. Each is too weak to pay its price, but averages gain."""
+    """With further nodes and related inputs, each too weak to pay its price. Averages gain."""
     structure = fit.posterior.structure
     if not structure.inputs or "hidden" not in bench.prune or structure.cut:
         return fit
-    added = _related(bench, structure) if "inputs" in bench.prune else []
+    added = related(bench, structure) if "inputs" in bench.prune else []
     count = max(_WIDENING, round(math.sqrt(bench.rows.size) / 16))
-    added += _fresh_nodes(structure, affordable(structure.with_nodes(added), count))
+    added += fresh_nodes(structure, affordable(structure.with_nodes(added), count))
     wider = _enlarged(bench, fit, added)
     learned = wider.posterior.determined.sum() - fit.posterior.determined.sum()
     return wider if learned > 1 and bench.merit(wider) > bench.merit(fit) - 10 * len(added) else fit

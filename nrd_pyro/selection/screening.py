@@ -53,7 +53,7 @@ def linear_dependence(structure: Structure, x: Tensor, residual: Tensor, weight:
 
 
 class Wave(NamedTuple):
-    """Steps of one `slope` at these `places` along a column would follow a wiggle in the residual."""
+    """Steps of this `slope` at these `places` on a column would follow a wiggle in the residual."""
 
     input: int
     column: int
@@ -64,11 +64,13 @@ class Wave(NamedTuple):
 def strongest_wave(
     structure: Structure, x: Tensor, residual: Tensor, weight: Tensor
 ) -> Wave | None:
-    """Test cosines of each column's rank. Nodes that start at random are too smooth to find these."""
+    """Test cosines of each column's rank, which random nodes are too smooth to find."""
     x, residual, weight = x[:, :_WAVE_ROWS], residual[:, :_WAVE_ROWS], weight[:_WAVE_ROWS]
     ordered, rows = x.sort(1).values.contiguous(), x.shape[1]
-    ends = (torch.searchsorted(ordered, x.contiguous(), right=side) for side in (False, True))
-    phase = sum(ends).to(x) * (math.pi / (2 * rows))
+    below, above = (
+        torch.searchsorted(ordered, x.contiguous(), right=side) for side in (False, True)
+    )
+    phase = (below + above).to(x) * (math.pi / (2 * rows))
     weighted = _standardised(residual, weight).clamp(-4, 4) * weight
     scores = torch.stack([_linear((turns * phase).cos(), weighted, weight) for turns in _TURNS])
     scores[:, (ordered.diff() > 0).sum(1) < _TURNS[-1]] = 0

@@ -2,7 +2,8 @@
 
 from nrd_pyro.inference.fit import Fit
 from nrd_pyro.model.structure import SKIP, Node
-from nrd_pyro.selection.growth import absent_scores, budget
+from nrd_pyro.selection.growth import budget
+from nrd_pyro.selection.proposals import absent_scores
 from nrd_pyro.selection.pruning import start_without
 from nrd_pyro.selection.rankings import LocalEstimate
 from nrd_pyro.selection.screening import strongest

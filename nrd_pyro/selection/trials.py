@@ -43,7 +43,7 @@ def structure_prior(structure: Structure, node_credit: float) -> float:
 
 
 def most_node_credit(prior: Prior) -> float:
-    """An idle node makes no copies, so its credit must stay below the price of its own precision."""
+    """An idle node makes no copies, so its credit must stay below its own precision's price."""
     one, two = (set(tie(prior, Structure.full(1, nodes)).keys) for nodes in (1, 2))
     # Under a vague Gamma of shape a, a precision costs about −ln a nats.
     return sum(max(0.0, -math.log(prior.hyper_prior(key).shape) - 1.2) for key in two - one)

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,7 +31,7 @@ class TextColumn:
     def _is(self, text: str, spellings: frozenset[str]) -> bool:
         return text.casefold() in spellings or text.casefold() in self.codes.texts
 
-    def _series(self, values: object, dtype: object) -> pd.Series:
+    def _series(self, values: Any, dtype: Any) -> pd.Series:
         return pd.Series(np.array(values, dtype)[self.which], self.index, name=self.name)
 
     def _mostly(self, good: np.ndarray) -> bool:

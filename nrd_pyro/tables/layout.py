@@ -203,6 +203,8 @@ def table_of(lines: Lines, separator: str) -> tuple[pd.DataFrame, list[str]]:
     index = pd.Index([line for line, _ in rows], name="line")
     table = pd.DataFrame([cells for _, cells in rows], index, dtype=object)
     given = [tidy(cell) for cell in header or [""] * width]
+    if header and not given[0] and table[0].str.strip().any():
+        given[0] = "index"  # as pandas and R write row names
     table = table[[at for at in table if given[at] or table[at].str.strip().any()]]
     table.columns = _distinct([given[at] or f"column_{at + 1}" for at in table], layout.notices)
     return table, layout.notices

@@ -22,7 +22,7 @@ _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 class Table(NamedTuple):
-    """The frame of a text file or a workbook is indexed by line. `strays` names words among numbers."""
+    """Text files and workbooks are indexed by line. `strays` names words among numbers."""
 
     frame: pd.DataFrame
     notices: list[str]

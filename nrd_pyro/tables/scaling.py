@@ -7,7 +7,7 @@ import numpy as np
 
 from nrd_pyro.tables.schema import is_constant
 
-# Where a logarithm's zero may lie: this share of the way from the median to the short end, beyond it.
+# How far past the short end a logarithm's zero may lie, in that end's distance from the median.
 PIVOTS = (0.02, 0.1, 0.5)
 # Past the training range by this share of it, a value is held at the edge.
 MARGIN = 0.1

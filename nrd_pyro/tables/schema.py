@@ -20,7 +20,8 @@ MOST_COLUMNS = 10_000
 MOST_LEVELS = 1_000
 NO_LEVEL = "(missing)"
 _IDENTIFIER = re.compile(
-    r"(?i:id|index|idx|key|no\.?|nr\.?|#|row|row ?names?|order|pid|unnamed: \d+|column_1|.*[ _.]id|id[ _].*)"
+    r"(?i:id|index|idx|key|no\.?|nr\.?|#|row|row ?names?|order|pid"
+    r"|unnamed: \d+|.*[ _.]id|id[ _].*)"
     r"|.*[a-z]I[dD]"
 )
 _DAY = pd.Timedelta(days=1)
@@ -59,7 +60,8 @@ def numbers(column: pd.Series, codes: Codes, advice: str = "") -> np.ndarray:
         at = first_stray(column)
         at = int(column.notna().argmax()) if at is None else at
         raise TableError(
-            f"Column {column.name!r} holds numbers or dates, but {place(column.index, at)} has the text "
+            f"Column {column.name!r} holds numbers or dates, "
+            f"but {place(column.index, at)} has the text "
             f"{column.iloc[at]!r}. Correct it, or declare it a code for missing{advice}."
         )
     if isinstance(column.dtype, pd.PeriodDtype):
@@ -74,7 +76,8 @@ def numbers(column: pd.Series, codes: Codes, advice: str = "") -> np.ndarray:
     if np.isinf(values).any():
         at = int(np.isinf(values).argmax())
         raise TableError(
-            f"Column {column.name!r} has {values[at]} on {place(column.index, at)}: infinity is no value"
+            f"Column {column.name!r} has {values[at]} on {place(column.index, at)}: "
+            "infinity is no value"
         )
     return np.where(np.isin(values, codes.numbers), np.nan, values) if codes.numbers else values
 
@@ -191,7 +194,8 @@ def _category(name: str, cells: pd.Series, codes: Codes, forced: bool) -> Column
         return "free text" if wordy else "an identifier"
     if len(levels) > MOST_LEVELS:
         raise TableError(
-            f"Column {name!r} has {len(levels):,} categories; the limit is {MOST_LEVELS:,}. Drop it, or group them."
+            f"Column {name!r} has {len(levels):,} categories; the limit is {MOST_LEVELS:,}. "
+            "Drop it, or group them."
         )
     plain: dict[str, str] = {}
     for level in levels:

@@ -121,7 +121,8 @@ class Series:
         steps = np.diff(ticks) / tick
         if np.mean(np.abs(steps - steps.round().clip(min=1)) > 0.2) > 0:
             _warn(
-                f"The times in {name!r} are unevenly spaced. Each row counts as at least one step of {offset(tick)}."
+                f"The times in {name!r} are unevenly spaced. "
+                f"Each row counts as at least one step of {offset(tick)}."
             )
         steps = steps.round().clip(1, None)
         if gaps := np.flatnonzero(steps > 1).tolist():
@@ -153,7 +154,8 @@ class Series:
         known = inputs.notna().all(axis=1) & self.values.iloc[:, 0].notna()
         if holes := int(self.values.loc[self.times.index].isna().any(axis=1).sum()):
             _warn(
-                f"The series has missing values in {holes:,} rows. Steps that need them as lags are left out."
+                f"The series has missing values in {holes:,} rows. "
+                "Steps that need them as lags are left out."
             )
         index = pd.Index(self.times[inputs.index[known]], name=self.times.name)
         return inputs[known].set_axis(index), self.values[known].set_axis(index)

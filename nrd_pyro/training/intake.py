@@ -89,7 +89,8 @@ def class_values(
     )
     if given.dtype.kind == "f" and not (np.isfinite(given).all() and (given % 1 == 0).all()):
         raise TableError(
-            f"Unknown label type: {column.name!r} is continuous or holds infinity, so has no classes"
+            f"Unknown label type: {column.name!r} is continuous or holds infinity, "
+            "so has no classes"
         )
     classes, inverse = np.unique(
         given.astype(str).astype(object) if given.dtype == object else given, return_inverse=True
@@ -113,7 +114,8 @@ def class_codes(targets: pd.DataFrame, classes: np.ndarray) -> np.ndarray:
     if (codes < 0).any():
         at = int(codes.argmin())
         raise TableError(
-            f"The class {targets.iloc[at, 0]!r} on {place(targets.index, at)} was not seen in training"
+            f"The class {targets.iloc[at, 0]!r} on {place(targets.index, at)} was not seen in "
+            "training"
         )
     return codes[:, None]
 
@@ -131,12 +133,16 @@ def row_weights(sample_weight: Any, index: pd.Index, whole_table: bool = True) -
     if bad.any():
         at = int(bad.argmax())
         raise TableError(
-            f"sample_weight is {weight[at]} on {place(index, at)}; it must be a finite count of repeats"
+            f"sample_weight is {weight[at]} on {place(index, at)}; "
+            "it must be a finite count of repeats"
         )
     if whole_table and not weight.any():
         raise TableError("Every sample weight is zero")
     if whole_table and weight[weight > 0].mean() < 0.1:
-        message = f"Sample weights count repeats, so these stand for only {weight.sum():.3g} rows. Scale them up."
+        message = (
+            f"Sample weights count repeats, so these stand for only {weight.sum():.3g} rows. "
+            "Scale them up."
+        )
         warnings.warn(message, TableWarning, stacklevel=2)
     return weight
 
@@ -217,10 +223,11 @@ class Intake:
                 continue
             if len(present) < len(codes):
                 notes.append(
-                    f"{column.name!r} is missing in {len(codes) - len(present):,} of {len(codes):,} rows."
+                    f"{column.name!r} is missing in {len(codes) - len(present):,} of "
+                    f"{len(codes):,} rows."
                 )
             kept = tame(present)
-            wild = np.flatnonzero((codes < kept.min()) | (codes > kept.max()))
+            wild = np.flatnonzero((codes < kept.min()) | (codes > kept.max())).tolist()
             if len(wild):
                 cells = listed((f"{codes[at]:.6g} on {place(self.index, at)}" for at in wild), 3)
                 notes.append(

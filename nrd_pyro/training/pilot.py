@@ -10,7 +10,7 @@ from nrd_pyro.model.likelihood import Likelihood
 from nrd_pyro.model.network import Network
 from nrd_pyro.model.noise import NOISES, Gaussian, Student
 from nrd_pyro.results.fitted import Sample
-from nrd_pyro.selection.growth import readmitted
+from nrd_pyro.selection.proposals import readmitted
 from nrd_pyro.selection.pruning import prune
 from nrd_pyro.selection.trials import Bench, Trial
 from nrd_pyro.selection.watch import Watch

@@ -62,7 +62,7 @@ def _restarts(settings: Settings, pilot: Pilot, sample: Sample, watch: Watch) ->
 
 
 def _bound(fit: Fit, bench: Bench, rows: Rows) -> Score:
-    """A true bound for the fit's structure: its own, or that of a mean-field guide fitted from it."""
+    """A true bound for the fit's structure: its own, or a mean-field guide's fitted from it."""
     if fit.score.is_bound:
         return fit.score
     posterior = fit.posterior.moved(fit.posterior.model, bench.rng, "node")

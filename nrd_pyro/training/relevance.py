@@ -57,7 +57,7 @@ def _stand_ins(
         strengths = np.maximum.reduceat(
             np.abs(unit[structure.columns([id])] @ unit.T).max(0), starts
         )
-        for other in set(np.flatnonzero(strengths > least)) - set(kept):
+        for other in set(np.flatnonzero(strengths > least).tolist()) - set(kept):
             links[id].append((strengths[other], other))
             links[other].append((strengths[other], id))
     return [

@@ -15,7 +15,8 @@ from nrd_pyro.model.noise import Gaussian, Student
 from nrd_pyro.model.structure import Structure
 from nrd_pyro.results.fitted import Sample
 from nrd_pyro.selection.committee import Outcome
-from nrd_pyro.selection.growth import MOST_WEIGHTS, active_inputs, affordable, grow, widened
+from nrd_pyro.selection.growth import MOST_WEIGHTS, grow, widened
+from nrd_pyro.selection.proposals import active_inputs, affordable
 from nrd_pyro.selection.trials import Bench
 from nrd_pyro.selection.watch import Watch
 from nrd_pyro.tables.errors import TableError
@@ -57,7 +58,8 @@ def fresh_start(
         )
     if structure.size > _MOST_FIXED_WEIGHTS:
         raise TableError(
-            f"A start of {structure} has {structure.size:,} weights; the limit is {_MOST_FIXED_WEIGHTS:,}. "
+            f"A start of {structure} has {structure.size:,} weights; "
+            f"the limit is {_MOST_FIXED_WEIGHTS:,}. "
             "Use fewer hidden nodes or outputs, or the default search, which screens the inputs."
         )
     model = Network(structure, settings.prior, view.likelihood, settings.device)

@@ -83,7 +83,8 @@ def test_check_and_compare(nrd):
     (target,) = json.loads(nrd(f"check t.csv --target y {QUICK} --folds 2 --json").out)["targets"]
     assert target["error"] < 0.6 * target["linear_error"] and len(target["thirds"]) == 3
     text = nrd(
-        "compare t.csv --target y --prior ard --prior nrd --folds 2 --hidden 2 --search none --plot c.svg"
+        "compare t.csv --target y --prior ard --prior nrd --folds 2 --hidden 2 --search none "
+        "--plot c.svg"
     ).out
     assert "ard" in text and "log_density" in text and "<svg" in Path("c.svg").read_text("utf-8")
 

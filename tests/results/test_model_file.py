@@ -22,7 +22,10 @@ def path(house_model, tmp_path):
 
 def test_identical_in_a_new_process(house_model, houses, path, tmp_path):
     houses[0].to_pickle(tmp_path / "x.pkl")
-    code = "import nrd_pyro, numpy, pandas; numpy.save('out', nrd_pyro.load('model.nrd').predict(pandas.read_pickle('x.pkl'), True))"
+    code = (
+        "import nrd_pyro, numpy, pandas; numpy.save('out', "
+        "nrd_pyro.load('model.nrd').predict(pandas.read_pickle('x.pkl'), True))"
+    )
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
     assert np.array_equal(np.load(tmp_path / "out.npy"), house_model.predict(houses[0], True))
 

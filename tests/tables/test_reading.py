@@ -97,6 +97,11 @@ def test_no_header_and_a_header_of_wavelengths(read):
     assert list(read("850,852,854,856,858,fat\n" + rows)[0])[-2:] == ["858", "fat"]
 
 
+def test_row_names_are_set_aside(read, quick, curve):
+    frame = read(pd.DataFrame(curve[0]).add_prefix("x").to_csv())[0]
+    assert "(an identifier): 'index'" in quick().fit(frame, curve[1]).summary()
+
+
 @pytest.mark.parametrize("text", ["y\n1.5\n2.5\n3.5\n", "y\n1,5\n2,5\n3,5\n"])
 def test_one_column(text, read):
     assert read(text)[0]["y"].tolist() == [1.5, 2.5, 3.5]

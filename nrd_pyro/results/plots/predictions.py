@@ -32,9 +32,8 @@ def effect(fitted: Fitted, id: int, target: int, ax: Axes) -> Axes:
         fitted.predictor.encoder.coders[id],
     )
     if isinstance(coder, NumberCoder):
-        grid = coder.scale.inverse(
-            np.linspace(*coder.scale.forward(np.array([coder.low, coder.high])), 120)
-        )
+        first, last = coder.scale.forward(np.array([coder.low, coder.high]))
+        grid = coder.scale.inverse(np.linspace(first, last, 120))
     else:
         grid = np.sort(
             np.argsort(-np.bincount(fitted.sample.codes[:, id].clip(0).astype(int)))[:12]

@@ -1,5 +1,7 @@
 """Pictures of what the search chose."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -92,7 +94,7 @@ def network(fitted: Fitted, ax: Axes) -> Axes:
         )
         if node.kind != "hidden":
             name, side = (fitted.names[node.id], -1) if x == 0 else (outputs[node.id], 1)
-            options = {
+            options: dict[str, Any] = {
                 "ha": "right" if x == 0 else "left",
                 "va": "center",
                 "color": "black" if alive else GREY,
@@ -104,7 +106,7 @@ def network(fitted: Fitted, ax: Axes) -> Axes:
                 fontsize=min(9, 200 / len(layers[x])),
                 parse_math=False,
                 **options,
-            )  # type: ignore[arg-type]
+            )
     key = (
         "blue: positive, orange: negative" + ", dashed: skip" * structure.skip + ", hollow: pruned"
     )
