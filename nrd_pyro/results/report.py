@@ -67,10 +67,9 @@ def page(fitted: Fitted) -> str:
     sections = [
         (
             "The network",
-            "An input's effect is how much the prediction moves with it. "
-            "Nats at stake are the evidence lost without "
-            "it: 3 are odds of about 20 to 1. "
-            "A dropped input may still be related to the target, through a stand-in.",
+            "An input's effect is how much the prediction moves with it. Nats at stake are the "
+            "evidence lost without it: under about 3, the verdict is a close call. A dropped "
+            "input may still be related to the target, through a stand-in.",
             [
                 _image(partial(structure.network, fitted), "The network", tall),
                 _image(partial(structure.relevance, fitted), "Each input's relevance", tall),

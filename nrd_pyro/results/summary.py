@@ -133,7 +133,9 @@ def notes(fitted: Fitted) -> list[str]:
     for name, reason in fitted.schema.aside.items():
         reasons.setdefault(reason, []).append(repr(name))
     aside = [f"Set aside ({reason}): {listed(names, 12)}." for reason, names in reasons.items()]
-    return [f"{more:,} more inputs were dropped."] * (more > 0) + aside + list(fitted.notes)
+    read = [fitted.names[id] for id in fitted.predictor.inputs if not fitted.relevance[id].kept]
+    also = [f"Wider members of the committee also read {listed(map(repr, read), 12)}."] * bool(read)
+    return [f"{more:,} more inputs were dropped."] * (more > 0) + also + aside + list(fitted.notes)
 
 
 def as_text(fitted: Fitted) -> Text:

@@ -140,7 +140,7 @@ def relevance(fitted: Fitted, ax: Axes) -> Axes:
             color=colour,
         )
     named_rows(ax, [fitted.names[id] for id in shown])
-    ax.set_xlim(0, 1.75 * max(row.effect for row in rows) or 1)
+    ax.set_xlim(0, 2.2 * max(row.effect for row in rows) or 1)
     unit = (
         "probability"
         if targets.classes
@@ -173,6 +173,7 @@ def search(fitted: Fitted, ax: Axes) -> Axes:
         if points:
             ax.plot(*zip(*points, strict=True), marker, color=colour, label=label)
     taken = [at for at, move in enumerate(moves, 1) if move.accepted]
+    taken = list({moves[at - 1].structure: at for at in reversed(taken)}.values())[::-1]
     for at in taken[:: -max(1, len(taken) // 5)]:
         ax.annotate(
             moves[at - 1].structure,
