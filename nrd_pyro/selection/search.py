@@ -12,6 +12,7 @@ from nrd_pyro.inference.posterior import Posterior, Score
 from nrd_pyro.model.priors import Prior
 from nrd_pyro.selection.growth import grow_and_prune
 from nrd_pyro.selection.paper import fit_only, prune_by_gamma
+from nrd_pyro.selection.stakes import stakes
 from nrd_pyro.selection.trials import PRUNABLE, Bench, Trial, most_node_credit
 
 
@@ -80,4 +81,6 @@ def select(
     )
     with isolated():
         fit = procedure.run(bench, start, 1.0, True)
+        if procedure.adapts and "inputs" in bench.prune:
+            fit = stakes(bench, fit, settle=True)[0]
     return Selection(fit.posterior, fit.score, bench.trials)

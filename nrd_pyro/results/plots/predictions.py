@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from nrd_pyro.results.fitted import Fitted, Sample, chosen_rows
 from nrd_pyro.results.plots.style import BLUE, GREY, ORANGE, labelled, named_rows, short
@@ -86,7 +87,8 @@ def effect(fitted: Fitted, id: int, target: int, ax: Axes) -> Axes:
             transform=ax.get_xaxis_transform(),
         )
         if column.dated:
-            ax.tick_params("x", rotation=40, labelsize=8)
+            ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=6))
+            ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     return labelled(ax, short(column.name), short(name))
 
 

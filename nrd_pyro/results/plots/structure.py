@@ -178,9 +178,9 @@ def search(fitted: Fitted, ax: Axes) -> Axes:
         ax.annotate(
             moves[at - 1].structure,
             (at, held[at]),
-            (0, 7),
+            (2, 7),
             textcoords="offset points",
-            ha="center",
+            ha="right",
             fontsize=8,
         )
     if any(move.after < floor for move in moves):
