@@ -14,7 +14,7 @@ from nrd_pyro import ClosedFormELBO, Guide, Network, Newton, Structure
 from nrd_pyro.inference.fit import isolated
 from nrd_pyro.model.noise import NOISE_HYPER_PRIOR
 
-STEPS, RATES = 20_000, (0.001, 0.003, 0.01, 0.03)
+STEPS, RATES = 20_000, (0.003, 0.01, 0.03)
 
 
 def _problem() -> tuple[Network, torch.Tensor, torch.Tensor]:

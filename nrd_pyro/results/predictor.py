@@ -142,10 +142,11 @@ class Predictor:
             for m in self.members
         ]
         heavy = any("freedom" in member.noise for member in self.members)
+        most = np.array([[scale.most_variance] for scale in self.targets.scales])
         return Mixture(
             np.stack([belief.mean.numpy() for belief in beliefs]),
-            np.stack([belief.variance.numpy() for belief in beliefs]),
-            torch.stack(noises).numpy(),
+            np.stack([belief.variance.numpy() for belief in beliefs]).clip(max=most),
+            torch.stack(noises).numpy().clip(max=most),
             torch.stack(freedoms)[:, :, None].numpy() if heavy else None,
             self.targets.scales,
         )

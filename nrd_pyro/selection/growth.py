@@ -29,11 +29,15 @@ _MOST_FAILURES = 2
 _WIDENING = 6
 
 
-def _enlarged(bench: Bench, fit: Fit, added: list[Node], wave: Wave | None = None) -> Fit:
+def _enlarged(
+    bench: Bench, fit: Fit, added: list[Node], wave: Wave | None = None, held: bool = False
+) -> Fit:
     larger = fit.posterior.structure.with_nodes(added)
     if not added or larger.size > MOST_WEIGHTS or bench.watch.expired():
         return fit
     start = bench.moved(fit.posterior, larger)
+    if held:
+        return bench.fit(start, _FIRST_HOLD, _FIRST_HOLD)
     return bench.fit(steps_along(start, wave) if wave else start, _GROWTH_STEPS, _GROWTH_HOLD)
 
 
@@ -66,7 +70,8 @@ def widened(bench: Bench, fit: Fit) -> Fit:
     added = related(bench, structure) if "inputs" in bench.prune else []
     count = max(_WIDENING, round(math.sqrt(bench.rows.size) / 16))
     added += fresh_nodes(structure, affordable(structure.with_nodes(added), count))
-    wider = _enlarged(bench, fit, added)
+    # Classes say little about each weight, so free precisions would switch the additions off again.
+    wider = _enlarged(bench, fit, added, held=not fit.posterior.noise)
     learned = wider.posterior.determined.sum() - fit.posterior.determined.sum()
     return wider if learned > 1 and bench.merit(wider) > bench.merit(fit) - 10 * len(added) else fit
 

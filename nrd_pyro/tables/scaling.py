@@ -72,6 +72,13 @@ class Scale:
         end = float(self.forward(np.array(pivot + sign * far * (1 + MARGIN))))
         return (-np.inf, end) if sign > 0 else (end, np.inf)
 
+    @property
+    def most_variance(self) -> float:
+        """On a log scale, variance raises the mean. An sd of half the range says all there is."""
+        return (
+            (np.log(self.bend.far / self.bend.near) / self.spread) ** 2 / 4 if self.bend else np.inf
+        )
+
     def log_slope(self, values: np.ndarray) -> np.ndarray:
         """The log Jacobian of `forward`."""
         if not self.bend:

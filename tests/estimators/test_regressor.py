@@ -50,6 +50,14 @@ def test_a_wild_value_gives_a_tame_doubtful_flagged_answer(house_model, houses):
     assert (house_model.predict_table(x)["far"] == "").all()
 
 
+def test_vast_variance_on_a_log_scale_cannot_inflate_the_mean(house_model, houses, monkeypatch):
+    likelihood = type(house_model.committee_[0].model.likelihood)
+    monkeypatch.setattr(
+        likelihood, "noise_variance", lambda self, belief, noise: 1e6 + 0 * belief.mean
+    )
+    assert house_model.predict(houses[0]).max() < 3 * houses[1].max()
+
+
 def test_columns_match_by_name(house_model, houses):
     x = houses[0]
     other = x.iloc[:, ::-1].drop(columns="id").assign(extra="?").rename(columns=str.upper)
