@@ -26,28 +26,28 @@ from nrd_pyro.inference.joint import HeldPass
 from nrd_pyro.inference.rows import BATCH_ROWS, Rows
 
 
-def timed(work: Callable[[], Any]) -> tuple[Any, float, float]:
-    """The result, the seconds, and the most megabytes gained by this process and its workers."""
-    me, peak, done = psutil.Process(), [0], threading.Event()
+def timed(work: Callable[[], Any]) -> tuple[Any, float, list[float]]:
+    """The result, the seconds, and the most megabytes gained by this process and by its workers."""
+    me, done = psutil.Process(), threading.Event()
 
-    def memory() -> int:
-        total = 0
-        for process in [me, *me.children()]:
+    def memory() -> list[int]:
+        workers = 0
+        for process in me.children():
             with suppress(psutil.NoSuchProcess):
-                total += process.memory_info().rss
-        return total
+                workers += process.memory_info().rss
+        return [me.memory_info().rss, workers]
 
     def watch() -> None:
         while not done.wait(0.25):
-            peak[0] = max(peak[0], memory())
+            seen.append(memory())
 
-    before, watcher = memory(), threading.Thread(target=watch)
+    seen, watcher = [memory()], threading.Thread(target=watch)
     watcher.start()
     start, result = time.perf_counter(), work()
     seconds = time.perf_counter() - start
     done.set()
     watcher.join()
-    return result, seconds, (max(peak[0], memory()) - before) / 2**20
+    return result, seconds, ((np.max([*seen, memory()], 0) - seen[0]) / 2**20).tolist()
 
 
 def against_gp(data: str, rows: int, splits: int) -> Record:
@@ -105,7 +105,7 @@ def prediction() -> Record:
         [timed(lambda: ours.predict(x, return_std=True))[1:], timed(lambda: peer.predict(x))[1:]]
         for _ in range(3)
     ]
-    (seconds, _), (peer_seconds, _) = np.median(runs, 0)
+    seconds, peer_seconds = np.median([[own[0], other[0]] for own, other in runs], 0)
     return {"ours": seconds, "peer": peer_seconds, "megabytes": runs[0][0][1]}
 
 
@@ -165,6 +165,10 @@ def main() -> None:
         return
     rows = []
 
+    def memory(r: Any) -> str:
+        own, workers = r.megabytes
+        return f"{own:.0f} MB" + f", and {workers:.0f} MB in workers" * (workers > 50)
+
     def add(work: str, target: str, ours: float, peer: float, result: str) -> None:
         rows.append(
             {
@@ -216,10 +220,10 @@ def main() -> None:
         ("2000", "200", "300 × 2,000, against 300 × 200", "15×, 2 GB"),
     ]:
         r, base = found.loc[large], found.ours[small]
-        result = f"{r.ours / base:.1f}× the time; {r.megabytes:.0f} MB; keeps {r.kept}"
+        result = f"{r.ours / base:.1f}× the time; {memory(r)}; keeps {r.kept}"
         add(f"Default fit at {words}", target, r.ours, base, result)
     r = found.loc["predict"]
-    result = f"{r.peer / r.ours:.1f}× as fast; {r.megabytes:.0f} MB"
+    result = f"{r.peer / r.ours:.1f}× as fast; {memory(r)}"
     add(
         "Mean and sd for 1,000,000 rows, against HistGradientBoosting", "1×", r.ours, r.peer, result
     )

@@ -25,12 +25,24 @@ from nrd_pyro.inference.objective import (
     stiffened,
 )
 from nrd_pyro.inference.posterior import Posterior
-from nrd_pyro.inference.rows import Batch, Rows
+from nrd_pyro.inference.rows import BATCH_ROWS, Batch, Rows
 from nrd_pyro.model.activation import activation, slope
 from nrd_pyro.model.likelihood import Belief
 
 # The full Occam term switches nodes off before they have learned.
 _OCCAM_SHARE = 0.6
+
+
+def _activate(believer: Believer, batch: Batch) -> tuple[Tensor, Tensor]:
+    """The hidden nodes' inputs, and the output's features. A sweep asks for the same five times."""
+    hidden, memo = believer.layers.hidden, batch.memo
+    if memo and torch.equal(memo[0], hidden):
+        return memo[1], memo[2]
+    z = hidden @ batch.x
+    features = believer.features(activation(z), batch)
+    if memo is not None:
+        memo[:] = hidden, z, features
+    return z, features
 
 
 class VariancePass(Believer):
@@ -43,8 +55,7 @@ class VariancePass(Believer):
         self.folded = algebra.Folded.of(covariance, self.into_output.to(dtype), columns)
 
     def __call__(self, batch: Batch) -> Belief:
-        z = self.layers.hidden @ batch.x
-        features = self.features(activation(z), batch)
+        z, features = _activate(self, batch)
         return self.belief(
             features, self.folded.variance(batch.x, slope(z.to(self.dtype)), features), batch
         )
@@ -63,8 +74,7 @@ class HeldPass(Believer):
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor, Belief]:
         assert batch.variance is not None
-        z = self.layers.hidden @ batch.x
-        features = self.features(activation(z), batch)
+        z, features = _activate(self, batch)
         return z, features, self.belief(features, batch.variance, batch)
 
     def __call__(self, batch: Batch) -> Belief:
@@ -112,6 +122,8 @@ class Joint:
         return VariancePass(posterior)
 
     def start(self, posterior: Posterior, rows: Rows) -> State:
+        if rows.size <= BATCH_ROWS:
+            rows = rows.map(lambda batch: batch._replace(memo=[]))
         held = rows.map(VariancePass(posterior).hold)
         sums = held.sum(HeldPass(posterior).sums)
         curvature = curvature_of(posterior, sums)

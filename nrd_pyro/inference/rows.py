@@ -27,6 +27,7 @@ class Batch(NamedTuple):
     plain: bool = False  # whether every weight is one
     spread: Tensor | None = None  # the columns that drive the noise
     variance: Tensor | None = None  # of the output, held while the mean moves
+    memo: list[Tensor] | None = None  # the last activations, where memory allows
 
 
 def narrow(kept: list[int], spread: list[int], batch: Batch) -> Batch:
@@ -72,7 +73,8 @@ class Rows:
         return cls(batches_of(x.double(), y.double(), weight), len(x), count, threads)
 
     def map(self, function: Callable[[Batch], Batch]) -> "Rows":
-        return replace(self, batches=list(self._each(function)))
+        # In this thread: tensors kept from others pin many times their size in their heaps.
+        return replace(self, batches=[function(batch) for batch in self.batches])
 
     def sum(self, function: Callable[[Batch], Sums]) -> Sums:
         """Add up the named tuples of tensors that `function` returns."""
