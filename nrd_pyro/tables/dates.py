@@ -10,6 +10,7 @@ _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     rf"(?:[a-z]+,? )?(?:\d{{1,4}}([-/.])\d{{1,2}}\1\d{{1,4}}|\d{{1,2}}[ -]{_MONTH}[ ,-]+\d{{2,4}}"
     rf"|{_MONTH}[ -](?:\d{{1,2}},? )?\d{{4}}|\d{{4}}[-/](?:0\d|1[0-2])|\d{{4}}[ -]?q[1-4]"
+    rf"|{_MONTH}-\d\d"
     r"|\d{1,2}/\d{4})(?:[ T,]+\d{1,2}:\d\d.*)?",
     re.IGNORECASE,
 )
@@ -31,6 +32,9 @@ def _parsed(texts: pd.Series, day_first: bool, strict: bool) -> pd.Series:
 
 def as_dates(texts: pd.Series) -> tuple[pd.Series, str | None]:
     """The dates, with NaT where there is none, and a notice if their order is a guess."""
+    if texts.str.fullmatch(r"[A-Za-z]{3}-\d\d").all():
+        months = pd.to_datetime(texts, format="%b-%y", errors="coerce")
+        return months, f"has dates such as {texts.iloc[0]!r}, read as month and year"
     either = texts[texts.str.match(_EITHER_ORDER)]
     parts = either.str.extract(r"(\d+)\D(\d+)").astype(int)
     first_big, second_big = (int((parts[column] > 12).sum()) for column in parts)

@@ -65,7 +65,10 @@ def separator_of(text: str) -> str:
         if width == 1:
             return 0.0
         # Spaces and commas also occur within cells, so they must do plainly better.
-        headed = separator != "," or sum(len(row) == 1 for row in rows[:1]) == 0 or width > 2
+        one_column = len(rows[0]) == 1 and all(
+            len(row) <= 2 and as_number(",".join(row)) for row in rows[1:]
+        )
+        headed = not (separator == "," and one_column)
         return headed * (even / len(rows) + 0.5 * numbers - {" ": 0.9, ",": 0.2}.get(separator, 0))
 
     best = max(_SEPARATORS, key=merit)

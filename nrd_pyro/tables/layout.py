@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import pairwise
 
 import pandas as pd
 
@@ -12,6 +13,8 @@ from nrd_pyro.tables.files import Lines
 
 _SAMPLE = 300
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
+_FOOTNOTE = re.compile(r"(sources?|notes?)\b.*:|[*#©]", re.IGNORECASE)
+_UNIT = re.compile(r"[(\[].*|%|°.|deg.?|[CFK]|[kcmµ]?[gmsW]|k?Pa|.{1,4}/.{1,4}")
 
 
 def _is_value(cell: str) -> bool:
@@ -28,6 +31,11 @@ def _is_word(cell: str) -> bool:
 
 def _filled(cells: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
+
+
+def _repeats(cells: list[str], names: list[str]) -> bool:
+    starts_alike = bool(names) and tidy(cells[0]) == names[0]
+    return starts_alike and [tidy(cell) for cell in cells[: len(names)]] == names
 
 
 def _extent(cells: list[str]) -> int:
@@ -75,7 +83,18 @@ class Layout:
         counting = numbers == list(range(len(judged))) and len(judged) > 2
         whole = all(number.is_integer() for number in numbers)
         unseen = not any(seen[tidy(c)] > 1 for c, seen in zip(cells, self.seen, strict=False))
-        return any(map(_is_word, judged)) or counting or (ordered and whole and unseen)
+        steps = {round(b - a, 6) for a, b in pairwise(numbers)}
+        years = steps == {1} and len(numbers) > 2 and 1800 < numbers[0] < 2200
+        spaced = years or (ordered and (whole or len(steps) == 1))
+        return any(map(_is_word, judged)) or counting or (spaced and unseen)
+
+    def _is_sparse_data(self, cells: list[str]) -> bool:
+        """Whether a row below the header, with too few values to judge, is data and not units."""
+        pairs = list(enumerate(zip(cells, self.seen, strict=False)))
+        labels = [seen[tidy(c)] for at, (c, seen) in pairs if at not in self.valued and _is_word(c)]
+        worded = any(_is_word(c) for at, (c, _) in pairs if at in self.valued)
+        known = any(count > 1 for count in labels)
+        return known or (not worded and any(map(_is_value, cells)))
 
     def split(self, lines: Lines) -> tuple[list[str] | None, Lines]:
         """The header, if there is one, and the lines from the first row of data."""
@@ -95,12 +114,7 @@ class Layout:
                 "There is no header, so the columns are named column_1, column_2 and so on."
             )
         else:
-            # Rows with few values may follow the header, and are data all the same.
-            while (
-                start - 1 > header
-                and any(map(_is_value, lines[start - 1][1]))
-                and start - 1 not in above
-            ):
+            while start - 1 > header and self._is_sparse_data(lines[start - 1][1]):
                 start -= 1
         self._skipped(
             [line for at, (line, _) in enumerate(lines[:start]) if at != header], "titles or units"
@@ -113,9 +127,10 @@ class Layout:
 
     def rows(self, header: list[str] | None, lines: Lines, width: int) -> Lines:
         names = [tidy(cell) for cell in (header or [])[:width]]
-        kept, skipped, mended = [], [], []
+        kept, skipped, mended, short = [], [], [], []
         for at, (line, cells) in enumerate(lines):
-            if self._is_furniture(cells, names, at >= len(lines) - 3):
+            above_header = any(_repeats(later, names) for _, later in lines[at + 1 : at + 2])
+            if self._is_furniture(cells, names, at >= len(lines) - 3, above_header):
                 skipped.append(line)
                 continue
             if _extent(cells) > width or (len(cells) > self.fields and len(cells) > width):
@@ -123,11 +138,16 @@ class Layout:
                 mended += [line] * (repaired is not cells)
                 cells = repaired
             if len(cells) < min(width, self.fields):
-                raise TableError(
-                    f"Line {line} has {len(cells)} fields where the table has {width}. "
-                    "It may be cut short: mend or remove it."
-                )
+                short.append((line, len(cells)))
             kept.append((line, cells[:width] + [""] * (width - len(cells))))
+        if 0 < len(short) < 3:
+            raise TableError(
+                f"Line {short[0][0]} has {short[0][1]} fields where the table has {width}. "
+                "It may be cut short: mend or remove it."
+            )
+        if short:
+            where = listed(line for line, _ in short)
+            self.notices.append(f"Lines {where} end early. Their last cells count as missing.")
         self._skipped(skipped, "titles, totals or a repeated header")
         if mended:
             self.notices.append(
@@ -136,14 +156,17 @@ class Layout:
             )
         return kept
 
-    def _is_furniture(self, cells: list[str], names: list[str], near_end: bool) -> bool:
+    def _is_furniture(
+        self, cells: list[str], names: list[str], near_end: bool, above_header: bool
+    ) -> bool:
         first = tidy(cells[0])
-        if names and first == names[0] and [tidy(cell) for cell in cells[: len(names)]] == names:
-            return True
-        if near_end and any(_SUMMARY.fullmatch(c) and self.seen[0][c] <= 1 for c in [first]):
+        closing = near_end and (
+            _SUMMARY.fullmatch(first) or (_FOOTNOTE.match(first) and len(cells) < self.fields)
+        )
+        if _repeats(cells, names) or (closing and self.seen[0][first] <= 1):
             return True
         alone = self.fields > 1 and _extent(cells) == 1 and _is_word(first)
-        return alone and (len(cells) == 1 or self.usual_fill > 2)
+        return alone and (len(cells) == 1 or above_header or (0 in self.valued and self.fields > 2))
 
     def _mended(self, line: int, cells: list[str], width: int) -> list[str]:
         """Join neighbouring words, if just one way of doing so makes an ordinary row."""
@@ -170,10 +193,11 @@ class Layout:
 
 
 def _header_merit(cells: list[str]) -> float:
-    """Names are distinct and plain. Units repeat, and are short or in brackets."""
+    """Names are distinct and plain. Units repeat or look like units, and titles hold numbers."""
     names = {tidy(cell) for cell in cells} - {"", "-"}
-    bracketed = sum(name[0] in "([" for name in names)
-    return len(names) - bracketed
+    units = sum(_UNIT.fullmatch(name) is not None for name in names)
+    remark = cells[0].lstrip().startswith("# ") or 0.5 * any(map(_is_value, cells))
+    return len(names) - units / 2 - remark
 
 
 def table_of(lines: Lines, separator: str) -> tuple[pd.DataFrame, list[str]]:

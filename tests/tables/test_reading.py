@@ -44,6 +44,9 @@ SAME = {
     "utf-8 mark": TEXT.encode("utf-8-sig"),
     "windows": TEXT.encode("cp1252"),
     "title": "Sales of 2020\n\n" + TEXT,
+    "comments": "# made by hand\n# area, kind, rate of sale\n" + TEXT,
+    "title with commas": "Survey, 2020, all sites\n" + TEXT,
+    "footnote": TEXT + "\nSource: the registry, 2020\n",
     "export details": "Exported,2024-01-31\n" + TEXT,
     "units": f"{HEAD}\n(m2),,%\n{BODY}",
     "repeated header": TEXT.replace("900.0", f"\n,,\n{HEAD}\n900.0"),
@@ -95,6 +98,19 @@ def test_no_header_and_a_header_of_wavelengths(read):
     )
     rows = "\n".join(",".join(map(str, row)) for row in np.random.default_rng(0).random((6, 6)))
     assert list(read("850,852,854,856,858,fat\n" + rows)[0])[-2:] == ["858", "fat"]
+
+
+@pytest.mark.parametrize("header", ["name,2019,2020,2021,2022,2023", "name,4.5,5.0,5.5,6.0,6.5"])
+def test_evenly_spaced_numbers_are_names(header, read):
+    rows = "".join(f"n{at},{at},7,{at * at},1,2\n" for at in range(8))
+    assert list(read(f"{header}\n{rows}")[0]) == header.split(",")
+
+
+def test_rows_with_few_values_are_kept(read):
+    rows = "".join(f"n{at},{'ab'[at % 2]},{at}\n" for at in range(8))
+    assert len(read(f"name,kind,y\nfirst,a,\n{rows}last,,\n{rows}")[0]) == 18
+    frame, notices = read("x,y,z\n" + "1,2,3\n4,5,6\n7,8\n" * 4)
+    assert frame["z"].isna().sum() == 4 and "end early" in notices
 
 
 def test_row_names_are_set_aside(read, quick, curve):
