@@ -31,7 +31,7 @@ def measure(posterior: str) -> Record:
 
 
 def main() -> None:
-    cases = [{"posterior": name} for name in ("joint", "node", "diagonal")]
+    cases = [{"posterior": name} for name in ("joint",)]
     found = run("sampling", measure, cases, arguments(__doc__).jobs)
     show("Variational sd over sampled sd: median over rows (5% to 95%)", found.to_dict("records"))
 

@@ -77,11 +77,12 @@ def varying(noise: str, growth: str, sample: int) -> Record:
     return {name: covered[third == at].mean() for at, name in enumerate(("low", "middle", "high"))}
 
 
-def outputs(together: bool, seed: int) -> Record:
+def outputs(together: bool, seed: int, sparse: bool = False) -> Record:
+    prune = ("inputs", "hidden", *["weights"] * sparse)
     found: Record = {"weights": 0}
     for names in [MEATS] if together else [[name] for name in MEATS]:
         x, y, new, truth = tecator(names)
-        model = NRDRegressor(random_state=seed, n_jobs=1).fit(x, y)
+        model = NRDRegressor(prune=prune, random_state=seed, n_jobs=1).fit(x, y)
         predicted = model.predict(new).reshape(len(new), -1)
         found |= {name: rmse(predicted[:, at], truth[name]) for at, name in enumerate(names)}
         found["weights"] += model.structure_.size
@@ -160,16 +161,16 @@ def main() -> None:
             means.map("{:.1%}".format).reset_index().to_dict("records"),
         )
     if "outputs" in parts:
-        found = run(
-            "outputs",
-            outputs,
-            [{"together": t, "seed": s} for t in (True, False) for s in range(5)],
-            jobs,
-        )
+        cases = [{"together": t, "seed": s} for t in (True, False) for s in range(5)]
+        found = run("outputs", outputs, cases + [case | {"sparse": True} for case in cases], jobs)
         rows = [
-            {"networks": "one" if together else "three", "weights": g.weights.mean()}
+            {
+                "networks": "one" if together else "three",
+                "pruning": "weights too" if sparse else "default",
+                "weights": g.weights.mean(),
+            }
             | {name: with_error(g[name], ".3f") for name in MEATS}
-            for together, g in found.groupby("together")
+            for (sparse, together), g in found.groupby([found["sparse"].notna(), "together"])
         ]
         show("Tecator, test RMSE over 5 seeds", rows)
 

@@ -76,7 +76,7 @@ def _prior_data(model: Network) -> Data:
 def _prior(data: Data, structure: Structure) -> Prior:
     if "keys" not in data:
         return type(PRIORS[data["name"]])(HyperPrior(*data["hyper"]))
-    keys = [key if isinstance(key, str) else Node(*key) for key in data["keys"]]
+    keys: list[Hashable] = [key if isinstance(key, str) else Node(*key) for key in data["keys"]]
     groups: list[list[Hashable]] = [
         [keys[at] for at in row if at < len(keys)] for row in data["index"]
     ]
