@@ -1,18 +1,16 @@
-"""How far the variational error bars are from those of NUTS, on Tecator's fat."""
+"""How far the variational error bars are from those of NUTS."""
 
 import arviz as az
 import numpy as np
 
 from benchmarks.harness import Record, arguments, run, show
 from benchmarks.paper import tecator
-from nrd_pyro import NRDRegressor
+from nrd_pyro import NRDRegressor, lagged, sunspots
 
 
-def measure(posterior: str) -> Record:
-    x, y, _, _ = tecator(["fat"])
-    model = NRDRegressor(
-        posterior=posterior, noise="gaussian", warp=False, restarts=1, random_state=0
-    ).fit(x, y)
+def measure(table: str) -> Record:
+    x, y = tecator(["fat"])[:2] if table == "tecator" else lagged(sunspots(), "sunspots", lags=12)
+    model = NRDRegressor(noise="gaussian", warp=False, restarts=1, random_state=0).fit(x, y)
     guide, chains = model.to_arviz(draws=4000), model.sample_nuts(draws=400, warmup=300)
 
     def ratios(name: str) -> np.ndarray:
@@ -31,7 +29,7 @@ def measure(posterior: str) -> Record:
 
 
 def main() -> None:
-    cases = [{"posterior": name} for name in ("joint",)]
+    cases = [{"table": name} for name in ("sunspots", "tecator")]
     found = run("sampling", measure, cases, arguments(__doc__).jobs)
     show("Variational sd over sampled sd: median over rows (5% to 95%)", found.to_dict("records"))
 

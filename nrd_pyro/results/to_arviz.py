@@ -39,15 +39,15 @@ def _unknowns(fitted: Fitted, draws: Draws) -> tuple[Labelled, dict[str, list[An
     )
     others = [at for at in range(len(keys)) if at not in of_inputs + of_nodes]
     variables: Labelled = {
-        "input_weight": (hidden[..., :-1], ["hidden", "column"]),
+        "input_weight": (hidden[..., :-1], ["hidden", "feature"]),
         "hidden_bias": (hidden[..., -1], ["hidden"]),
         "output_weight": (output[..., :nodes], ["output", "hidden"]),
-        "skip_weight": (output[..., nodes:-1], ["output", "column"]),
+        "skip_weight": (output[..., nodes:-1], ["output", "feature"]),
         "output_bias": (output[..., -1], ["output"]),
-        "spread_weight": (spread, ["output", "spread_column"]),
+        "spread_weight": (spread, ["output", "spread_feature"]),
         "input_precision": (precisions[:, of_inputs], ["input"]),
         "hidden_precision": (precisions[:, of_nodes], ["hidden_node"]),
-        "precision": (precisions[:, others], ["group"]),
+        "precision": (precisions[:, others], ["factor"]),
         "noise_precision": (draws.noise_precision.numpy(), ["output"]),
     }
     if targets.scales and not any(scale.bend for scale in targets.scales):
@@ -56,10 +56,10 @@ def _unknowns(fitted: Fitted, draws: Draws) -> tuple[Labelled, dict[str, list[An
     coords: dict[str, list[Any]] = {
         "hidden": list(range(1, nodes + 1)),
         "hidden_node": [structure.hidden.index(keys[at].id) + 1 for at in of_nodes],  # type: ignore[attr-defined]
-        "column": column_labels(fitted, structure.inputs),
-        "spread_column": column_labels(fitted, structure.spread),
+        "feature": column_labels(fitted, structure.inputs),
+        "spread_feature": column_labels(fitted, structure.spread),
         "input": [fitted.names[keys[at].id] for at in of_inputs],  # type: ignore[attr-defined]
-        "group": [str(keys[at]) for at in others],
+        "factor": [str(keys[at]) for at in others],
         "output": list(targets.classes[-targets.outputs :] or targets.names),
     }
     return {name: pair for name, pair in variables.items() if pair[0].size}, coords
@@ -76,7 +76,7 @@ def _assembled(
     targets, (function, new, density) = fitted.predictor.targets, implied
     unknowns, coords = _unknowns(fitted, draws)
     coords |= {
-        "variable": fitted.names,
+        "table_input": fitted.names,
         "target": list(targets.names),
         "class": list(targets.classes),
     }
@@ -99,7 +99,7 @@ def _assembled(
     }
     fixed: dict[str, Labelled] = {
         "observed_data": {"y": by_row(observed, "target", several)},
-        "constant_data": {"x": (sample.codes, ["row", "variable"])},
+        "constant_data": {"x": (sample.codes, ["row", "table_input"])},
     }
     datasets = {}
     for group, variables in (drawn | fixed).items():

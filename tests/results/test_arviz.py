@@ -40,7 +40,7 @@ def test_mean_field_draws_too(quick, curve):
 
 def test_inputs_are_labelled_and_nodes_are_the_best_networks(data, house_model):
     assert list(data.posterior["input"]) == ["floor area", "age", "zone"]
-    assert "zone=river" in data.posterior["column"]
+    assert "zone=river" in data.posterior["feature"]
     weights = house_model.committee_[0].layers.output[:, -1].numpy()
     assert data.posterior["output_bias"].mean(["chain", "draw"]).to_numpy() == pytest.approx(
         weights, abs=0.05
@@ -58,7 +58,7 @@ def test_arviz_functions(house_model, houses, quick, tmp_path):
         house_model.log_density(*houses).sum(), abs=30
     )
     assert az.compare({"poor": poor, "good": data}).index[0] == "good"
-    az.plot_forest(data, var_names=["input_precision"])
+    az.plot_forest(data)
     az.plot_ppc(data, num_pp_samples=5) if OLD else az.plot_ppc_dist(
         data, num_samples=5, var_names=["y"]
     )
