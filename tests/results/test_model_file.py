@@ -26,6 +26,8 @@ def test_identical_in_a_new_process(house_model, houses, path, tmp_path):
         "import nrd_pyro, numpy, pandas; numpy.save('out', "
         "nrd_pyro.load('model.nrd').predict(pandas.read_pickle('x.pkl'), True))"
     )
+    # The last bits of a sum depend on the number of threads, so both processes use one.
+    code = "import torch; torch.set_num_threads(1); " + code
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
     assert np.array_equal(np.load(tmp_path / "out.npy"), house_model.predict(houses[0], True))
 
