@@ -74,12 +74,12 @@ def fresh_nodes(structure: Structure, count: int) -> list[Node]:
     return [Node("hidden", first + number) for number in range(count)]
 
 
-def readmitted(bench: Bench, posterior: Posterior, least: int = 2) -> list[Node]:
+def readmitted(bench: Bench, posterior: Posterior) -> list[Node]:
     """The absent inputs that most deserve another trial, for the mean and for the spread."""
     structure, added = posterior.structure, []
     for_mean, for_spread = absent_scores(posterior, bench.rows)
     for kind, kept, scores, fewest in [
-        ("input", structure.inputs, for_mean, least),
+        ("input", structure.inputs, for_mean, 2),
         ("spread", structure.spread, for_spread, 0),
     ]:
         absent = sorted(set(range(len(structure.widths))) - set(kept))

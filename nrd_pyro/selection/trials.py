@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nrd_pyro.inference.fit import Fit, optimise
+from nrd_pyro.inference.objective import FIRST_DAMPING
 from nrd_pyro.inference.posterior import Posterior
 from nrd_pyro.inference.rows import Rows
 from nrd_pyro.model.network import Network
@@ -81,7 +82,7 @@ class Bench:
         steps: int,
         hold: int = 0,
         tolerance: float = 0.1,
-        damping: float = 1e-2,
+        damping: float = FIRST_DAMPING,
         aim: float | None = None,
     ) -> Fit:
         """With `aim`, end once the score has passed it or plainly will not."""
@@ -113,10 +114,10 @@ class Bench:
         model = Network(structure, old.prior, old.likelihood, old.device)
         return posterior.moved(model, self.rng)
 
-    def judge(self, move: str, parts: Sequence[Part], old: Fit, new: Fit, margin: float = 0) -> Fit:
+    def judge(self, move: str, parts: Sequence[Part], old: Fit, new: Fit) -> Fit:
         """Record a trial, and return the better of its two fits."""
         before, after = old.posterior.structure, new.posterior.structure
-        accepted = self.merit(new) > self.merit(old) + margin
+        accepted = self.merit(new) > self.merit(old)
         count = gamma((new if move == "grow" else old).posterior, parts)
         change = self.prior(after) - self.prior(before)
         scores = old.score.total, new.score.total
