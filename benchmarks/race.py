@@ -11,8 +11,8 @@ from pyro.optim import Adam
 
 from benchmarks.harness import DATA, Record
 from nrd_pyro import ClosedFormELBO, Guide, Network, Newton, Structure
-from nrd_pyro.inference.fit import isolated
-from nrd_pyro.model.noise import NOISE_HYPER_PRIOR
+from nrd_pyro.core.isolation import isolated
+from nrd_pyro.likelihoods.gaussian import NOISE_HYPER_PRIOR
 
 STEPS, RATES = 20_000, (0.003, 0.01, 0.03)
 

@@ -21,9 +21,9 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from benchmarks import peers, race
 from benchmarks.harness import Record, arguments, friedman, rmse, run, show, uci_split
 from nrd_pyro import Guide, Network, Newton, NRDRegressor, Structure
-from nrd_pyro.inference.fit import isolated
-from nrd_pyro.inference.joint import HeldPass
-from nrd_pyro.inference.rows import BATCH_ROWS, Rows
+from nrd_pyro.core.isolation import isolated
+from nrd_pyro.networks.shallow.joint import HeldPass
+from nrd_pyro.networks.shallow.rows import BATCH_ROWS, Rows
 
 
 def timed(work: Callable[[], Any]) -> tuple[Any, float, list[float]]:
@@ -83,9 +83,9 @@ def one_step() -> Record:
         own = products(
             (136, 231, single), (336, 17, single), *[(16, 21, double)] * 4, *[(17, 17, double)] * 2
         )
-        believer = HeldPass(guide.posterior())
-        sums = believer.sums(newton.loss.state.rows.batches[0])
-        sent = 3 * len(pickle.dumps(believer)) + sum(part.numel() * 8 for part in sums)
+        moments = HeldPass(guide.posterior())
+        sums = moments.sums(newton.loss.state.rows.batches[0])
+        sent = 3 * len(pickle.dumps(moments)) + sum(part.numel() * 8 for part in sums)
         return {"ours": seconds, "peer": own, "plain": products((353, 353, double)), "bytes": sent}
 
 

@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 
 from nrd_pyro.estimators.base import Estimator
 from nrd_pyro.estimators.forecasting import Forecast
-from nrd_pyro.results.plots import predictions as _predictions
-from nrd_pyro.results.plots import structure as _structure
-from nrd_pyro.results.plots.style import remark
+from nrd_pyro.report.plots import predictions as _predictions
+from nrd_pyro.report.plots import structure as _structure
+from nrd_pyro.report.plots.style import remark
 from nrd_pyro.tables.errors import find_column
 
 __all__ = [

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from nrd_pyro.selection.watch import Progress
+from nrd_pyro.search.watch import Progress
 
 
 @contextmanager
@@ -22,11 +22,10 @@ def progress_bar(shown: bool) -> Iterator[Callable[[Progress], None] | None]:
         task = bar.add_task("starting", total=1.0)
 
         def listen(now: Progress) -> None:
-            word = "bound" if now.score.is_bound else "estimate"
-            bar.update(
-                task,
-                completed=now.done,
-                description=f"{now.structure}, {word} {now.score.total:.1f} (standard units)",
-            )
+            words = now.structure
+            if now.score:
+                word = "bound" if now.score.is_bound else "estimate"
+                words += f", {word} {now.score.total:.1f} (standard units)"
+            bar.update(task, completed=now.done, description=words)
 
         yield listen

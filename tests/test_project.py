@@ -6,14 +6,26 @@ import pytest
 import nrd_pyro
 
 ROOT = Path(__file__).resolve().parents[1]
-LAYERS = ["model", "inference", "selection", "tables", "results", "training", "estimators", "cli"]
+ORDER = ["core", "search", "likelihoods", "networks", "inference", "tables", "predict", "fitting"]
+ORDER += ["report", "storage", "estimators", "cli"]
+APART = {"search": {"core"}, "likelihoods": {"core"}, "tables": set()}
 
 
-@pytest.mark.parametrize("layer", LAYERS)
-def test_a_folder_imports_only_those_before_it(layer):
-    text = "".join(path.read_text("utf-8") for path in (ROOT / "nrd_pyro" / layer).rglob("*.py"))
-    allowed = {layer} if layer == "tables" else set(LAYERS[: LAYERS.index(layer) + 1])
-    assert set(re.findall(r"from nrd_pyro\.(\w+)", text)) & set(LAYERS) <= allowed
+def imported_by(folder):
+    paths = (ROOT / "nrd_pyro" / folder).rglob("*.py")
+    text = "".join(path.read_text("utf-8") for path in paths)
+    return set(re.findall(r"(?:from|import) nrd_pyro(?:\.| import )(\w+)", text)) - {folder}
+
+
+@pytest.mark.parametrize("folder", ["core", "search"])
+def test_the_core_and_the_search_import_no_network(folder):
+    assert imported_by(folder) <= {"core"}
+
+
+@pytest.mark.parametrize("folder", ORDER)
+def test_a_folder_imports_only_those_before_it(folder):
+    allowed = APART.get(folder, set(ORDER[: ORDER.index(folder)]))
+    assert imported_by(folder) & set(ORDER) <= allowed
 
 
 def test_every_public_name_loads():

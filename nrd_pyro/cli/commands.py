@@ -27,6 +27,13 @@ class PriorName(StrEnum):
     grouped = "grouped"
     single = "single"
     per_weight = "per-weight"
+    horseshoe = "horseshoe"
+
+
+class EffortName(StrEnum):
+    quick = "quick"
+    normal = "normal"
+    thorough = "thorough"
 
 
 class NoiseName(StrEnum):
@@ -91,6 +98,7 @@ Time = Annotated[
 ]
 OnePrior = Annotated[PriorName, Option(case_sensitive=False, help="The prior over weights.")]
 Noise = Annotated[NoiseName | None, Option(help="The noise model. The default search chooses it.")]
+Effort = Annotated[EffortName, Option(help="How long to search and to sample.")]
 Search = Annotated[
     SearchName, Option(help="Prune and regrow, follow the paper, or keep the start.")
 ]
@@ -163,6 +171,7 @@ def fit(
     time: Time = None,
     prior: OnePrior = PriorName.nrd,
     noise: Noise = None,
+    effort: Effort = EffortName.normal,
     search: Search = SearchName.grow,
     posterior: Posterior = None,
     hidden: Hidden = 8,
@@ -221,6 +230,7 @@ def check(
     time: Time = None,
     prior: OnePrior = PriorName.nrd,
     noise: Noise = None,
+    effort: Effort = EffortName.normal,
     restarts: Restarts = None,
     classify: Classify = None,
     drop: Drop = None,
@@ -248,6 +258,7 @@ def compare(
     inputs: Inputs = None,
     time: Time = None,
     noise: Noise = None,
+    effort: Effort = EffortName.normal,
     search: Search = SearchName.grow,
     hidden: Hidden = 8,
     restarts: Restarts = 1,
@@ -281,6 +292,7 @@ def forecast(
     coverage: Coverage = 0.9,
     prior: OnePrior = PriorName.nrd,
     noise: Noise = None,
+    effort: Effort = EffortName.normal,
     missing: Missing = None,
     warp: Warp = None,
     extrapolate: Extrapolate = False,

@@ -8,8 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from nrd_pyro.results.summary import printable
-from nrd_pyro.results.writing import write_atomically
+from nrd_pyro.report.summary import printable
+from nrd_pyro.storage.writing import write_atomically
 
 
 def note(message: str) -> None:

@@ -18,9 +18,9 @@ from nrd_pyro.estimators import forecasting, validation
 from nrd_pyro.estimators.choosing import Model, estimator_for, holds_classes, load
 from nrd_pyro.estimators.regressor import NRDRegressor
 from nrd_pyro.progress import progress_bar
-from nrd_pyro.results.summary import as_data, printable
-from nrd_pyro.results.writing import write_atomically
-from nrd_pyro.selection.watch import Watch
+from nrd_pyro.report.summary import as_data, printable
+from nrd_pyro.storage.writing import write_atomically
+from nrd_pyro.search.watch import Watch
 from nrd_pyro.tables.errors import TableError, find_column, listed
 from nrd_pyro.tables.reading import read
 from nrd_pyro.tables.series import Series
@@ -29,6 +29,7 @@ Options = dict[str, Any]
 _PARAMETERS = (
     "prior",
     "noise",
+    "effort",
     "search",
     "posterior",
     "hidden",
@@ -197,7 +198,7 @@ def _drawing(path: Path | None) -> Callable[[str, Any], None]:
     def draw(name: str, result: Any) -> None:
         if path:
             from nrd_pyro import plots
-            from nrd_pyro.results.report import picture
+            from nrd_pyro.report.page import picture
 
             write_atomically(
                 path,

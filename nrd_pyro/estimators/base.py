@@ -2,34 +2,38 @@
 
 import copy
 import os
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, clone
-from sklearn.utils import Tags
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags, estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 
-from nrd_pyro.inference.posterior import Posterior, Score
-from nrd_pyro.model.priors import Prior
-from nrd_pyro.model.structure import Structure
+from nrd_pyro.networks.shallow.posterior import Posterior
+from nrd_pyro.core.score import Score
+from nrd_pyro.core.priors import Prior
+from nrd_pyro.networks.shallow.structure import Structure
 from nrd_pyro.progress import progress_bar
-from nrd_pyro.results import model_file, summary
-from nrd_pyro.results.fitted import Fitted, Move, Sample
-from nrd_pyro.results.formula import formula
-from nrd_pyro.results.writing import write_atomically
-from nrd_pyro.selection.watch import Watch
+from nrd_pyro.report import summary
+from nrd_pyro.storage import model_file
+from nrd_pyro.storage.tables import fitted_data
+from nrd_pyro.predict.fitted import Fitted, Move, Sample
+from nrd_pyro.report.formula import formula
+from nrd_pyro.storage.writing import write_atomically
+from nrd_pyro.search.watch import Watch
 from nrd_pyro.tables.cells import Codes
-from nrd_pyro.tables.errors import TableError, place
+from nrd_pyro.tables.errors import TableError, TableWarning, listed, place
 from nrd_pyro.tables.reading import as_list
-from nrd_pyro.training.fitting import fit_table
-from nrd_pyro.training.halves import half_sample_shares
-from nrd_pyro.training.intake import as_frame, class_codes, real_values, target_frame
-from nrd_pyro.training.settings import whole
+from nrd_pyro.fitting.table import fit_table
+from nrd_pyro.fitting.halves import half_sample_shares
+from nrd_pyro.fitting.intake import as_frame, class_codes, real_values, target_frame
+from nrd_pyro.fitting.settings import whole
 
-_CHUNK_CELLS = 2**20
+_READ_CELLS = 2**20
 
 
 class Estimator(BaseEstimator):
@@ -94,13 +98,29 @@ class Estimator(BaseEstimator):
             )
         return frame.set_axis(names, axis=1)
 
-    def _chunks(self, frame: pd.DataFrame) -> Iterator[tuple[slice, np.ndarray]]:
-        """Codes for a stretch of rows at a time, so that memory does not grow with the table."""
+    def _codes(self, frame: pd.DataFrame) -> np.ndarray:
         fitted = self._fitted
-        size = max(256, min(32768, _CHUNK_CELLS // frame.shape[1] if frame.shape[1] else 256))
-        for start in range(0, max(1, len(frame)), size):
-            rows = slice(start, start + size)
-            yield rows, fitted.schema.codes(frame.iloc[rows], fitted.predictor.inputs)
+        read = [id for id in fitted.predictor.inputs if fitted.names[id] in frame]
+        return fitted.schema.codes(frame, sorted({*read, *fitted.best.structure.read}))
+
+    def _chunks(self, frame: pd.DataFrame) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        """Codes and given values for a stretch of rows, so that memory does not grow with them."""
+        fitted, size = self._fitted, self._fitted.predictor.chunk_rows
+        dropped = set(fitted.predictor.inputs) - set(fitted.best.structure.read)
+        if absent := [repr(fitted.names[id]) for id in sorted(dropped) if fitted.names[id] not in frame]:
+            message = f"The table lacks {listed(absent)}, which the small network dropped. "
+            warnings.warn(message + "They count as missing.", TableWarning, stacklevel=4)
+        # Reading a column has a fixed cost, so it is shared among many stretches.
+        step = size * max(1, _READ_CELLS // frame.shape[1] // size)
+        for start in range(0, max(1, len(frame)), step):
+            some = frame.iloc[start : start + step]
+            codes, given = self._codes(some), self._given(some)
+            for at in range(0, max(1, len(some)), size):
+                rows = slice(at, at + size)
+                yield slice(start + at, start + at + size), codes[rows], given[rows]
+
+    def _given(self, frame: pd.DataFrame) -> np.ndarray:
+        return np.ones(len(frame))
 
     def _values(self, y: Any, index: pd.Index) -> np.ndarray:
         targets, names = target_frame(y, index), self._fitted.predictor.targets.names
@@ -123,31 +143,24 @@ class Estimator(BaseEstimator):
         if x is None:
             return self._fitted.sample
         frame = self._frame(x)
-        read = [
-            id
-            for id, name in enumerate(self._fitted.names)
-            if name in frame or id in self._fitted.predictor.inputs
-        ]
-        return Sample(
-            self._fitted.schema.codes(frame, read),
-            self._values(y, frame.index),
-            np.ones(len(frame)),
-        )
+        chunks = [(codes, given) for _, codes, given in self._chunks(frame)]
+        codes, given = map(np.concatenate, zip(*chunks, strict=True))
+        return Sample(codes, self._values(y, frame.index), np.ones(len(frame)), given)
 
-    def _far(self, codes: np.ndarray) -> np.ndarray:
-        flags, names = self._fitted.predictor.far(codes), np.array(self._fitted.names, object)
-        texts = np.full(len(codes), "", object)
+    def _far(self, codes: np.ndarray, frame: pd.DataFrame) -> np.ndarray:
+        fitted, texts = self._fitted, np.full(len(codes), "", object)
+        names = np.array(fitted.names, object)
+        flags = fitted.predictor.far(codes, fitted.best.structure.read) & np.isin(names, frame.columns)
         for row in np.flatnonzero(flags.any(1)):
             texts[row] = ", ".join(names[flags[row]])
         return texts
 
     def log_density(self, X: Any, y: Any) -> np.ndarray:
-        """The log of each row's predictive density in the user's units, or class probability."""
+        """The log of each row's predictive density in the user's units, or of its probability."""
         frame = self._frame(X)
-        values, predictor = self._values(y, frame.index), self._fitted.predictor
-        return np.concatenate(
-            [predictor.log_density(codes, values[rows]) for rows, codes in self._chunks(frame)]
-        )
+        values, mixture = self._values(y, frame.index), self._fitted.predictor.mixture
+        each = [mixture(*row).log_density(values[rows]) for rows, *row in self._chunks(frame)]
+        return np.concatenate(each)
 
     def get_support(self, indices: bool = False) -> np.ndarray:
         """For each column of X, whether the best network keeps it; or the kept ones' places."""
@@ -176,24 +189,38 @@ class Estimator(BaseEstimator):
         return formula(self._fitted, whole("digits", digits, 1, 17))
 
     def best_network(self) -> Self:
-        """A copy whose committee is the one network that the summary describes."""
-        single = copy.copy(self)
-        predictor = self._fitted.predictor.only(0).calibrated(self._fitted.sample.codes)
-        single._result = replace(self._fitted, predictor=predictor)
+        """A copy that predicts with the small network, the one that `formula` writes out."""
+        single, fitted = copy.copy(self), self._fitted
+        predictor = fitted.small.calibrated(fitted.sample.codes)
+        single._result = replace(fitted, predictor=predictor, committee=fitted.committee[:1])
         return single
 
+    def _labelled_rows(self, x: Any, y: Any) -> tuple[Sample, Sequence[Any]]:
+        sample, fitted = self._sample(x, y), self._fitted
+        return sample, fitted.labels if x is None else self._frame(x).index.tolist()
+
     def to_arviz(
-        self, X: Any = None, y: Any = None, *, draws: int = 1000, random_state: int = 0
+        self,
+        X: Any = None,
+        y: Any = None,
+        *,
+        draws: int = 1000,
+        random_state: int = 0,
+        prior: bool = False,
     ) -> Any:
-        """Variational draws, as one chain, for the given rows or else the training rows.
+        """The network that predicts, for the given rows or else the training rows.
 
-        `posterior` is the best network's alone. The predictive groups are the committee's, as
-        `predict` is; `best_network().to_arviz()` gives groups that match draw for draw.
+        A sampled network gives its real chains, thinned to at most `draws` in all. A variational
+        one gives that many independent draws, as one chain. `prior` adds the prior's groups.
         """
-        from nrd_pyro.results.to_arviz import from_guide
+        from nrd_pyro.report.to_arviz import exported
 
-        rng = np.random.default_rng(random_state)
-        return from_guide(self._fitted, self._sample(X, y), whole("draws", draws, 1, 10**6), rng)
+        fitted, rng = self._fitted, np.random.default_rng(random_state)
+        if X is None and not fitted.keeps_all_rows:
+            message = f"The model keeps only {len(fitted.labels):,} of its training rows, so only "
+            warnings.warn(message + "those are exported. Pass X and y.", TableWarning, stacklevel=2)
+        drawn = fitted.predictor.network.draws(whole("draws", draws, 1, 10**6), rng)
+        return exported(fitted, fitted.predictor, drawn, *self._labelled_rows(X, y), rng, prior)
 
     def sample_nuts(
         self,
@@ -206,10 +233,10 @@ class Estimator(BaseEstimator):
         random_state: int = 0,
     ) -> Any:
         """Run NUTS on the best network, from its variational fit, and return ArviZ data."""
-        from nrd_pyro.results.to_arviz import from_nuts
+        from nrd_pyro.report.to_arviz import exported, nuts_draws
 
-        sample = self._sample(X, y)
-        if X is None and round(sample.weight.sum()) < self._fitted.rows:
+        fitted, (sample, labels) = self._fitted, self._labelled_rows(X, y)
+        if X is None and not fitted.keeps_all_rows:
             raise ValueError(
                 f"The model keeps only {len(sample.weight):,} of its training rows: pass X and y"
             )
@@ -218,11 +245,13 @@ class Estimator(BaseEstimator):
             whole("warmup", warmup, 0, 10**6),
             whole("chains", chains, 1, 64),
         )
-        return from_nuts(self._fitted, sample, *counts, np.random.default_rng(random_state))
+        rng = np.random.default_rng(random_state)
+        drawn = nuts_draws(fitted, sample, *counts, rng)
+        return exported(fitted, fitted.small, drawn, sample, labels, rng)
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one self-contained HTML page with the summary and the pictures."""
-        from nrd_pyro.results.report import page
+        from nrd_pyro.report.page import page
 
         write_atomically(path, page(self._fitted).encode())
 
@@ -243,7 +272,7 @@ class Estimator(BaseEstimator):
             "classes": None if classes is None else classes.tolist(),
             "lagging": self._lagging,
         }
-        model_file.write(path, self._fitted, estimator)
+        model_file.write(path, "table", estimator, fitted_data(self._fitted))
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
         if not self.__sklearn_is_fitted__():
@@ -254,7 +283,7 @@ class Estimator(BaseEstimator):
         return (
             summary.as_html(self._fitted)
             if self.__sklearn_is_fitted__()
-            else str(clone(self)._html_repr())
+            else str(estimator_html_repr(self))
         )
 
     @property
@@ -277,8 +306,8 @@ class Estimator(BaseEstimator):
 
     @property
     def committee_(self) -> tuple[Posterior, ...]:
-        """The members' posteriors in standard units, the best network first."""
-        return self._fitted.predictor.members
+        """Each restart's small network, as a posterior in standard units. The best is first."""
+        return self._fitted.committee
 
     @property
     def trials_(self) -> pd.DataFrame:

@@ -9,7 +9,9 @@ from pandas.api import types
 
 from nrd_pyro.estimators.classifier import NRDClassifier
 from nrd_pyro.estimators.regressor import NRDRegressor
-from nrd_pyro.results import model_file
+from nrd_pyro.likelihoods import Likelihood
+from nrd_pyro.storage import model_file
+from nrd_pyro.storage.tables import fitted_from
 from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.columns import first_stray
 from nrd_pyro.tables.reading import as_list
@@ -39,15 +41,17 @@ def estimator_for(classify: bool, **parameters: Any) -> Model:
     return NRDClassifier(**parameters)
 
 
-def load(path: str | os.PathLike[str]) -> Model:
-    """Open a file that `model.save` or `nrd fit --out` wrote. This runs no code from it."""
-    fitted, saved = model_file.read(path)
-    try:
+def load(path: str | os.PathLike[str], likelihood: Likelihood | None = None) -> Any:
+    """Open a file that `model.save` or `nrd fit --out` wrote. This runs no code from it.
+
+    A model with a likelihood of your own needs that `likelihood` again.
+    """
+    data = model_file.read(path)
+    with model_file.blaming(path):
+        fitted, saved = fitted_from(data["fitted"], likelihood), data["estimator"]
         given, classes = saved["parameters"], saved["classes"]
         own = {"prior": given["prior"] or fitted.best.model.prior, "prune": tuple(given["prune"])}
         model = estimator_for(classes is not None, **given | own)
         labels = classes and np.array(classes, object if isinstance(classes[0], str) else None)
         model._adopt(fitted, saved["named"], labels)._lagging = saved["lagging"]
-    except (LookupError, TypeError) as error:
-        raise model_file.ModelFileError(f"{path} is damaged ({error})") from error
     return model

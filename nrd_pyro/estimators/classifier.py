@@ -10,8 +10,8 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 
 from nrd_pyro.estimators.base import Estimator
-from nrd_pyro.model.priors import Prior
-from nrd_pyro.selection.watch import Watch
+from nrd_pyro.core.priors import Prior
+from nrd_pyro.search.watch import Watch
 from nrd_pyro.tables.errors import TableError
 
 
@@ -25,6 +25,7 @@ class NRDClassifier(ClassifierMixin, Estimator):
         prior: str | Prior = "nrd",
         hidden: int = 8,
         *,
+        effort: str = "normal",
         search: str = "grow",
         posterior: str | None = None,
         skip: bool | None = None,
@@ -43,6 +44,7 @@ class NRDClassifier(ClassifierMixin, Estimator):
     ) -> None:
         self.prior = prior
         self.hidden = hidden
+        self.effort = effort
         self.search = search
         self.posterior = posterior
         self.skip = skip
@@ -70,11 +72,9 @@ class NRDClassifier(ClassifierMixin, Estimator):
         return super()._fit(x, y, weight, watch)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Rows × `classes_`, averaged over the posterior and the committee."""
-        chunks = self._chunks(self._frame(X))
-        return np.concatenate(
-            [self._fitted.predictor.probabilities(codes).T for _, codes in chunks]
-        )
+        """Rows × `classes_`, averaged over the posterior."""
+        mixture, chunks = self._fitted.predictor.mixture, self._chunks(self._frame(X))
+        return np.concatenate([mixture(codes).mean().T for _, codes, _ in chunks])
 
     def predict(self, X: Any) -> np.ndarray:
         likeliest = self.predict_proba(X).argmax(1)
@@ -83,11 +83,12 @@ class NRDClassifier(ClassifierMixin, Estimator):
     def predict_table(self, X: Any) -> pd.DataFrame:
         """The likeliest class, each class's probability, and inputs unlike any in training."""
         frame = self._frame(X)
-        chances = self.predict_proba(frame)
+        mixture = self._fitted.predictor.mixture
+        each = [(mixture(c).mean().T, self._far(c, frame)) for _, c, _ in self._chunks(frame)]
+        chances, far = map(np.concatenate, zip(*each, strict=True))
         columns = {
             f"p_{name}": column for name, column in zip(self.classes_, chances.T, strict=True)
         }
-        far = np.concatenate([self._far(codes) for _, codes in self._chunks(frame)])
         return pd.DataFrame(
             {"class": self.classes_[chances.argmax(1)], **columns, "far": far}, frame.index
         )

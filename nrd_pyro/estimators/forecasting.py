@@ -8,12 +8,13 @@ import pandas as pd
 
 from nrd_pyro.estimators.regressor import NRDRegressor, tails
 from nrd_pyro.tables.errors import TableError
-from nrd_pyro.tables.scaling import MARGIN, tame
+from nrd_pyro.tables.scaling import MARGIN, without_wild
 from nrd_pyro.tables.series import Series
-from nrd_pyro.training.settings import whole
+from nrd_pyro.fitting.settings import whole
 
 _MOST_STEPS = 10_000
 _MOST_ORIGINS = 50
+_PATH_DRAWS = 50
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class _Simulator:
         self.models = [NRDRegressor(**parameters).fit(x, y[name]) for name in y]
         self.names, self.lags = list(x), lags
         margin = 3.0 if parameters.get("extrapolate") else MARGIN
-        seen = [tame(series.values[name].dropna().to_numpy()) for name in y]
+        seen = [without_wild(series.values[name].dropna().to_numpy()) for name in y]
         low, high = np.array([[values.min(), values.max()] for values in seen]).T
         # A series that was never negative stays so.
         self.low = np.maximum(low - margin * (high - low), np.where(low >= 0, 0, -np.inf))
@@ -50,18 +51,15 @@ class _Simulator:
     def paths(
         self, recent: np.ndarray, steps: int, count: int, rng: np.random.Generator
     ) -> np.ndarray:
-        """From the last steps × columns, oldest first. Each path keeps to one committee member."""
+        """From the last steps × columns, oldest first. Each path keeps to one draw of the network."""
         window = np.tile(recent[::-1].T, (count, 1, 1))
         paths, fits = np.empty((count, steps)), [model._fitted for model in self.models]
         reads = [[self.names.index(name) for name in fitted.names] for fitted in fits]
-        members = [rng.integers(len(fitted.predictor.members), size=count) for fitted in fits]
+        members = [fitted.predictor.network.draws(_PATH_DRAWS, rng) for fitted in fits]
         for step in range(steps):
             inputs = window.reshape(count, -1)
             each = zip(fits, reads, members, strict=True)
-            draws = [
-                f.predictor.mixture(inputs[:, read]).draw(member, rng)[0]
-                for f, read, member in each
-            ]
+            draws = [f.predictor.path_step(own, inputs[:, read], rng) for f, read, own in each]
             new = np.column_stack(draws).clip(self.low, self.high)
             window, paths[:, step] = (
                 np.concatenate([new[:, :, None], window[:, :, :-1]], 2),

@@ -8,9 +8,11 @@ import pandas as pd
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from nrd_pyro.estimators.base import Estimator
-from nrd_pyro.model.priors import Prior
-from nrd_pyro.results.mixture import Mixture
-from nrd_pyro.results.summary import noise_sd
+from nrd_pyro.core.priors import Prior
+from nrd_pyro.predict.mixture import NumberMixture
+from nrd_pyro.report.summary import noise_sd
+
+Measure = Callable[[NumberMixture], Sequence[np.ndarray]]
 
 
 def tails(coverage: float) -> tuple[float, float]:
@@ -20,20 +22,21 @@ def tails(coverage: float) -> tuple[float, float]:
 
 
 class NRDRegressor(MultiOutputMixin, RegressorMixin, Estimator):
-    """The smallest network that a table supports, with a committee for predictions.
+    """The smallest network that a table supports, with a wide one for predictions.
 
     A parameter left at None takes the value that `search` calls for.
 
     Parameters
     ----------
-    prior : "nrd", "ard", "grouped", "single", "per-weight", or a `Prior`.
+    prior : "nrd", "ard", "grouped", "single", "per-weight", "horseshoe", or a `Prior`.
     hidden : The number of hidden nodes at the start.
     noise : "auto", "gaussian", "student", "varying" or "student-varying".
+    effort : "quick", "normal" or "thorough": how long to search and to sample.
     search : "grow" prunes and regrows, "paper" is Lawrence's procedure, "none" keeps the start.
     posterior : "joint", "node" or "diagonal".
     skip : Whether inputs may also reach the output directly.
     prune : What may be removed: any of "inputs", "hidden" and "weights".
-    restarts : The number of searches.
+    restarts : The number of searches for the small network.
     warp : Whether skewed inputs and targets may go on a logarithmic scale.
     extrapolate : Follow the network past the training range, instead of holding inputs at its edge.
     categorical, drop : Columns, by name or place, to read as categories or to leave out.
@@ -51,6 +54,7 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Estimator):
         hidden: int = 8,
         *,
         noise: str | None = None,
+        effort: str = "normal",
         search: str = "grow",
         posterior: str | None = None,
         skip: bool | None = None,
@@ -70,6 +74,7 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Estimator):
         self.prior = prior
         self.hidden = hidden
         self.noise = noise
+        self.effort = effort
         self.search = search
         self.posterior = posterior
         self.skip = skip
@@ -86,21 +91,23 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Estimator):
         self.progress = progress
         self.random_state = random_state
 
-    def _each(self, x: Any, measure: Callable[[Mixture], Sequence[np.ndarray]]) -> list[np.ndarray]:
+    def _each(self, x: Any, measure: Measure, far: list[np.ndarray] | None = None) -> list[np.ndarray]:
         """Some measures of the predictive distribution, each of rows, or of rows × targets."""
         frame, predictor, results = self._frame(x), self._fitted.predictor, list[np.ndarray]()
-        for rows, codes in self._chunks(frame):
-            parts = measure(predictor.mixture(codes))
+        for rows, codes, given in self._chunks(frame):
+            parts = measure(predictor.numbers(codes, given))
             results = results or [np.empty((len(frame), len(part))) for part in parts]
             for result, part in zip(results, parts, strict=True):
                 result[rows] = part.T
+            if far is not None:
+                far.append(self._far(codes, frame))
         return [result[:, 0] if result.shape[1] == 1 else result for result in results]
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The predictive mean; with `return_std`, also the sd of a new observation."""
         if return_std:
-            return tuple(self._each(X, Mixture.moments))
-        return self._each(X, lambda mixture: mixture.moments()[:1])[0]
+            return tuple(self._each(X, lambda mixture: mixture.moments()))
+        return self._each(X, lambda mixture: [mixture.mean()])[0]
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         """The lower and the upper end of the central interval for a new observation."""
@@ -115,15 +122,16 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Estimator):
         """
         frame, levels, names = self._frame(X), tails(coverage), self._fitted.predictor.targets.names
 
-        def measures(mixture: Mixture) -> list[np.ndarray]:
+        def measures(mixture: NumberMixture) -> list[np.ndarray]:
             (mean, sd), function_sd = mixture.moments(), mixture.moments(with_noise=False)[1]
             noise = sd * np.sqrt((1 - (function_sd / sd) ** 2).clip(min=0))
             return [mean, sd, *map(mixture.quantile, levels), noise, function_sd]
 
+        far: list[np.ndarray] = []
         found = dict(
             zip(
                 ("mean", "sd", "lower", "upper", "noise_sd", "function_sd"),
-                self._each(frame, measures),
+                self._each(frame, measures, far),
                 strict=True,
             )
         )
@@ -133,12 +141,11 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Estimator):
                 for at, name in enumerate(names)
                 for key, value in found.items()
             }
-        far = np.concatenate([self._far(codes) for _, codes in self._chunks(frame)])
-        return pd.DataFrame(found | {"far": far}, frame.index)
+        return pd.DataFrame(found | {"far": np.concatenate(far)}, frame.index)
 
     @property
     def noise_(self) -> str:
-        """The noise model in use."""
+        """The small network's likelihood, which the evidence chose unless it was given."""
         return self._fitted.best.model.likelihood.name
 
     @property

@@ -14,12 +14,12 @@ from sklearn.model_selection import KFold, StratifiedKFold, TimeSeriesSplit
 
 from nrd_pyro.estimators.choosing import Model, estimator_for, holds_classes
 from nrd_pyro.estimators.classifier import NRDClassifier
-from nrd_pyro.model.priors import Prior, as_prior
-from nrd_pyro.selection.committee import spread, worker_count
+from nrd_pyro.core.priors import Prior, as_prior
+from nrd_pyro.fitting.workers import in_parallel, worker_count
 from nrd_pyro.tables.encoding import Encoder
 from nrd_pyro.tables.errors import TableError, TableWarning
-from nrd_pyro.training.intake import Intake, as_frame, target_frame
-from nrd_pyro.training.settings import Settings, whole
+from nrd_pyro.fitting.intake import Intake, as_frame, target_frame
+from nrd_pyro.fitting.settings import Settings, whole
 
 Split = tuple[np.ndarray, np.ndarray]
 
@@ -170,7 +170,7 @@ def compare_priors(
         model = clone(data.model).set_params(prior=prior)
         tasks += [partial(_described, model, data.x, data.y)]
         tasks += [partial(_held_out, model, data.x, data.y, split) for split in data.splits]
-    results, rows = list(spread(tasks, data.workers)), []
+    results, rows = list(in_parallel(tasks, data.workers)), []
     for at in range(0, len(results), folds + 1):
         described, held = results[at], _joined(results[at + 1 : at + 1 + folds])
         scores = *_error(held["loss"], data.intake.classes is not None), *_mean(held["density"])
@@ -210,7 +210,7 @@ def check(
     data = _Folds.of(x, y, folds, series, classify, parameters)
     held = _joined(
         list(
-            spread(
+            in_parallel(
                 [partial(_held_out, data.model, data.x, data.y, s) for s in data.splits],
                 data.workers,
             )

@@ -1,1 +1,1 @@
-"""How it is fitted: guides, the ELBO and the optimiser."""
+"""What Pyro drives: the closed-form ELBO, the optimiser and the MCMC kernel."""

@@ -9,51 +9,58 @@ from pyro.poutine.runtime import _PYRO_STACK
 from pyro.poutine.trace_messenger import TraceMessenger
 from torch import Tensor
 
-from nrd_pyro.inference.guide import Guide
-from nrd_pyro.inference.joint import Joint
-from nrd_pyro.inference.meanfield import MeanField
-from nrd_pyro.inference.objective import Objective
-from nrd_pyro.inference.posterior import Posterior, Score
-from nrd_pyro.inference.rows import Rows, narrowing
-from nrd_pyro.model.network import Network
+from nrd_pyro.networks.shallow.guide import Guide
+from nrd_pyro.networks.shallow.families import expected_fit
+from nrd_pyro.core.score import Score
+from nrd_pyro.networks.shallow.rows import Rows
+from nrd_pyro.networks.shallow.model import Network
 
 
-def objective_for(posterior: Posterior) -> Objective:
-    return Joint() if posterior.family == "joint" else MeanField()
+_ADVICE = "Use pyro.infer.Trace_ELBO with a stock optimiser, or NUTS."
 
 
-def expected_fit(posterior: Posterior, rows: Rows) -> Tensor:
-    """The expected log likelihood of rows that have all the table's columns."""
-    believer = objective_for(posterior).believe(posterior)
-    return rows.map(narrowing(posterior.structure)).sum(believer.value).value
+def checked_rows(
+    x: Tensor, y: Tensor | None = None, weight: Tensor | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """In double precision, with y as rows × columns."""
+    if y is None:
+        raise ValueError("A fit needs the targets: pass x and y")
+    if x.ndim != 2 or len(x) != len(y):
+        raise ValueError(f"x must be rows × columns, with a row for each of {len(y)} targets")
+    if not (x.isfinite().all() and y.isfinite().all()):
+        raise ValueError("x and y must hold finite numbers")
+    weight = x.new_ones(len(x)) if weight is None else weight
+    return x.double(), y.double().reshape(len(x), -1), weight.double()
 
 
 def as_rows(x: Tensor | Rows, y: Tensor | None = None, weight: Tensor | None = None) -> Rows:
-    if isinstance(x, Rows):
-        return x
-    if y is None:
-        raise ValueError("The bound needs the targets: call svi.step(x, y)")
-    if not (x.isfinite().all() and y.isfinite().all()):
-        raise ValueError("x and y must hold finite numbers")
-    return Rows.of(x, y, weight)
+    return x if isinstance(x, Rows) else Rows.of(*checked_rows(x, y, weight))
 
 
-def check_visible(model: object, guide: object) -> None:
-    """Refuse whatever would change the ELBO unseen, as the closed form never runs the model."""
-    advice = "Use pyro.infer.Trace_ELBO with a stock optimiser."
-    for given, kind, methods in [
-        (model, Network, ("__call__", "function", "activation")),
-        (guide, Guide, ("__call__",)),
-    ]:
-        if any(getattr(type(given), name, None) is not getattr(kind, name) for name in methods):
-            raise TypeError(f"The closed form needs a plain {kind.__name__}, unwrapped. {advice}")
-    if getattr(guide, "model", None) is not model:
-        raise ValueError("The guide was made for another model")
+def check_handlers() -> None:
     for handler in reversed(_PYRO_STACK):
         if isinstance(handler, BlockMessenger):
             break
         if not isinstance(handler, TraceMessenger):
-            raise TypeError(f"The closed form cannot see a {type(handler).__name__}. {advice}")
+            raise TypeError(f"The closed form cannot see a {type(handler).__name__}. {_ADVICE}")
+
+
+def check_visible(model: Any, guide: object) -> None:
+    """Refuse whatever would change the ELBO unseen, as the closed form never runs the model."""
+    for given, kind, methods in [
+        (model, Network, ("__call__", "function")),
+        (guide, Guide, ("__call__",)),
+    ]:
+        if any(getattr(type(given), name, None) is not getattr(kind, name) for name in methods):
+            raise TypeError(f"The closed form needs a plain {kind.__name__}, unwrapped. {_ADVICE}")
+    if getattr(guide, "model", None) is not model:
+        raise ValueError("The guide was made for another model")
+    if model.likelihood.outdated:
+        raise TypeError(
+            f"{type(model.likelihood).__name__} has its own distribution, but inherits closed "
+            f"forms for another. Subclass Likelihood instead. {_ADVICE}"
+        )
+    check_handlers()
 
 
 class ClosedFormELBO(ELBO):

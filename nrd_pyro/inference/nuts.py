@@ -7,8 +7,9 @@ from pyro.infer.autoguide import init_to_value
 from pyro.infer.mcmc.util import initialize_model
 from torch import Tensor
 
-from nrd_pyro.inference.fit import isolated
-from nrd_pyro.inference.posterior import Posterior
+from nrd_pyro.core.isolation import isolated, seeded
+from nrd_pyro.likelihoods.base import elementwise
+from nrd_pyro.networks.shallow.posterior import Posterior
 
 
 def run_chain(
@@ -18,9 +19,9 @@ def run_chain(
 
     The sampler moves in coordinates in which the variational posterior is a standard normal.
     """
+    own = posterior.model.likelihood.latent_posteriors(posterior.noise)
     gammas = {"precisions": (posterior.shape, posterior.rate)}
-    if posterior.noise:
-        gammas["noise_precision"] = posterior.noise["shape"], posterior.noise["rate"]
+    gammas |= {n: (elementwise(g).concentration, elementwise(g).rate) for n, g in own.items()}
     start = {"weights": posterior.mean} | {
         name: shape / rate for name, (shape, rate) in gammas.items()
     }
@@ -30,11 +31,9 @@ def run_chain(
         logs = {name: start[name].log() + white[name] * gammas[name][0].rsqrt() for name in gammas}
         return logs | {"weights": posterior.mean + white["weights"] @ root.T}
 
-    # Pyro's samplers draw from torch's global generator, which is put back as it was.
-    with isolated(), torch.random.fork_rng(devices=[]), torch.enable_grad():
-        torch.default_generator.manual_seed(seed)
-        if "freedom" in posterior.noise:
-            pyro.param("noise_log_freedom", posterior.noise["freedom"].log())
+    with isolated(), seeded(seed), torch.enable_grad():
+        for name, value in posterior.noise.items():
+            pyro.param(f"noise_log_{name}", value.log())
         strategy = init_to_value(values=start)
         potential = initialize_model(
             posterior.model, data, init_strategy=strategy, max_plate_nesting=1

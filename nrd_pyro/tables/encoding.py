@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nrd_pyro.tables.scaling import MARGIN, Scale, straightest, tame
+from nrd_pyro.tables.scaling import MARGIN, Scale, straightest, without_wild
 from nrd_pyro.tables.schema import Column, is_constant
 
 MOST_LEVEL_COLUMNS = 60
@@ -30,7 +30,7 @@ class NumberCoder:
     @classmethod
     def of(cls, codes: np.ndarray, warp: bool) -> "NumberCoder":
         present = codes[~np.isnan(codes)]
-        values = tame(present) if len(present) else np.zeros(1)
+        values = without_wild(present) if len(present) else np.zeros(1)
         scale = straightest(values) if warp else Scale.of(values)
         low, high = (values[0], values[0]) if is_constant(values) else (values.min(), values.max())
         return cls(
@@ -119,6 +119,12 @@ class Encoder:
     @property
     def widths(self) -> tuple[int, ...]:
         return tuple(coder.width for coder in self.coders)
+
+    @property
+    def marks_gaps(self) -> np.ndarray:
+        """For each encoded column, whether it only says that a number is missing."""
+        marks = ([isinstance(c, NumberCoder) and at == 1 for at in range(c.width)] for c in self.coders)
+        return np.array([mark for each in marks for mark in each], bool)
 
     def encode(self, codes: np.ndarray, inputs: Sequence[int] | None = None) -> np.ndarray:
         """Columns × rows, for all inputs or the given ones, not yet held within limits."""

@@ -95,7 +95,7 @@ def skewness(values: np.ndarray) -> float:
     return round(float((squares * centred).mean() / squares.mean() ** 1.5), 6)
 
 
-def tame(values: np.ndarray) -> np.ndarray:
+def without_wild(values: np.ndarray) -> np.ndarray:
     """The values that are not wild.
 
     Up to 2% (or one) at each end are wild, if they lie five times farther from the median than

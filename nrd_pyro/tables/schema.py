@@ -141,14 +141,15 @@ class Schema:
         return cls(tuple(found), columns, aside, tuple(map(str, missing)))
 
     def codes(self, frame: pd.DataFrame, only: Collection[int] | None = None) -> np.ndarray:
-        """Rows × inputs. Inputs outside `only` are not read, and are zero."""
+        """Rows × inputs. Inputs outside `only` are not read, and count as missing."""
         wanted = range(len(self.columns)) if only is None else only
         absent = [self.columns[id].name for id in wanted if self.columns[id].name not in frame]
         if absent:
             raise TableError(
                 f"The table lacks columns that the model reads: {listed(map(repr, absent), 20)}"
             )
-        matrix, missing = np.zeros((len(frame), len(self.columns)), order="F"), Codes(self.missing)
+        matrix, missing = np.empty((len(frame), len(self.columns)), order="F"), Codes(self.missing)
+        matrix[:] = [-1 if column.levels else np.nan for column in self.columns]
         for id in wanted:
             matrix[:, id] = self.columns[id].codes(frame[self.columns[id].name], missing)
         return matrix

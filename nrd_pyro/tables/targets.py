@@ -1,62 +1,89 @@
-"""Targets, real or classes, as the outputs that a likelihood reads."""
+"""Targets in the user's units, and in the units that a likelihood reads."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nrd_pyro.tables.encoding import on_grid
-from nrd_pyro.tables.scaling import PIVOTS, Scale, skewness, tame
+from nrd_pyro.tables.scaling import PIVOTS, Scale, skewness, without_wild
 
 
 @dataclass(frozen=True)
 class Targets:
-    """Real targets have a scale each. A target of classes has their labels, and codes from 0."""
+    """Real targets have a scale each. A target of classes has their labels, and codes from 0.
+
+    No prediction of a target leaves its pair of `bounds`. `given` names a column of X that the
+    likelihood reads, such as an exposure, and `given_scale` multiplies it.
+    """
 
     names: tuple[str, ...]
     scales: tuple[Scale, ...] = ()
     classes: tuple[str, ...] = ()
+    bounds: tuple[tuple[float, float], ...] = ()
+    given: str | None = None
+    given_scale: float = 1.0
 
     @property
-    def outputs(self) -> int:
-        return len(self.scales) or (1 if len(self.classes) == 2 else len(self.classes))
+    def count(self) -> int:
+        return len(self.classes or self.names)
 
-    def encode(self, values: np.ndarray) -> np.ndarray:
-        """From rows × targets to outputs × rows."""
+    def output_names(self, outputs: int) -> list[str]:
+        if outputs == self.count:
+            return list(self.classes or self.names)
+        if outputs == 1:
+            return [self.classes[1] if len(self.classes) == 2 else self.names[0]]
+        return [f"{self.names[0]} {number}" for number in range(1, outputs + 1)]
+
+    def forward(self, values: np.ndarray) -> np.ndarray:
+        """Rows × targets, both ways."""
         if self.classes:
-            return (values[:, 0] == np.arange(len(self.classes))[-self.outputs :, None]).astype(
-                float
-            )
-        return np.array([scale.forward(v) for scale, v in zip(self.scales, values.T, strict=True)])
+            return values
+        return np.column_stack([s.forward(v) for s, v in zip(self.scales, values.T, strict=True)])
 
-    def for_training(self, values: np.ndarray) -> np.ndarray:
-        # Past this size a wild target changes nothing but the rounding.
-        return on_grid(self.encode(values).clip(-1e6, 1e6))
+    def to_user(self, standard: np.ndarray) -> np.ndarray:
+        """For an array whose last axes are targets × rows."""
+        each = [scale.inverse(standard[..., k, :]) for k, scale in enumerate(self.scales)]
+        return self.bounded(np.stack(each, -2))
 
-    def log_jacobian(self, values: np.ndarray) -> np.ndarray:
-        """For each row, what turns a density in standard units into one in the user's."""
-        slopes = (scale.log_slope(v) for scale, v in zip(self.scales, values.T, strict=False))
-        return sum(slopes, np.zeros(len(values)))
+    def bounded(self, values: np.ndarray) -> np.ndarray:
+        return values.clip(*np.array(self.bounds).T[:, :, None]) if self.bounds else values
+
+    def log_slopes(self, values: np.ndarray) -> np.ndarray:
+        """For each cell, what turns a density in standard units into one in the user's."""
+        if self.classes:
+            return np.zeros(values.shape)
+        return np.column_stack([s.log_slope(v) for s, v in zip(self.scales, values.T, strict=True)])
 
 
 def real_targets(names: tuple[str, ...], values: np.ndarray) -> Targets:
-    return Targets(names, tuple(Scale.of(tame(column)) for column in values.T))
+    return Targets(names, tuple(Scale.of(without_wild(column)) for column in values.T))
 
 
 def heavily_tied(values: np.ndarray) -> bool:
-    """Whether one value fills a tenth of a target. A density could then gain without limit."""
-    return any(np.unique(v, return_counts=True)[1].max() > max(3, len(v) / 10) for v in values.T)
+    """Whether a density could gain without limit on one value of a target.
+
+    That value fills a tenth of the rows, and is a spike or lies on a coarse grid. The commonest of
+    many rounded values is neither.
+    """
+
+    def tied(column: np.ndarray) -> bool:
+        distinct, counts = np.unique(column, return_counts=True)
+        at = int(counts.argmax())
+        beside = [other for other in (at - 1, at + 1) if 0 <= other < len(counts)]
+        spike = counts[at] > 3 * counts[beside].max(initial=0)
+        coarse = np.abs(distinct[beside] - distinct[at]).min(initial=np.inf) > np.std(column / 2)
+        return bool(counts[at] > max(3, len(column) / 10) and (spike or coarse))
+
+    return any(map(tied, values.T))
 
 
 def warped_targets(plain: Targets, values: np.ndarray) -> list[Targets]:
     """The logarithmic versions worth a trial."""
-    columns = [tame(column) for column in values.T]
+    columns = [without_wild(column) for column in values.T]
     skewed = [abs(skewness(column)) > 0.3 for column in columns]
-    if plain.classes or not any(skewed) or heavily_tied(values):
+    if not any(skewed) or heavily_tied(values):
         return []
+    pairs = list(zip(columns, skewed, strict=True))
     return [
-        Targets(
-            plain.names,
-            tuple(Scale.of(c, pivot if s else None) for c, s in zip(columns, skewed, strict=True)),
-        )
+        replace(plain, scales=tuple(Scale.of(c, pivot if s else None) for c, s in pairs))
         for pivot in reversed(PIVOTS)
     ]

@@ -11,11 +11,11 @@ import pytest
 
 import nrd_pyro
 from nrd_pyro.cli import commands
-from nrd_pyro.inference.posterior import FAMILIES
-from nrd_pyro.model.noise import NOISES
-from nrd_pyro.model.priors import PRIORS
-from nrd_pyro.selection.search import SEARCHES
-from nrd_pyro.selection.trials import Bench
+from nrd_pyro.networks.shallow.posterior import FAMILIES
+from nrd_pyro.likelihoods import NOISES
+from nrd_pyro.core.priors import PRIORS
+from nrd_pyro.search.procedures import PROCEDURES
+from nrd_pyro.search.trials import Search
 
 SUNSPOTS = Path(nrd_pyro.__file__).parent / "data" / "sunspots.csv"
 QUICK = "--restarts 1 --noise gaussian"
@@ -110,14 +110,14 @@ def test_bad_input_gets_one_line(line, cell, words, nrd):
 
 
 def test_ctrl_c_saves_the_best_so_far(nrd, monkeypatch, curve):
-    original = Bench.judge
+    original = Search.judge
 
     def judge_and_interrupt(bench, *given):
-        monkeypatch.setattr(Bench, "judge", original)
+        monkeypatch.setattr(Search, "judge", original)
         signal.raise_signal(signal.SIGINT)
         return original(bench, *given)
 
-    monkeypatch.setattr(Bench, "judge", judge_and_interrupt)
+    monkeypatch.setattr(Search, "judge", judge_and_interrupt)
     printed = nrd("fit t.csv --target y")
     assert "saved in interrupted.nrd" in printed.err and "stopped early" in printed.out
     assert nrd_pyro.load("interrupted.nrd").score(*curve) > 0.9
@@ -134,6 +134,6 @@ def test_help_and_argument_errors_do_not_import_torch(line):
 
 def test_choices_are_the_librarys():
     assert set(commands.PriorName) == set(PRIORS) and set(commands.NoiseName) == {"auto", *NOISES}
-    assert set(commands.SearchName) == set(SEARCHES) and set(commands.PosteriorName) == set(
+    assert set(commands.SearchName) == set(PROCEDURES) and set(commands.PosteriorName) == set(
         FAMILIES
     )

@@ -20,12 +20,13 @@ from nrd_pyro import (
     Single,
     Structure,
 )
-from nrd_pyro.inference.algebra import unfold
-from nrd_pyro.inference.elbo import expected_fit, objective_for
-from nrd_pyro.inference.fit import optimise
-from nrd_pyro.inference.rows import Rows, narrowing
-from nrd_pyro.model.noise import NOISES, Gaussian
-from nrd_pyro.model.priors import PRIORS
+from nrd_pyro.networks.shallow.algebra import unfold
+from nrd_pyro.networks.shallow.families import expected_fit, objective_for
+from nrd_pyro.inference.fit import Fit, optimise
+from nrd_pyro.search.schedule import Pace
+from nrd_pyro.networks.shallow.rows import Rows, narrowing
+from nrd_pyro.likelihoods import NOISES, Gaussian
+from nrd_pyro.core.priors import PRIORS
 
 MEAN_FIELD = ["diagonal", "node"]
 SMALL = Structure.full(3, 2, skip=True)
@@ -114,7 +115,7 @@ def test_joint_variance_and_curvature_match_the_jacobian(tensors):
     jacobian = torch.autograd.functional.jacobian(lambda w: model.function(w, x)[0], posterior.mean)
     objective, tau = objective_for(posterior), posterior.noise["shape"] / posterior.noise["rate"]
     variance = ((jacobian @ posterior.dense_root()) ** 2).sum(-1).T
-    assert torch.allclose(objective.believe(posterior)(rows.batches[0]).variance, variance)
+    assert torch.allclose(objective.forward_pass(posterior)(rows.batches[0]).variance, variance)
     curvature = torch.einsum("nkp,k,nkq->pq", jacobian, tau, jacobian)
     assert torch.allclose(objective.start(posterior, rows).curvature, curvature, atol=1e-3)
 
@@ -153,7 +154,7 @@ def test_a_linear_network_is_bayesian_linear_regression(family, tensors):
         Single(HyperPrior(2e7, 1e7)),
         Gaussian(hyper=HyperPrior(9e7, 1e7)),
     )
-    fit = optimise(Guide(model, family).posterior(), Rows.of(x, y), 20)
+    fit = optimise(Fit(Guide(model, family).posterior()), Rows.of(x, y), Pace(20, 0, 0.02))
     design = torch.cat([x, torch.ones(60, 1)], 1)
     covariance = design @ design.T / 2 + torch.eye(60) / 9
     evidence = pyro.distributions.MultivariateNormal(0 * y, covariance).log_prob(y)
@@ -165,8 +166,8 @@ def test_a_linear_network_is_bayesian_linear_regression(family, tensors):
 
 def test_batches_and_threads_change_nothing(tensors):
     x, y = (part.repeat(150, *[1] * (part.ndim - 1)) for part in tensors)
-    start = Guide(Network(SMALL)).posterior()
-    whole, threaded = (optimise(start, Rows.of(x, y, threads=threads), 3) for threads in (1, 2))
-    weighted = optimise(start, Rows.of(*tensors, torch.full((60,), 150.0).double()), 3)
+    start = Fit(Guide(Network(SMALL)).posterior())
+    whole, threaded = (optimise(start, Rows.of(x, y, threads=threads), Pace(3)) for threads in (1, 2))
+    weighted = optimise(start, Rows.of(*tensors, torch.full((60,), 150.0).double()), Pace(3))
     assert whole.score == threaded.score
     assert whole.score.total == pytest.approx(weighted.score.total, rel=1e-6)

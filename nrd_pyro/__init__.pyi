@@ -1,0 +1,37 @@
+from . import plots as plots
+from .core.graph import Node as Node
+from .core.graph import Weight as Weight
+from .core.priors import ARD as ARD
+from .core.priors import NRD as NRD
+from .core.priors import Grouped as Grouped
+from .core.priors import Horseshoe as Horseshoe
+from .core.priors import HyperPrior as HyperPrior
+from .core.priors import PerWeight as PerWeight
+from .core.priors import Prior as Prior
+from .core.priors import Single as Single
+from .datasets import sunspots as sunspots
+from .estimators.choosing import load as load
+from .estimators.classifier import NRDClassifier as NRDClassifier
+from .estimators.forecasting import forecast as forecast
+from .estimators.regressor import NRDRegressor as NRDRegressor
+from .estimators.validation import compare_priors as compare_priors
+from .fitting.selecting import select as select
+from .inference.elbo import ClosedFormELBO as ClosedFormELBO
+from .inference.gibbs_hmc import GibbsHMC as GibbsHMC
+from .inference.optimiser import Newton as Newton
+from .likelihoods.base import Likelihood as Likelihood
+from .likelihoods.base import Parameter as Parameter
+from .likelihoods.bernoulli import Bernoulli as Bernoulli
+from .likelihoods.categorical import Categorical as Categorical
+from .likelihoods.gaussian import Gaussian as Gaussian
+from .likelihoods.student import Student as Student
+from .networks.shallow.guide import Guide as Guide
+from .networks.shallow.model import Network as Network
+from .networks.shallow.structure import Structure as Structure
+from .storage.model_file import ModelFileError as ModelFileError
+from .tables.errors import TableError as TableError
+from .tables.errors import TableWarning as TableWarning
+from .tables.reading import read_table as read_table
+from .tables.series import lagged as lagged
+
+__version__: str

@@ -1,0 +1,1 @@
+"""Nodes, edges, priors, Gamma updates and scores. Nothing here knows a network."""

@@ -1,0 +1,141 @@
+"""The conjugate updates of a prior's precisions, their Gibbs draws, and their part of the bound."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+from torch.distributions import constraints
+from torch.nn.functional import pad
+
+from nrd_pyro.core import gamma
+from nrd_pyro.core.compiling import compiled
+from nrd_pyro.core.tying import Tying
+
+# Draws from a broad Gamma underflow. Products within this range fit single precision.
+_LEAST, _MOST = 1e-10, 1e12
+
+
+def sweep(tying: Tying, precisions: Tensor, squares: Tensor, numerators: Tensor) -> Tensor:
+    """In turns, each precision becomes numerator / (b + ½ Σ square × the weight's other factors).
+
+    With the Gammas' shapes that is the conjugate update of their means, and with standard Gamma
+    draws of those shapes it is a Gibbs draw. A learned rate sums over its precisions instead.
+    """
+    for turn in tying.turns:
+        others = tying.total(squares * tying.product(precisions)) / precisions
+        rates = tying.rates(precisions) + tying.from_children(tying.hyper_rate * precisions)
+        precisions = torch.where(turn, numerators / (rates + others / 2), precisions)
+        precisions = precisions.clamp(_LEAST, _MOST)
+    return precisions
+
+
+class Ties(NamedTuple):
+    """A `Tying` as the arrays that the compiled sweep reads."""
+
+    factors: np.ndarray
+    turns: np.ndarray
+    hyper_rate: np.ndarray
+    rate_of: np.ndarray
+
+    @classmethod
+    def of(cls, tying: Tying) -> "Ties":
+        parts = tying.index, torch.stack(tying.turns), tying.hyper_rate, tying.rate_of
+        return cls._make(np.ascontiguousarray(part.cpu().numpy()) for part in parts)
+
+
+@compiled
+def compiled_sweep(
+    factors: np.ndarray,
+    turns: np.ndarray,
+    hyper_rate: np.ndarray,
+    rate_of: np.ndarray,
+    precisions: np.ndarray,
+    squares: np.ndarray,
+    numerators: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """`sweep`, and each weight's prior precision after it."""
+    size = len(precisions)
+    now, products = np.ones(size + 1), np.empty(len(squares))
+    for key in range(size):
+        now[key] = precisions[key]
+    for turn in range(len(turns) + 1):
+        sums = np.zeros(size + 1)
+        for weight in range(len(squares)):
+            product = 1.0
+            for at in range(factors.shape[1]):
+                product *= now[factors[weight, at]]
+            products[weight] = product
+            for at in range(factors.shape[1]):
+                sums[factors[weight, at]] += 0.5 * product * squares[weight]
+        for key in range(size):
+            sums[rate_of[key]] += hyper_rate[key] * now[key] * now[rate_of[key]]
+        for key in range(size):
+            if turn < len(turns) and turns[turn, key]:
+                rate = hyper_rate[key] * now[rate_of[key]] + sums[key] / now[key]
+                now[key] = min(max(numerators[key] / rate, _LEAST), _MOST)
+    return now[:size], products
+
+
+def update(
+    tying: Tying, precisions: Tensor, squares: Tensor, counts: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The shape and rate of every precision, from its present mean.
+
+    With ⟨w²⟩ and the numbers of weights this is the conjugate update. With ⟨w⟩² and the numbers
+    of well-determined weights it is MacKay's, which has the same fixed point and is faster.
+    """
+    given = precisions, squares, tying.inherited_shape + counts / 2
+    if precisions.is_cpu:
+        arrays = (part.numpy() for part in given)
+        precisions = torch.from_numpy(compiled_sweep(*Ties.of(tying), *arrays)[0])
+    else:
+        precisions = sweep(tying, *given)
+    return tying.shape, tying.shape / best_gauge(tying, precisions)
+
+
+def best_gauge(tying: Tying, precisions: Tensor) -> Tensor:
+    """Slide along each direction that changes no product, to where the hyper-priors are best.
+
+    Scaling one side by r and the other by 1/r adds d·ln r − p·r − q/r to the bound.
+    """
+    for sides in tying.gauges:
+        p, q = (sides @ (tying.rates(precisions) * precisions)).tolist()
+        direction = sides[0] - sides[1]
+        d = float(direction @ tying.hyper_shape)
+        precisions = precisions * ((d + (d * d + 4 * p * q) ** 0.5) / (2 * p)) ** direction
+    return precisions
+
+
+def bound_terms(tying: Tying, shape: Tensor, rate: Tensor) -> tuple[Tensor, Tensor]:
+    """For each precision, its share of Σ ½⟨ln prior precision⟩, and its divergence."""
+    mean_log, hyper_rate, jensen = gamma.mean_log(shape, rate), tying.hyper_rate, None
+    if tying.learns_rates:
+        hyper_rate = tying.rates(shape / rate)
+        jensen = tying.hyper_shape * pad((shape / rate).log() - mean_log, (0, 1))[tying.rate_of]
+    divergence = gamma.divergence(shape, rate, tying.hyper_shape, hyper_rate)
+    return 0.5 * tying.counts * mean_log, divergence if jensen is None else divergence + jensen
+
+
+class Precisions(dist.TorchDistribution):
+    """The hyper-prior of all a network's precisions: Gammas, some with learned rates."""
+
+    arg_constraints: dict[str, constraints.Constraint] = {}
+    support = constraints.independent(constraints.positive, 1)
+    has_rsample = True
+
+    def __init__(self, tying: Tying, batch_shape: tuple[int, ...] = ()) -> None:
+        self.tying = tying
+        super().__init__(torch.Size(batch_shape), tying.hyper_shape.shape, validate_args=False)
+
+    def expand(self, batch_shape: tuple[int, ...], _instance: object = None) -> "Precisions":
+        return Precisions(self.tying, batch_shape)
+
+    def rsample(self, sample_shape: tuple[int, ...] = ()) -> Tensor:  # type: ignore[override]
+        shape = self.tying.hyper_shape.expand(self._extended_shape(torch.Size(sample_shape)))
+        standard = dist.Gamma(shape, torch.ones_like(shape)).rsample()
+        return (standard / self.tying.rates(standard / self.tying.hyper_rate)).clamp(_LEAST, _MOST)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return dist.Gamma(self.tying.hyper_shape, self.tying.rates(value)).log_prob(value).sum(-1)

@@ -1,0 +1,1 @@
+"""The order of a whole fit. Start at `recipe`."""

@@ -1,0 +1,130 @@
+"""An estimator's parameters, checked, with each procedure's own defaults filled in."""
+
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from nrd_pyro.networks.shallow.posterior import FAMILIES
+from nrd_pyro.likelihoods import NOISES
+from nrd_pyro.core.priors import Prior, as_in_the_paper, as_prior
+from nrd_pyro.search.procedures import Procedure, as_procedure, as_prunable
+
+MOST_HIDDEN = 200
+
+
+class Effort(NamedTuple):
+    """The small network's searches, and the wide network's size and sampling."""
+
+    restarts: int
+    growth: float  # the work that a search may spend on growth at 1,000 rows
+    nodes: int
+    deep: int
+    chains: int
+    sweeps: int
+    leaps: int
+    draws: int  # kept, over all chains
+
+    def work(self, rows: int) -> float:
+        return self.growth * max(1.0, rows / 1000) ** 1.2
+
+
+EFFORTS = {
+    "quick": Effort(1, 100, 16, 0, 2, 150, 30, 100),
+    "normal": Effort(1, 300, 24, 8, 2, 300, 40, 300),
+    "thorough": Effort(4, 700, 48, 16, 4, 900, 80, 800),
+}
+# The family of posterior and the number of restarts, where a user gives none.
+_USUAL = {"grow": ("joint", None), "paper": ("diagonal", 10), "none": ("node", 1)}
+
+
+def whole(name: str, value: Any, least: int, most: int) -> int:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= most
+    ):
+        raise ValueError(f"{name} must be a whole number from {least:,} to {most:,}, not {value!r}")
+    return int(value)
+
+
+def _one_of(name: str, value: Any, choices: tuple[Any, ...], default: Any) -> Any:
+    if value is not None and value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}")
+    return default if value is None else value
+
+
+def _seed(random_state: Any) -> int:
+    """None draws from the system, since numpy's global generator is the caller's."""
+    if random_state is None:
+        return int(np.random.default_rng().integers(2**32))
+    if isinstance(random_state, np.random.RandomState | np.random.Generator):
+        return int.from_bytes(random_state.bytes(4))
+    return whole("random_state", random_state, 0, 2**64)
+
+
+def _device(device: Any) -> str:
+    try:
+        torch.zeros(1, dtype=torch.float64, device=device)
+    except (RuntimeError, AssertionError, TypeError) as error:
+        raise ValueError(
+            f"device {device!r} cannot be used here: {str(error).splitlines()[0]}"
+        ) from error
+    return str(device)
+
+
+@dataclass(frozen=True)
+class Settings:
+    prior: Prior
+    hidden: int
+    search: Procedure
+    effort: Effort
+    posterior: str
+    skip: bool
+    prune: tuple[str, ...]
+    restarts: int
+    noise: str
+    warp: bool
+    extrapolate: bool
+    max_time: float
+    n_jobs: int | None
+    device: str
+    seed: int
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> "Settings":
+        search, max_time, restarts = (
+            as_procedure(given["search"]),
+            given["max_time"],
+            given["restarts"],
+        )
+        if max_time is not None and not (isinstance(max_time, Real) and float(max_time) > 0):
+            raise ValueError(f"max_time must be a positive number of seconds, not {max_time!r}")
+        if given["n_jobs"] is not None and not whole("n_jobs", given["n_jobs"], -1024, 1024):
+            raise ValueError("n_jobs must not be 0")
+        noise = "auto" if search.adapts else "gaussian"
+        effort = EFFORTS[_one_of("effort", given["effort"], tuple(EFFORTS), "normal")]
+        family, usual_restarts = _USUAL[given["search"]]
+        restarts = (usual_restarts or effort.restarts) if restarts is None else restarts
+        prior = as_prior(given["prior"])
+        return cls(
+            prior=prior if search.adapts or prior is given["prior"] else as_in_the_paper(prior),
+            effort=effort,
+            hidden=whole("hidden", given["hidden"], 0, MOST_HIDDEN),
+            search=search,
+            posterior=_one_of("posterior", given["posterior"], FAMILIES, family),
+            skip=bool(
+                _one_of("skip", given["skip"], (True, False), search.adapts or not given["hidden"])
+            ),
+            prune=as_prunable(given["prune"]),
+            restarts=whole("restarts", restarts, 1, 1000),
+            noise=_one_of("noise", given.get("noise"), ("auto", *NOISES), noise),
+            warp=bool(_one_of("warp", given["warp"], (True, False), search.adapts)),
+            extrapolate=bool(_one_of("extrapolate", given["extrapolate"], (True, False), False)),
+            max_time=float("inf") if max_time is None else float(max_time),
+            n_jobs=given["n_jobs"],
+            device=_device(given["device"]),
+            seed=_seed(given["random_state"]),
+        )

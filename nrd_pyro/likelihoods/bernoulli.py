@@ -1,0 +1,58 @@
+"""Two classes."""
+
+import math
+
+import numpy as np
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from nrd_pyro.likelihoods.base import Belief, Latents, Likelihood, Noise, Terms
+from nrd_pyro.likelihoods.quadrature import gauss_hermite
+
+
+class Bernoulli(Likelihood):
+    """Two classes from one output, with y in {0, 1}. The bound is Jaakkola and Jordan's."""
+
+    def distribution(
+        self, output: Tensor, spread: Tensor, latents: Latents
+    ) -> dist.TorchDistribution:
+        return dist.Bernoulli(logits=output).to_event(1)
+
+    def outputs(self, count: int) -> int:
+        return 1
+
+    def ratio(self) -> str:
+        return "odds"
+
+    @staticmethod
+    def kernel(
+        f: np.ndarray, y: np.ndarray, theta: np.ndarray, gradient: np.ndarray, value: np.ndarray
+    ) -> None:
+        for n in range(len(f)):
+            for k in range(f.shape[1]):
+                small = math.exp(-abs(f[n, k]))
+                gradient[n, k] = y[n, k] - (1.0 if f[n, k] > 0 else small) / (1 + small)
+                if len(value):
+                    value[n] += y[n, k] * f[n, k] - max(f[n, k], 0.0) - math.log1p(small)
+
+    def _logits(self, belief: Belief, points: int) -> tuple[Tensor, Tensor]:
+        places, weights = (part.to(belief.mean) for part in gauss_hermite(points))
+        sd = (belief.variance + 1e-30).sqrt()
+        return belief.mean[..., None] + sd[..., None] * places, weights
+
+    def terms(self, y: Tensor, belief: Belief, noise: Noise, bound: bool) -> Terms:
+        mean = belief.mean
+        if bound:
+            touch = (mean * mean + belief.variance + 1e-30).sqrt()
+            tau = (touch / 2).tanh() / (2 * touch)
+            return Terms((y - 0.5) * mean - softplus(-touch) - touch / 2, y - 0.5 - tau * mean, tau)
+        logits, weights = self._logits(belief, 20)
+        chance = logits.sigmoid()
+        value = y * mean - softplus(logits) @ weights
+        return Terms(value, y - chance @ weights, (chance * (1 - chance)) @ weights)
+
+    def probabilities(self, belief: Belief) -> Tensor:
+        logits, weights = self._logits(belief, 40)
+        return torch.cat([(-logits).sigmoid() @ weights, logits.sigmoid() @ weights])

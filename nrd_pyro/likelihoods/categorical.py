@@ -1,0 +1,69 @@
+"""Three or more classes."""
+
+import math
+
+import numpy as np
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from nrd_pyro.likelihoods.base import Belief, Latents, Likelihood, Noise, Terms
+from nrd_pyro.likelihoods.quadrature import mirrored_points
+
+
+class Categorical(Likelihood):
+    """One output for each class, with y one-hot. The bound is Böhning's.
+
+    The estimate treats a row's outputs as independent Gaussians.
+    """
+
+    def distribution(
+        self, output: Tensor, spread: Tensor, latents: Latents
+    ) -> dist.TorchDistribution:
+        return dist.OneHotCategorical(logits=output)
+
+    def encode(self, values: Tensor, count: int) -> Tensor:
+        return one_hot(values[..., 0].long(), count).to(values)
+
+    def log_chances(self, output: Tensor, latents: Latents, count: int) -> Tensor:
+        return output.log_softmax(-1)
+
+    def ratio(self) -> str:
+        return "odds"
+
+    @staticmethod
+    def kernel(
+        f: np.ndarray, y: np.ndarray, theta: np.ndarray, gradient: np.ndarray, value: np.ndarray
+    ) -> None:
+        for n in range(len(f)):
+            top, total, observed = f[n, 0], np.float32(0), np.float32(0)
+            for k in range(f.shape[1]):
+                top = max(top, f[n, k])
+            for k in range(f.shape[1]):
+                gradient[n, k] = math.exp(f[n, k] - top)
+                total += gradient[n, k]
+                observed += y[n, k] * f[n, k]
+            for k in range(f.shape[1]):
+                gradient[n, k] = y[n, k] - gradient[n, k] / total
+            if len(value):
+                value[n] += observed - top - math.log(total)
+
+    def _log_chances(self, belief: Belief, pairs: int) -> Tensor:
+        points = mirrored_points(len(belief.mean), pairs)[:, :, None].to(belief.mean)
+        return torch.addcmul(belief.mean, (belief.variance + 1e-30).sqrt(), points).log_softmax(1)
+
+    def terms(self, y: Tensor, belief: Belief, noise: Noise, bound: bool) -> Terms:
+        if bound:
+            log_chance = belief.mean.log_softmax(0)
+            value = y * log_chance - belief.variance / 4
+            return Terms(value, y - log_chance.exp(), torch.full_like(y, 0.5))
+        log_chance = self._log_chances(belief, 16)
+        chance = log_chance.clamp(min=-100.0).exp()
+        # Two rival outputs share one boundary. Twice the diagonal gives their difference its true
+        # variance, and bounds the softmax's curvature, so that steps do not overshoot.
+        tau = 2 * (chance * (1 - chance)).mean(0)
+        return Terms(y * log_chance.mean(0), y - chance.mean(0), tau)
+
+    def probabilities(self, belief: Belief) -> Tensor:
+        return self._log_chances(belief, 64).exp().mean(0)

@@ -1,0 +1,142 @@
+"""Gaussian noise on real targets, even or varying with the inputs."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pyro
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from nrd_pyro.core import gamma
+from nrd_pyro.core.priors import HyperPrior
+from nrd_pyro.likelihoods.base import Belief, Latents, Likelihood, Noise, Parameter, Terms
+
+# The rate floors the noise at sd(y)·√(2·rate/N). The shape keeps prior draws of y usable.
+NOISE_HYPER_PRIOR = HyperPrior(0.15, 1e-4)
+PAPER_NOISE_HYPER_PRIOR = HyperPrior(math.sqrt(3) * 1e-4, 1e-4)
+
+
+@dataclass(frozen=True)
+class Gaussian(Likelihood):
+    """Noise of precision β, or with `varying` β·exp(r), where r is linear in some inputs.
+
+    With e = (y − mean)² + variance, L = ½⟨ln β⟩ + ½⟨r⟩ − ½ ln 2π − ½⟨β⟩⟨exp r⟩e, exactly.
+    """
+
+    varying: bool = False
+    hyper: HyperPrior = NOISE_HYPER_PRIOR
+
+    @property
+    def name(self) -> str:
+        return "varying" if self.varying else "gaussian"
+
+    @property
+    def even(self) -> bool:
+        return not self.varying
+
+    @property
+    def has_spread(self) -> bool:
+        return self.varying
+
+    def described(self, noise: Noise) -> str:
+        return "Gaussian, varying with the inputs" if self.varying else "Gaussian"
+
+    def parameters(self, outputs: int) -> dict[str, Parameter]:
+        return {"noise_precision": Parameter(4.0, self.hyper, outputs)}
+
+    def latents(self, noise: Noise) -> Latents:
+        return {"noise_precision": noise["shape"] / noise["rate"]}
+
+    def location_scale(self, spread: Tensor, latents: Latents) -> tuple[Tensor, Tensor]:
+        freedom = torch.full_like(latents["noise_precision"], math.inf)
+        return noise_scale(spread, latents) ** 2, freedom
+
+    @staticmethod
+    def kernel(
+        f: np.ndarray, y: np.ndarray, theta: np.ndarray, gradient: np.ndarray, value: np.ndarray
+    ) -> None:
+        outputs = y.shape[1]
+        varying = f.shape[1] > outputs
+        for k in range(outputs):
+            constant = 0.5 * math.log(theta[k] / (2 * math.pi))
+            for n in range(len(f)):
+                spread = f[n, outputs + k] if varying else np.float32(0)
+                precision = theta[k] * math.exp(spread) if varying else theta[k]
+                residual = y[n, k] - f[n, k]
+                misfit = precision * residual * residual
+                gradient[n, k] = precision * residual
+                if varying:
+                    gradient[n, outputs + k] = 0.5 - 0.5 * misfit
+                if len(value):
+                    value[n] += constant + 0.5 * (spread - misfit)
+
+    def initial(self, ones: Tensor) -> Noise:
+        return {"shape": 100 * ones, "rate": 4 * ones}
+
+    def sample_latents(self, ones: Tensor) -> Latents:
+        prior = dist.Gamma(self.hyper.shape * ones, self.hyper.rate * ones).to_event(1)
+        return {"noise_precision": pyro.sample("noise_precision", prior)}
+
+    def latent_posteriors(self, noise: Noise) -> dict[str, dist.TorchDistribution]:
+        return {"noise_precision": dist.Gamma(noise["shape"], noise["rate"]).to_event(1)}
+
+    def distribution(
+        self, output: Tensor, spread: Tensor, latents: Latents
+    ) -> dist.TorchDistribution:
+        return dist.Normal(output, noise_scale(spread, latents)).to_event(1)
+
+    def precision(self, belief: Belief, noise: Noise) -> Tensor:
+        """⟨β⟩⟨exp r⟩."""
+        precision = (noise["shape"] / noise["rate"])[:, None]
+        if belief.spread_mean is None or belief.spread_variance is None:
+            return precision
+        return precision * (belief.spread_mean + 0.5 * belief.spread_variance).exp()
+
+    def noise_variance(self, belief: Belief, noise: Noise) -> Tensor:
+        # ⟨1/β⟩ needs a shape above 1, which three rows give.
+        variance = (noise["rate"] / (noise["shape"] - 1).clamp(min=0.5))[:, None]
+        if belief.spread_mean is None or belief.spread_variance is None:
+            return variance
+        return variance * (0.5 * belief.spread_variance - belief.spread_mean).clamp(-40, 40).exp()
+
+    def trust(self, y: Tensor, belief: Belief, noise: Noise) -> Tensor:
+        return self.shape_terms(self.misfit(y, belief, noise), noise)[1].expand_as(y)
+
+    def misfit(self, y: Tensor, belief: Belief, noise: Noise) -> Tensor:
+        """The expected squared error, in units of the noise."""
+        residual = y - belief.mean
+        return self.precision(belief, noise) * torch.addcmul(belief.variance, residual, residual)
+
+    def shape_terms(self, misfit: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
+        """The log density at unit precision, and the share of full trust that a row gets."""
+        return -0.5 * (misfit + math.log(2 * math.pi)), misfit.new_ones(())
+
+    def terms(self, y: Tensor, belief: Belief, noise: Noise, bound: bool) -> Terms:
+        misfit = self.misfit(y, belief, noise)
+        density, trust = self.shape_terms(misfit, noise)
+        value = density + 0.5 * gamma.mean_log(noise["shape"], noise["rate"])[:, None]
+        tau = (self.precision(belief, noise) * trust).expand_as(y)
+        gradient = tau * (y - belief.mean)
+        if belief.spread_mean is None:
+            return Terms(value, gradient, tau)
+        pull = 0.5 * trust * misfit
+        return Terms(value + 0.5 * belief.spread_mean, gradient, tau, 0.5 - pull, pull)
+
+    def statistics(self, y: Tensor, belief: Belief, noise: Noise, weight: Tensor) -> Tensor:
+        return self.misfit(y, belief, noise) @ weight
+
+    def update(self, statistics: Tensor, count: float, noise: Noise) -> Noise:
+        squares = statistics * noise["rate"] / noise["shape"]
+        shape = torch.full_like(squares, self.hyper.shape + count / 2)
+        return {"shape": shape, "rate": self.hyper.rate + squares / 2}
+
+    def divergence(self, noise: Noise) -> Tensor:
+        prior_shape, prior_rate = noise["rate"].new_tensor(self.hyper)
+        return gamma.divergence(noise["shape"], noise["rate"], prior_shape, prior_rate).sum()
+
+
+def noise_scale(spread: Tensor, latents: Latents) -> Tensor:
+    # Draws from a broad Gamma underflow; the floor is far below any posterior value.
+    return (latents["noise_precision"] * spread.exp()).clamp(1e-100, 1e100).rsqrt()

@@ -1,0 +1,108 @@
+"""Student-t noise, for real targets with outliers."""
+
+import math
+
+import numpy as np
+import pyro
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from nrd_pyro.core.priors import HyperPrior
+from nrd_pyro.likelihoods.base import Belief, Latents, Noise, Parameter
+from nrd_pyro.likelihoods.gaussian import Gaussian, noise_scale
+
+FREEDOM_RANGE = (1.0, 200.0)
+_FREEDOM_STEPS = (1.0, 1 / 1.6, 1 / 1.1, 1.1, 1.6)
+_FIRST_FREEDOM = 4.0
+# The sampler's prior on ν (Juárez and Steel 2010).
+_FREEDOM_PRIOR = HyperPrior(2.0, 0.1)
+
+
+class Student(Gaussian):
+    """Student-t noise with learned degrees of freedom ν. Jensen's inequality gives the bound."""
+
+    @property
+    def name(self) -> str:
+        return "student-varying" if self.varying else "student"
+
+    @property
+    def even(self) -> bool:
+        return False
+
+    def described(self, noise: Noise) -> str:
+        freedom = ", ".join(f"{value:.1f}" for value in noise["freedom"].tolist())
+        words = super().described(noise).replace("Gaussian", "Student-t")
+        return f"{words}; {freedom} degrees of freedom"
+
+    def parameters(self, outputs: int) -> dict[str, Parameter]:
+        freedom = Parameter(_FIRST_FREEDOM, _FREEDOM_PRIOR, outputs)
+        return super().parameters(outputs) | {"freedom": freedom}
+
+    def latents(self, noise: Noise) -> Latents:
+        return super().latents(noise) | {"freedom": noise["freedom"]}
+
+    def location_scale(self, spread: Tensor, latents: Latents) -> tuple[Tensor, Tensor]:
+        return noise_scale(spread, latents) ** 2, latents["freedom"]
+
+    @staticmethod
+    def kernel(
+        f: np.ndarray, y: np.ndarray, theta: np.ndarray, gradient: np.ndarray, value: np.ndarray
+    ) -> None:
+        outputs = y.shape[1]
+        varying = f.shape[1] > outputs
+        for k in range(outputs):
+            freedom = theta[outputs + k]
+            constant = math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2)
+            constant += 0.5 * math.log(theta[k] / (freedom * math.pi))
+            for n in range(len(f)):
+                spread = f[n, outputs + k] if varying else np.float32(0)
+                precision = theta[k] * math.exp(spread) if varying else theta[k]
+                residual = y[n, k] - f[n, k]
+                misfit = precision * residual * residual
+                trust = (freedom + 1) / (freedom + misfit)
+                gradient[n, k] = trust * precision * residual
+                if varying:
+                    gradient[n, outputs + k] = 0.5 - 0.5 * trust * misfit
+                if len(value):
+                    tail = (freedom + 1) * math.log(1 + misfit / freedom)
+                    value[n] += constant + 0.5 * (spread - tail)
+
+    def initial(self, ones: Tensor) -> Noise:
+        return super().initial(ones) | {"freedom": _FIRST_FREEDOM * ones}
+
+    def sample_latents(self, ones: Tensor) -> Latents:
+        freedom = pyro.param("noise_log_freedom", ones * math.log(_FIRST_FREEDOM)).exp()
+        return super().sample_latents(ones) | {"freedom": freedom}
+
+    def distribution(
+        self, output: Tensor, spread: Tensor, latents: Latents
+    ) -> dist.TorchDistribution:
+        return dist.StudentT(latents["freedom"], output, noise_scale(spread, latents)).to_event(1)
+
+    def shape_terms(self, misfit: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
+        freedom = noise["freedom"][..., None]
+        half = (freedom + 1) / 2
+        constant = half.lgamma() - (freedom / 2).lgamma() - 0.5 * (freedom * math.pi).log()
+        ratio = 1 + misfit / freedom
+        return constant - half * ratio.log(), (1 + 1 / freedom) / ratio
+
+    def _candidates(self, noise: Noise) -> tuple[Tensor, Tensor]:
+        """A few values of ν, each with the factor on β that keeps the bulk of the density."""
+        now = noise["freedom"]
+        freedom = (now.new_tensor(_FREEDOM_STEPS)[:, None] * now).clamp(*FREEDOM_RANGE)
+        return freedom, ((1 + 1 / freedom) / (1 + 1 / now)) ** 2
+
+    def statistics(self, y: Tensor, belief: Belief, noise: Noise, weight: Tensor) -> Tensor:
+        freedom, factor = self._candidates(noise)
+        misfit = self.misfit(y, belief, noise)
+        density, trust = self.shape_terms(misfit * factor[..., None], {"freedom": freedom})
+        return torch.stack([density @ weight, (trust * misfit) @ weight])
+
+    def update(self, statistics: Tensor, count: float, noise: Noise) -> Noise:
+        freedom, factor = self._candidates(noise)
+        gain = (count / 2 + self.hyper.shape) * factor.log()
+        gain = gain - self.hyper.rate * factor * noise["shape"] / noise["rate"]
+        best = (statistics[0] + gain).argmax(0, keepdim=True)
+        updated = super().update(statistics[1].gather(0, best)[0], count, noise)
+        return updated | {"freedom": freedom.gather(0, best)[0]}

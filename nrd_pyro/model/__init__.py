@@ -1,1 +1,0 @@
-"""What is believed: structures, priors, activation moments, likelihoods, the Pyro model."""

@@ -1,0 +1,1 @@
+"""The kinds of network, each a Pyro model with its guide and its kernels."""

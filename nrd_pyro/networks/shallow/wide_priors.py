@@ -1,0 +1,56 @@
+"""NRD's hyper-priors for a network that loses no node, and the prior of inputs that are kept."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from nrd_pyro.core.graph import Node, Weight
+from nrd_pyro.core.priors import NRD, HyperPrior, Prior
+
+_INPUT_RATE = "rate of the inputs"
+_INTO_DEEP, _FROM_DEEP, _CURVED_NOISE = "into deep nodes", "from deep nodes", "into the noise"
+
+XX={}
+
+@dataclass(frozen=True)
+class WideNRD(NRD):
+    """Scaled so that the function's variance does not grow with the numbers of nodes (Neal 1996).
+
+    Inputs share a learned rate, so that the data choose between a few strong ones and many weak.
+    Each further block has a precision of its own, which can switch it off.
+    """
+
+    inputs: int = 1
+    nodes: int = 1
+    deep: int = 1
+
+    @property
+    def name(self) -> str:
+        return "nrd"
+
+    def factors(self, weight: Weight) -> Sequence[Hashable]:
+        source, target, _ = weight
+        if target.kind == "deep":
+            return [source, target, _INTO_DEEP] if source.kind == "hidden" else [source, target]
+        if source.kind == "deep":
+            return [source, _FROM_DEEP]
+        if target.kind == "noise" and source.kind == "hidden":
+            return [source, _CURVED_NOISE]
+        return super().factors(weight)
+
+    def learned_rate(self, key: Hashable) -> Hashable | None:
+        return _INPUT_RATE if isinstance(key, Node) and key.kind == "input" else None
+
+    def hyper_prior(self, key: Hashable) -> HyperPrior:
+        return {
+            "input": HyperPrior(0.5, 1.0),
+            _INPUT_RATE: HyperPrior(0.5, (self.inputs + 1) / 10),
+            "hidden": HyperPrior(1.5, 1.5),
+            "deep": HyperPrior(1.5, 1.5),
+            "output": HyperPrior(0.25, 1 / (16 * self.nodes)),
+            "hidden bias": HyperPrior(0.5, 5.0),
+            _INTO_DEEP: HyperPrior(0.5, 0.5 / self.nodes),
+            _FROM_DEEP: HyperPrior(0.25, 1 / (16 * self.deep)),
+            _CURVED_NOISE: HyperPrior(0.5, 0.05 / self.nodes),
+            "noise": HyperPrior(0.5, 0.01),
+            **XX,
+        }.get(getattr(key, "kind", key), self.hyper)  # type: ignore[arg-type]

@@ -1,0 +1,1 @@
+"""A fitted model for people: effects, words, formulas, pictures and ArviZ data."""

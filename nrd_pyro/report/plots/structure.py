@@ -1,0 +1,215 @@
+"""Pictures of what the search chose."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.ticker import MaxNLocator
+
+from nrd_pyro.core.graph import Node
+from nrd_pyro.predict.fitted import Fitted
+from nrd_pyro.report.plots.style import (
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    labelled,
+    named_rows,
+    remark,
+    short,
+)
+
+_MOST_ROWS = 20
+
+
+def _shown_inputs(fitted: Fitted) -> list[int]:
+    """Kept inputs by effect, then dropped ones by how near they came, as far as room allows."""
+    rows = fitted.relevance
+    ranked = sorted(
+        range(len(rows)),
+        key=lambda id: (not rows[id].kept, -rows[id].effect, -(rows[id].nats or -1e300)),
+    )
+    return ranked[: min(40, max(_MOST_ROWS, len(fitted.kept)))]
+
+
+def _title(fitted: Fitted, title: str, shown: int) -> str:
+    return title + f" ({shown} of {len(fitted.names)} inputs shown)" * (shown < len(fitted.names))
+
+
+def network(fitted: Fitted, ax: Axes) -> Axes:
+    structure, targets = fitted.best.structure, fitted.predictor.targets
+    shown = sorted(_shown_inputs(fitted))
+    pruned = min(12, max(0, int(fitted.start.split("×")[1]) - len(structure.hidden)))
+    faded = [Node("hidden", -1 - number) for number in range(pruned)]
+    layers = [
+        [Node("input", id) for id in shown],
+        faded[: pruned // 2]
+        + [Node("hidden", id) for id in structure.hidden]
+        + faded[pruned // 2 :],
+        [Node("output", id) for id in range(structure.outputs)],
+    ]
+    at = {
+        node: (x, 1 - (y + 0.5) / len(layer))
+        for x, layer in enumerate(layers)
+        for y, node in enumerate(layer)
+    }
+    edges: dict[tuple[Node, Node], float] = {}
+    for weight, value in zip(
+        structure.weights, structure.masked(fitted.best.mean).tolist(), strict=True
+    ):
+        if weight.source in at and weight.target in at and value:
+            edges[weight[:2]] = max(edges.get(weight[:2], 0.0), value, key=abs)
+    for kinds, style in [
+        (("input", "hidden"), "-"),
+        (("hidden", "output"), "-"),
+        (("input", "output"), "--"),
+    ]:
+        block = {
+            ends: value for ends, value in edges.items() if (ends[0].kind, ends[1].kind) == kinds
+        }
+        largest = max(map(abs, block.values()), default=1.0)
+        widths = [0.2 + 2.6 * abs(value) / largest for value in block.values()]
+        colours = [BLUE if value > 0 else ORANGE for value in block.values()]
+        lines = [(at[source], at[target]) for source, target in block]
+        if lines:
+            ax.add_collection(
+                LineCollection(
+                    lines, linewidths=widths, colors=colours, linestyles=style, alpha=0.7
+                )
+            )
+    outputs = targets.output_names(structure.outputs)
+    for node, (x, y) in at.items():
+        alive = fitted.relevance[node.id].kept if node.kind == "input" else node.id >= 0
+        size = min(11, 150 / len(layers[x]))
+        ax.plot(
+            x,
+            y,
+            "o",
+            ms=size,
+            mfc="#333" if alive else "white",
+            mec="#333" if alive else GREY,
+            zorder=3,
+        )
+        if node.kind != "hidden":
+            name, side = (fitted.names[node.id], -1) if x == 0 else (outputs[node.id], 1)
+            options: dict[str, Any] = {
+                "ha": "right" if x == 0 else "left",
+                "va": "center",
+                "color": "black" if alive else GREY,
+            }
+            ax.text(
+                x + 0.07 * side,
+                y,
+                short(name),
+                fontsize=min(9, 200 / len(layers[x])),
+                parse_math=False,
+                **options,
+            )
+    key = (
+        "blue: positive, orange: negative" + ", dashed: skip" * structure.skip + ", hollow: pruned"
+    )
+    ax.text(1, -0.05, key, ha="center", fontsize=8, color="dimgrey")
+    ax.set(xlim=(-0.7, 2.6), ylim=(-0.07, 1))
+    ax.set_axis_off()
+    return labelled(ax, title=_title(fitted, f"{fitted.start} → {structure}", len(shown)))
+
+
+def relevance(fitted: Fitted, ax: Axes) -> Axes:
+    shown, targets = _shown_inputs(fitted), fitted.predictor.targets
+    if not shown:
+        return remark(ax, "There is no usable input")
+    rows = [fitted.relevance[id] for id in shown]
+    ax.barh(range(len(rows)), [row.effect for row in rows], 0.65, color=BLUE)
+    for at, row in enumerate(rows):
+        words = ["dropped"] * (not row.kept) + (
+            [] if row.nats is None else [f"{row.nats:+.0f} nats"]
+        )
+        words += [f"{row.restarts:.0%} of restarts"] + ["drives the noise"] * (
+            row.noise_nats is not None
+        )
+        colour = "black" if row.kept else "grey"
+        ax.annotate(
+            ", ".join(words),
+            (row.effect, at),
+            (4, 0),
+            textcoords="offset points",
+            va="center",
+            fontsize=8,
+            color=colour,
+        )
+    named_rows(ax, [fitted.names[id] for id in shown])
+    ax.set_xlim(0, 2.2 * max(row.effect for row in rows) or 1)
+    unit = (
+        "probability"
+        if targets.classes
+        else short(targets.names[0])
+        if len(targets.names) == 1
+        else "the targets, in sd"
+    )
+    return labelled(ax, f"effect on {unit}", title=_title(fitted, "Relevance", len(shown)))
+
+
+def search(fitted: Fitted, ax: Axes) -> Axes:
+    moves = fitted.moves
+    if not moves:
+        return remark(ax, "No change of structure was tried")
+    held = np.array([moves[0].before, *(m.after if m.accepted else m.before for m in moves)])
+    # A refused move can lie far below, and would flatten the rest.
+    floor = held.min() - 0.4 * max(np.ptp(held), 10)
+    ax.step(range(len(held)), held, where="post", color="#333", lw=1.2)
+    for kind, accepted, marker, colour, label in [
+        ("remove", True, "v", BLUE, "removed"),
+        ("grow", True, "^", GREEN, "grown"),
+        ("remove", False, "x", GREY, "removal refused"),
+        ("grow", False, "+", ORANGE, "growth refused"),
+    ]:
+        points = [
+            (at, max(m.after, floor))
+            for at, m in enumerate(moves, 1)
+            if (m.move, m.accepted) == (kind, accepted)
+        ]
+        if points:
+            ax.plot(*zip(*points, strict=True), marker, color=colour, label=label)
+    taken = [at for at, move in enumerate(moves, 1) if move.accepted]
+    taken = list({moves[at - 1].structure: at for at in reversed(taken)}.values())[::-1]
+    for at in taken[:: -max(1, len(taken) // 5)]:
+        ax.annotate(
+            moves[at - 1].structure,
+            (at, held[at]),
+            (2, 7),
+            textcoords="offset points",
+            ha="right",
+            fontsize=8,
+        )
+    if any(move.after < floor for move in moves):
+        ax.axhline(floor, color=GREY, lw=0.6, ls=":", label="or lower")
+    ax.margins(y=0.12)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.legend(fontsize=8, framealpha=0.7)
+    return labelled(
+        ax,
+        "trial",
+        f"{'bound' if fitted.score.is_bound else 'evidence estimate'} (nats)",
+        "The search",
+    )
+
+
+def comparison(table: pd.DataFrame, ax: Axes) -> Axes:
+    ax.errorbar(
+        table["log_density"],
+        range(len(table)),
+        xerr=table["log_density_se"],
+        fmt="o",
+        color=BLUE,
+        capsize=3,
+    )
+    for at, row in enumerate(table.itertuples()):
+        text = f"{row.structure}, {row.weights} weights, bound {row.elbo:.0f}"
+        ax.annotate(
+            text, (row.log_density, at), (0, 8), textcoords="offset points", ha="center", fontsize=8
+        )
+    named_rows(ax, [str(name) for name in table.index])
+    ax.margins(x=0.2)
+    return labelled(ax, "held-out log density per row (± 1 standard error)", title="Priors")

@@ -1,0 +1,34 @@
+"""What the pictures share. A user's text is never parsed as mathematics."""
+
+from collections.abc import Sequence
+
+from matplotlib.axes import Axes
+
+from nrd_pyro.report.summary import printable
+
+# Told apart with any kind of colour vision (Okabe and Ito).
+BLUE, ORANGE, GREEN, GREY = "#0072b2", "#d55e00", "#009e73", "#a8a8a8"
+
+
+def short(name: str, most: int = 28) -> str:
+    name = printable(name)
+    return name if len(name) <= most else name[: most - 1] + "…"
+
+
+def labelled(ax: Axes, x: str = "", y: str = "", title: str = "") -> Axes:
+    ax.set_xlabel(x, parse_math=False)
+    ax.set_ylabel(y, parse_math=False)
+    ax.set_title(title, parse_math=False, loc="left", fontsize="medium")
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def named_rows(ax: Axes, names: Sequence[str]) -> None:
+    ax.set_yticks(range(len(names)), [short(name) for name in names], parse_math=False)
+    ax.set_ylim(max(len(names), 1) - 0.5, -0.5)
+
+
+def remark(ax: Axes, text: str) -> Axes:
+    ax.text(0.5, 0.5, text, ha="center", va="center", transform=ax.transAxes, color="dimgrey")
+    ax.set_axis_off()
+    return ax

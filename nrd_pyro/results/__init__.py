@@ -1,1 +1,0 @@
-"""What comes out: predictions, summaries, ArviZ data, plots, reports and model files."""

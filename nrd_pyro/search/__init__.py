@@ -1,0 +1,1 @@
+"""The choice of structure, for any network that meets `protocol.Space`."""

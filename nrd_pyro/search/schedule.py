@@ -1,0 +1,66 @@
+"""The searches' tuned numbers. docs/method.md says on which rows they were chosen."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+# One step can stall while the damping adapts, so gains are averaged over a few.
+_WINDOW = 3
+
+
+class Pace(NamedTuple):
+    """A run of SVI: at most `steps`, or until steps gain under `tolerance` nats each.
+
+    Precisions are held for the first `hold` steps, so that no node is switched off before it has
+    learned anything.
+    """
+
+    steps: int
+    hold: int = 0
+    tolerance: float = 0.1
+
+    def has_settled(self, scores: list[float]) -> bool:
+        enough = len(scores) > self.hold + _WINDOW
+        return enough and scores[-1] - scores[-1 - _WINDOW] < _WINDOW * self.tolerance
+
+
+@dataclass(frozen=True)
+class Schedule:
+    # Most of the gain from a random start comes within this; pruning makes later steps cheap.
+    first: Pace = Pace(25, hold=8)
+    # New nodes join a network that already fits, so they settle sooner.
+    growth: Pace = Pace(18, hold=4)
+    # A removal that pays shows it within a few steps.
+    trial: Pace = Pace(8)
+    # Run on a baseline before it is compared, or mere training would pass for a gain.
+    settling: Pace = Pace(12, tolerance=0.2)
+    # Another scale or likelihood shows its worth within this.
+    choice: Pace = Pace(12, tolerance=0.2)
+    # A network that was chosen on fewer rows needs only small changes on more.
+    more_rows: Pace = Pace(8, tolerance=1.0)
+    last: Pace = Pace(3)
+    # Spare nodes need long to find work, on rows that the others already fit.
+    widening: Pace = Pace(24, hold=8, tolerance=2.0)
+    # The mean-field guide starts from the joint one's means, and its last nats come slowly.
+    bound: Pace = Pace(12, tolerance=0.5)
+    # A part is worth a trial if the local estimate puts its loss below this many nats.
+    slack: float = 4.0
+    # Refusals of each kind of part after which the ranking is believed, from a random start.
+    first_patience: int = 2
+    # Growth starts at random, so one failed round proves little.
+    failed_rounds: int = 2
+    # A round must gain this to count; a gain with no change of size is mostly further training.
+    least_gain: float = 1.0
+    least_gain_at_one_size: float = 3.0
+    # Nats at stake are refitted until known to this share, which is all that a reader uses.
+    stake_precision: float = 0.03
+    # Verdicts that a stake overturns are acted on this many times.
+    stake_rounds: int = 3
+
+
+DEFAULT = Schedule()
+# The paper converges fully, and its mean-field sweeps are slower to do so.
+PAPER = Schedule(
+    first=Pace(400, hold=20, tolerance=0.002),
+    trial=Pace(15, tolerance=0.002),
+    settling=Pace(400, tolerance=0.002),
+)

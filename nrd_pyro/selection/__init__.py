@@ -1,1 +1,0 @@
-"""Which structure: rankings, moves, the search and the committee."""

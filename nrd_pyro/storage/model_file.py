@@ -1,0 +1,76 @@
+"""Model files: a NumPy archive of number arrays and one JSON text. Loading runs no code."""
+
+import io
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from nrd_pyro.storage.format1.migration import migrated
+from nrd_pyro.storage.writing import write_atomically
+
+FORMAT, VERSION = "nrd_pyro model", 2
+_MOST_BYTES = 2**31
+_DAMAGE = (zipfile.BadZipFile, zlib.error, OSError, EOFError, ValueError, LookupError, TypeError)
+Data = dict[str, Any]
+
+
+class ModelFileError(ValueError):
+    """The file is no model, is damaged, or comes from a newer release."""
+
+
+@contextmanager
+def blaming(path: object) -> Iterator[None]:
+    """Whatever goes wrong while its data are taken apart is the file's fault."""
+    try:
+        yield
+    except ModelFileError:
+        raise
+    except (*_DAMAGE, AttributeError, RuntimeError) as error:
+        raise ModelFileError(f"{path} is not a model file, or is damaged ({error})") from error
+
+
+def write(path: str | os.PathLike[str], kind: str, estimator: Data, fitted: Data) -> None:
+    arrays: dict[str, Any] = {}
+
+    def set_apart(value: object) -> object:
+        if isinstance(value, np.generic):
+            return value.item()
+        if not isinstance(value, np.ndarray):
+            return str(value)
+        arrays[f"array_{len(arrays)}"] = value
+        return {"__array__": len(arrays) - 1}
+
+    whole = {"format": FORMAT, "version": VERSION, "kind": kind}
+    text = json.dumps(whole | {"estimator": estimator, "fitted": fitted}, default=set_apart)
+    buffer = io.BytesIO()
+    np.savez_compressed(buffer, model=np.frombuffer(text.encode(), np.uint8), **arrays)
+    write_atomically(path, buffer.getvalue())
+
+
+def read(path: str | os.PathLike[str]) -> Data:
+    """The file's data, in today's format."""
+    with open(path, "rb") as file, blaming(path):
+        if sum(entry.file_size for entry in zipfile.ZipFile(file).infolist()) > _MOST_BYTES:
+            raise ValueError("it unpacks to over 2 GB")
+        file.seek(0)
+        archive = np.load(file, allow_pickle=False)
+
+        def joined(data: Data) -> object:
+            is_array = isinstance(data.get("__array__"), int)
+            return archive[f"array_{data['__array__']}"] if is_array else data
+
+        whole: Data = json.loads(archive["model"].tobytes(), object_hook=joined)
+        if whole["format"] != FORMAT:
+            raise ValueError("it has another format")
+        if whole["version"] > VERSION:
+            raise ModelFileError(
+                f"{path} has format version {whole['version']}, "
+                f"which is newer than this release's {VERSION}. Upgrade nrd_pyro."
+            )
+        return migrated(whole) if whole["version"] == 1 else whole

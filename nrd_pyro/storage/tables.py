@@ -1,0 +1,200 @@
+"""A fitted table as data, and back. The names spelt out here are format 2."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+
+from nrd_pyro.core.graph import Node, Weight
+from nrd_pyro.core.priors import HyperPrior
+from nrd_pyro.core.score import Score
+from nrd_pyro.likelihoods import BUILT_IN, Likelihood
+from nrd_pyro.networks.shallow.model import Network
+from nrd_pyro.networks.shallow.posterior import Posterior, block_shapes
+from nrd_pyro.networks.shallow.structure import Structure
+from nrd_pyro.predict.fitted import Fitted, Move, Relevance, Sample
+from nrd_pyro.predict.posteriors import Draws, Sampled, Variational
+from nrd_pyro.predict.predictor import Predictor
+from nrd_pyro.predict.unusual import Neighbourhood
+from nrd_pyro.storage.format1.committee import Committee
+from nrd_pyro.storage.model_file import Data, ModelFileError
+from nrd_pyro.storage.priors import prior_data, prior_from
+from nrd_pyro.tables.encoding import Coder, Encoder, LevelCoder, NumberCoder
+from nrd_pyro.tables.scaling import Bend, Scale
+from nrd_pyro.tables.schema import Column, Schema
+from nrd_pyro.tables.targets import Targets
+
+# The fields that are saved as they are. Renaming one in its class needs a migration.
+_FIELDS: dict[type, tuple[str, ...]] = {
+    Structure: ("widths", "inputs", "hidden", "outputs", "skip", "spread")
+    + ("direct", "linear", "deep", "curved_noise"),
+    Scale: ("centre", "spread"),
+    NumberCoder: ("low", "high", "median", "share_missing"),
+    LevelCoder: ("shown", "shares", "gain"),
+    Column: ("name", "levels", "dated"),
+    Schema: ("names", "aside", "missing"),
+    Targets: ("names", "classes", "bounds", "given", "given_scale"),
+    Neighbourhood: ("slopes", "anchors", "radius"),
+    Fitted: ("start", "rows", "notes", "discounted", "stopped_early", "labels"),
+}
+
+
+def _plain(value: Any, **more: Any) -> Data:
+    return {name: getattr(value, name) for name in _FIELDS[type(value)]} | more
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+
+
+def _built(kind: type, data: Data, **more: Any) -> Any:
+    return kind(**{name: _frozen(data[name]) for name in _FIELDS[kind]}, **more)
+
+
+def likelihood_data(likelihood: Likelihood) -> Data:
+    built_in = type(likelihood) in BUILT_IN.values()
+    return {"class": type(likelihood).__name__, "given": asdict(likelihood) if built_in else None}
+
+
+def likelihood_from(data: Data, own: Likelihood | None) -> Likelihood:
+    if data["given"] is not None:
+        given = data["given"].items()
+        return BUILT_IN[data["class"]](**{n: HyperPrior(*v) if n == "hyper" else v for n, v in given})
+    if type(own).__name__ != data["class"] or own is None:
+        raise ModelFileError(
+            f"A model file holds no code: open this one with load(path, likelihood={data['class']}())"
+        )
+    return own
+
+
+def _network_data(model: Network) -> Data:
+    return {
+        "structure": _plain(model.structure, cut=sorted(model.structure.cut)),
+        "prior": prior_data(model.prior, model.tying),
+        "likelihood": likelihood_data(model.likelihood),
+    }
+
+
+def _network(data: Data, own: Likelihood | None) -> Network:
+    cut = frozenset(Weight(Node(*a), Node(*b), column) for a, b, column in data["structure"]["cut"])
+    structure = _built(Structure, data["structure"], cut=cut)
+    prior = prior_from(data["prior"], structure.weights)
+    return Network(structure, prior, likelihood_from(data["likelihood"], own))
+
+
+def _arrays(tensors: dict[str, torch.Tensor]) -> Data:
+    return {name: tensor.numpy() for name, tensor in tensors.items()}
+
+
+def _tensors(arrays: Data) -> dict[str, torch.Tensor]:
+    return {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+
+def _posterior_data(posterior: Posterior) -> Data:
+    return _arrays({name: getattr(posterior, name) for name in ("mean", "shape", "rate")}) | {
+        "network": _network_data(posterior.model),
+        "family": posterior.family,
+        "roots": [root.numpy() for root in posterior.roots],
+        "noise": _arrays(posterior.noise),
+    }
+
+
+def _posterior(data: Data, own: Likelihood | None) -> Posterior:
+    model, roots = _network(data["network"], own), tuple(map(torch.from_numpy, data["roots"]))
+    if [root.shape[:2] for root in roots] != block_shapes(model.structure, data["family"]):
+        raise ValueError("the weights do not fit the network")
+    mean, shape, rate = (torch.from_numpy(data[name]) for name in ("mean", "shape", "rate"))
+    return Posterior(model, data["family"], mean, roots, shape, rate, _tensors(data["noise"]))
+
+
+def _predicts(fitted: Fitted) -> Data:
+    network = fitted.predictor.network
+    if isinstance(fitted.predictor, Committee):
+        return {"by": "format 1 committee"}
+    if isinstance(network, Variational):
+        own = None if network.posterior is fitted.best else _posterior_data(network.posterior)
+        return {"by": "guide", "posterior": own, "points": network.points}
+    draws = network.kept
+    named = {name: getattr(draws, name) for name in ("weights", "precisions", "diverging")}
+    return _arrays(named) | {
+        "by": "draws",
+        "network": _network_data(network.model),
+        "latents": _arrays(draws.latents),
+        "chains": draws.chains,
+    }
+
+
+def _predicting(data: Data, best: Posterior, own: Likelihood | None) -> Sampled | Variational:
+    if data["by"] == "draws":
+        named = _tensors({name: data[name] for name in ("weights", "precisions", "diverging")})
+        draws = Draws(latents=_tensors(data["latents"]), chains=data["chains"], **named)  # type: ignore[arg-type]
+        return Sampled(_network(data["network"], own), draws)
+    if data["by"] == "guide":
+        posterior = _posterior(data["posterior"], own) if data["posterior"] else best
+        return Variational(posterior, data["points"])
+    return Variational(best)
+
+
+def _scale_data(scale: Scale) -> Data:
+    return _plain(scale, bend=scale.bend)
+
+
+def _scale(data: Data) -> Scale:
+    scale: Scale = _built(Scale, data, bend=data["bend"] and Bend(*data["bend"]))
+    return scale
+
+
+def _coder_data(coder: Coder) -> Data:
+    return _plain(coder) if isinstance(coder, LevelCoder) else _plain(coder, scale=_scale_data(coder.scale))
+
+
+def _coder(data: Data) -> Any:
+    return _built(NumberCoder, data, scale=_scale(data["scale"])) if "scale" in data else _built(LevelCoder, data)
+
+
+def fitted_data(fitted: Fitted) -> Data:
+    predictor, schema = fitted.predictor, fitted.schema
+    return _plain(
+        fitted,
+        schema=_plain(schema, columns=[_plain(column) for column in schema.columns]),
+        coders=[_coder_data(coder) for coder in predictor.encoder.coders],
+        targets=_plain(predictor.targets, scales=list(map(_scale_data, predictor.targets.scales))),
+        committee=[_posterior_data(member) for member in fitted.committee],
+        predicts=_predicts(fitted),
+        extrapolate=predictor.extrapolate,
+        neighbourhood=predictor.neighbourhood and _plain(predictor.neighbourhood),
+        score=fitted.score,
+        bound=fitted.bound,
+        relevance=fitted.relevance,
+        moves=fitted.moves,
+        sample=fitted.sample,
+    )
+
+
+def fitted_from(data: Data, own: Likelihood | None) -> Fitted:
+    committee = tuple(_posterior(member, own) for member in data["committee"])
+    columns = tuple(_built(Column, column) for column in data["schema"]["columns"])
+    parts = (
+        Encoder(tuple(map(_coder, data["coders"]))),
+        _built(Targets, data["targets"], scales=tuple(map(_scale, data["targets"]["scales"]))),
+        _predicting(data["predicts"], committee[0], own),
+        data["extrapolate"],
+        data["neighbourhood"] and _built(Neighbourhood, data["neighbourhood"]),
+    )
+    is_old = data["predicts"]["by"] == "format 1 committee"
+    fitted: Fitted = _built(
+        Fitted,
+        data,
+        schema=_built(Schema, data["schema"], columns=columns),
+        predictor=Committee(*parts, committee) if is_old else Predictor(*parts),
+        committee=committee,
+        score=Score(*data["score"]),
+        bound=Score(*data["bound"]),
+        relevance=tuple(Relevance(*row) for row in data["relevance"]),
+        moves=tuple(Move(*row) for row in data["moves"]),
+        sample=Sample(*data["sample"]),
+    )
+    if not np.isfinite(fitted.predictor.mixture(fitted.sample.codes[:2]).mean()).all():
+        raise ValueError("its numbers are not finite")
+    return fitted
