@@ -9,9 +9,13 @@ from matplotlib.axes import Axes
 
 from nrd_pyro.estimators.base import Estimator
 from nrd_pyro.estimators.forecasting import Forecast
+from nrd_pyro.predict.fitted import chosen_rows
+from nrd_pyro.predict.held_out import Checked, checked
+from nrd_pyro.report.plots import effects as _effects
 from nrd_pyro.report.plots import predictions as _predictions
 from nrd_pyro.report.plots import structure as _structure
 from nrd_pyro.report.plots.style import remark
+from nrd_pyro.report.summary import left_out, shown_inputs
 from nrd_pyro.tables.errors import find_column
 
 __all__ = [
@@ -20,6 +24,7 @@ __all__ = [
     "effect",
     "effects",
     "fan",
+    "interaction",
     "network",
     "predictions",
     "relevance",
@@ -41,17 +46,13 @@ def _place(name: str | int, names: Sequence[str]) -> int:
     )
 
 
-def _rows(x: Any) -> str:
-    return "training rows" if x is None else "given rows"
-
-
 def network(model: Estimator, ax: Axes | None = None) -> Axes:
-    """The best network, with pruned nodes faded and edges as wide as their weights."""
+    """The small network, with pruned nodes faded and edges as wide as their weights."""
     return _structure.network(model._fitted, _axes(ax))
 
 
 def relevance(model: Estimator, ax: Axes | None = None) -> Axes:
-    """Each input's effect, with the nats at stake and the share of restarts that keep it."""
+    """Each input's size, with the small network's verdict and the nats at stake."""
     return _structure.relevance(model._fitted, _axes(ax))
 
 
@@ -60,57 +61,84 @@ def search(model: Estimator, ax: Axes | None = None) -> Axes:
     return _structure.search(model._fitted, _axes(ax))
 
 
+def _target(model: Estimator, target: str | int) -> int:
+    targets = model._fitted.predictor.targets
+    return _place(target, targets.classes or targets.names)
+
+
 def effect(
     model: Estimator, input: str | None = None, ax: Axes | None = None, *, target: str | int = -1
 ) -> Axes:
-    """The prediction along one input (by default the strongest), with the others held typical.
+    """The prediction along one input (by default the largest), with a 95% band.
 
-    The bands are 90% intervals for the function and for a new observation. `target` picks one
-    of several targets or classes.
+    The curve is an accumulated local effect, so it stays on the data where inputs are correlated.
+    `target` picks one of several targets or classes.
     """
-    fitted, targets = model._fitted, model._fitted.predictor.targets
-    if input is None and not fitted.kept:
-        return remark(_axes(ax), "No input was kept")
-    id = (
-        int(np.argmax([row.effect for row in fitted.relevance]))
-        if input is None
-        else _place(input, fitted.names)
-    )
-    return _predictions.effect(
-        fitted, id, _place(target, targets.classes or targets.names), _axes(ax)
-    )
+    fitted = model._fitted
+    if not fitted.names:
+        return remark(_axes(ax), "There is no usable input")
+    id = shown_inputs(fitted)[0] if input is None else _place(input, fitted.names)
+    return _effects.effect(fitted, id, _target(model, target), None, _axes(ax))
 
 
 def effects(model: Estimator, ax: Axes | None = None, *, target: str | int = -1) -> Axes:
-    """`effect` for each kept input, up to twelve, in panels that fill `ax`."""
-    table = model.relevance()
-    names = list(table[table["kept"]].sort_values("effect", ascending=False).index[:12])
-    columns = max(1, min(3, len(names)))
-    rows = max(1, -(-len(names) // columns))
+    """`effect` for each kept input, up to twelve, in panels that fill `ax` and share one scale."""
+    fitted, place = model._fitted, _target(model, target)
+    ids = [id for id in shown_inputs(fitted) if fitted.relevance[id].kept][:12]
+    columns = max(1, min(3, len(ids)))
+    rows = max(1, -(-len(ids) // columns))
     ax = _axes(ax, (3.6 * columns, 2.8 * rows))
     ax.set_axis_off()
-    for at, name in enumerate(names):
-        box = (
-            (at % columns + 0.2) / columns,
-            (rows - 0.8 - at // columns) / rows,
-            0.76 / columns,
-            0.76 / rows,
-        )
-        effect(model, name, ax.inset_axes(box), target=target)
-    return ax if names else remark(ax, "No input was kept")
+    for at, id in enumerate(ids):
+        corner = (at % columns + 0.2) / columns, (rows - 0.8 - at // columns) / rows
+        panel = ax.inset_axes((*corner, 0.76 / columns, 0.76 / rows))
+        _effects.effect(fitted, id, place, _effects.shared_limits(fitted, ids, place), panel)
+    return ax if ids else remark(ax, "No input was kept")
+
+
+def interaction(
+    model: Estimator,
+    first: str | None = None,
+    second: str | None = None,
+    ax: Axes | None = None,
+    *,
+    target: str | int = -1,
+) -> Axes:
+    """The prediction along one input at a few values of another; by default, the strongest pair."""
+    fitted = model._fitted
+    if first is None or second is None:
+        table = model.interactions(unclear=True)
+        if name := first or second:
+            name = fitted.names[_place(name, fitted.names)]
+            table = table[(table["first"] == name) | (table["second"] == name)]
+        if table.empty:
+            return remark(_axes(ax), "There is no pair of inputs")
+        first, second = table.iloc[0][["first", "second"]]
+    ids = _place(first, fitted.names), _place(second, fitted.names)
+    return _effects.pair(fitted, *ids, _target(model, target), _axes(ax))
+
+
+def _checked(model: Estimator, x: Any, y: Any) -> tuple[Checked, str]:
+    if x is None:
+        return left_out(model._fitted), "each row left out"
+    predictor, sample = model._fitted.predictor, model._sample(x, y)
+    draws = predictor.network.draws(400, np.random.default_rng(0))
+    return checked(
+        predictor, draws, sample.take(chosen_rows(len(sample.weight), 5000)), False
+    ), "given rows"
 
 
 def predictions(
     model: Estimator, X: Any = None, y: Any = None, ax: Axes | None = None, *, target: str | int = 0
 ) -> Axes:
-    """Predicted against observed, for the given rows or else the training rows."""
-    place = _place(target, model._fitted.predictor.targets.names)
-    return _predictions.predictions(model._fitted, model._sample(X, y), place, _rows(X), _axes(ax))
+    """Predicted against observed, for the given rows or else each training row left out."""
+    targets, (found, rows) = model._fitted.predictor.targets, _checked(model, X, y)
+    return _predictions.predictions(found, targets, _place(target, targets.names), rows, _axes(ax))
 
 
 def calibration(model: Estimator, X: Any = None, y: Any = None, ax: Axes | None = None) -> Axes:
     """How often intervals, or classes' probabilities, come true."""
-    return _predictions.calibration(model._fitted, model._sample(X, y), _rows(X), _axes(ax))
+    return _predictions.calibration(*_checked(model, X, y), _axes(ax))
 
 
 def comparison(table: pd.DataFrame, ax: Axes | None = None) -> Axes:

@@ -1,16 +1,21 @@
-"""The commands and their flags."""
+"""The commands."""
 
 import io
+import signal
 import sys
+import threading
 import warnings
 from enum import StrEnum
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 from nrd_pyro import __version__
+from nrd_pyro.cli import flags
+from nrd_pyro.cli.messages import fail, note
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -18,124 +23,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-
-# These repeat the library's names, which cannot be imported without torch. A test ties them.
-class PriorName(StrEnum):
-    nrd = "nrd"
-    ard = "ard"
-    grouped = "grouped"
-    single = "single"
-    per_weight = "per-weight"
-    horseshoe = "horseshoe"
-
-
-class EffortName(StrEnum):
-    quick = "quick"
-    normal = "normal"
-    thorough = "thorough"
-
-
-class NoiseName(StrEnum):
-    auto = "auto"
-    gaussian = "gaussian"
-    student = "student"
-    varying = "varying"
-    student_varying = "student-varying"
-
-
-class SearchName(StrEnum):
-    grow = "grow"
-    paper = "paper"
-    none = "none"
-
-
-class PosteriorName(StrEnum):
-    diagonal = "diagonal"
-    node = "node"
-    joint = "joint"
-
-
-def _fail(message: str, code: int = 1) -> Any:
-    print(f"error: {' '.join(message.split())}", file=sys.stderr)
-    raise SystemExit(code)
-
-
-def _readable(path: Path) -> Path:
-    if not path.exists() or path.is_dir():
-        _fail(f"{path} is a folder, not a file" if path.is_dir() else f"There is no file {path}")
-    return path
-
-
-def _writable(path: Path | None) -> Path | None:
-    """Checked first, so that a long fit is not lost to a mistyped folder."""
-    if path and (path.is_dir() or not path.parent.is_dir()):
-        _fail(
-            f"Cannot write {path}: "
-            + ("it is a folder" if path.is_dir() else "its folder does not exist")
-        )
-    return path
-
-
-def _share(value: float) -> float:
-    return value if 0 < value < 1 else _fail(f"--coverage must lie between 0 and 1, not {value}", 2)
-
-
-Table = Annotated[Path, Argument(help="A CSV, TSV, xlsx or Parquet file.", callback=_readable)]
-ModelFile = Annotated[Path, Argument(help="A file from `nrd fit --out`.", callback=_readable)]
-Targets = Annotated[
-    list[str], Option("--target", help="The column to predict. Repeat it for several.")
-]
-Lags = Annotated[
-    int | None,
-    Option(min=1, help="Treat the target as a series: its last N values are the inputs."),
-]
-Inputs = Annotated[
-    list[str] | None, Option("--input", help="With --lags, a further column to lag. Repeatable.")
-]
-Time = Annotated[
-    str | None, Option(help="With --lags, the time column, if it is not found by itself.")
-]
-OnePrior = Annotated[PriorName, Option(case_sensitive=False, help="The prior over weights.")]
-Noise = Annotated[NoiseName | None, Option(help="The noise model. The default search chooses it.")]
-Effort = Annotated[EffortName, Option(help="How long to search and to sample.")]
-Search = Annotated[
-    SearchName, Option(help="Prune and regrow, follow the paper, or keep the start.")
-]
-Posterior = Annotated[PosteriorName | None, Option(help="Which weights may be correlated.")]
-Hidden = Annotated[int, Option(min=0, max=200, help="Hidden nodes at the start.")]
-Restarts = Annotated[int | None, Option(min=1, help="The number of searches.")]
-Classify = Annotated[
-    bool | None, Option("--classify/--regress", help="Override how the target is read.")
-]
-Drop = Annotated[list[str] | None, Option(help="A column to leave out. Repeatable.")]
-Categorical = Annotated[
-    list[str] | None, Option(help="A column to read as categories. Repeatable.")
-]
-Missing = Annotated[
-    list[str] | None, Option(help="A code for a missing value, such as -9999. Repeatable.")
-]
-Warp = Annotated[
-    bool | None, Option("--warp/--no-warp", help="Allow a log scale for skewed columns.")
-]
-Extrapolate = Annotated[
-    bool, Option("--extrapolate", help="Follow the network past the training range.")
-]
-MaxTime = Annotated[
-    float | None, Option(help="Seconds after which the best network so far is returned.")
-]
-Jobs = Annotated[int | None, Option(help="Workers. By default, every core where that pays.")]
-Seed = Annotated[int, Option(min=0, help="The random seed.")]
-Folds = Annotated[int, Option(min=2, help="Cross-validation folds.")]
-Coverage = Annotated[float, Option(help="The interval's coverage.", callback=_share)]
-Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
-CsvOut = Annotated[
-    Path | None, Option(help="Write the CSV here, not to standard output.", callback=_writable)
-]
-Report = Annotated[
-    Path | None, Option(help="Write a self-contained HTML page.", callback=_writable)
-]
-Formula = Annotated[bool, Option("--formula", help="Print the best network as a formula too.")]
 
 
 def _run(command: str, given: dict[str, Any]) -> None:
@@ -146,12 +33,14 @@ def _run(command: str, given: dict[str, Any]) -> None:
         options[name] for name in ("table", "model", "out", "report", "plot") if options.get(name)
     ]
     if len({path.resolve() for path in files}) < len(files):
-        _fail("One file is named twice, and would be overwritten")
+        fail("One file is named twice, and would be overwritten")
     if not options.get("lags") and (options.get("inputs") or options.get("time")):
-        _fail("--input and --time need --lags", 2)
-    from nrd_pyro.cli import work
-
-    work.run(command, options)
+        fail("--input and --time need --lags", 2)
+    module = {"inspect": "reading", "causes": "causes"}.get(command, "work")
+    getattr(import_module(f"nrd_pyro.cli.{module}"), command)(options)
+    # A stray word in a cell that was needed has ended the command by now, with its own message.
+    for stray in options.get("strays", ()):
+        note(stray)
 
 
 @app.callback(invoke_without_command=True)
@@ -164,58 +53,145 @@ def _root(version: Annotated[bool, Option("--version", help="Print the version."
 
 @app.command()
 def fit(
-    table: Table,
-    targets: Targets,
-    lags: Lags = None,
-    inputs: Inputs = None,
-    time: Time = None,
-    prior: OnePrior = PriorName.nrd,
-    noise: Noise = None,
-    effort: Effort = EffortName.normal,
-    search: Search = SearchName.grow,
-    posterior: Posterior = None,
-    hidden: Hidden = 8,
-    restarts: Restarts = None,
+    table: flags.Table,
+    targets: flags.Targets,
+    lags: flags.Lags = None,
+    inputs: flags.Inputs = None,
+    time: flags.Time = None,
+    prior: flags.OnePrior = flags.PriorName.nrd,
+    noise: flags.Noise = None,
+    effort: flags.Effort = flags.EffortName.normal,
+    search: flags.Search = flags.SearchName.grow,
+    posterior: flags.Posterior = None,
+    hidden: flags.Hidden = 8,
+    restarts: flags.Restarts = None,
     prune_weights: Annotated[
         bool, Option("--prune-weights", help="Remove single weights too.")
     ] = False,
-    classify: Classify = None,
-    drop: Drop = None,
-    categorical: Categorical = None,
-    missing: Missing = None,
-    warp: Warp = None,
-    extrapolate: Extrapolate = False,
+    classify: flags.Classify = None,
+    likelihood: flags.Likelihood = None,
+    order: flags.Order = None,
+    exposure: flags.Exposure = None,
+    trials: flags.Trials = None,
+    censored: flags.Censored = None,
+    groups: flags.Groups = None,
+    keep: flags.Keep = None,
+    weights: flags.Weights = None,
+    weight_kind: flags.WeightKind = None,
+    drop: flags.Drop = None,
+    categorical: flags.Categorical = None,
+    missing: flags.Missing = None,
+    header_row: flags.HeaderRow = None,
+    sheet: flags.Sheet = None,
+    encoding: flags.Encoding = None,
+    separator: flags.Separator = None,
+    decimal: flags.Decimal = None,
+    date_format: flags.DateFormat = None,
+    warp: flags.Warp = None,
+    extrapolate: flags.Extrapolate = False,
     half_samples: Annotated[
         int, Option(min=0, help="Rerun the search on N halves of the rows.")
     ] = 0,
-    max_time: MaxTime = None,
-    jobs: Jobs = None,
+    max_time: flags.MaxTime = None,
+    jobs: flags.Jobs = None,
     device: Annotated[str, Option(help="A torch device, such as cuda.")] = "cpu",
-    seed: Seed = 0,
-    out: Annotated[Path | None, Option(help="Save the model here.", callback=_writable)] = None,
-    report: Report = None,
-    formula: Formula = False,
-    json: Json = False,
+    seed: flags.Seed = 0,
+    out: flags.ModelOut = None,
+    report: flags.Report = None,
+    formula: flags.Formula = False,
+    language: flags.Language = None,
+    json: flags.Json = False,
 ) -> None:
-    """Fit a table, and say which inputs matter. Ctrl-C saves the best network so far."""
+    """Fit a table, and say which inputs matter. Ctrl-C or SIGTERM saves the best network so far."""
     _run("fit", locals())
 
 
 @app.command()
 def show(
-    model: ModelFile, report: Report = None, formula: Formula = False, json: Json = False
+    model: flags.ModelFile,
+    report: flags.Report = None,
+    formula: flags.Formula = False,
+    language: flags.Language = None,
+    json: flags.Json = False,
 ) -> None:
     """Print a saved model's summary."""
     _run("show", locals())
 
 
 @app.command()
+def effects(
+    model: flags.ModelFile,
+    contrast: Annotated[
+        tuple[str, str, str] | None,
+        Option(metavar="INPUT BEFORE AFTER", help="The change between two values of an input."),
+    ] = None,
+    within: Annotated[
+        str | None, Option(help="With --contrast, split it by this input's levels.")
+    ] = None,
+    coverage: flags.Coverage = 0.95,
+    json: flags.Json = False,
+) -> None:
+    """Print each input's signed effect with its interval, and any pairs that act together."""
+    _run("effects", locals())
+
+
+@app.command()
+def inspect(
+    table: flags.Table,
+    categorical: flags.Categorical = None,
+    missing: flags.Missing = None,
+    header_row: flags.HeaderRow = None,
+    sheet: flags.Sheet = None,
+    encoding: flags.Encoding = None,
+    separator: flags.Separator = None,
+    decimal: flags.Decimal = None,
+    date_format: flags.DateFormat = None,
+    json: flags.Json = False,
+) -> None:
+    """Show how every column of a table is read."""
+    _run("inspect", locals())
+
+
+@app.command()
+def causes(
+    table: flags.Table,
+    kind: Annotated[
+        flags.CausesName, Option("--model", help="The kind of network.")
+    ] = flags.CausesName.belief,
+    links: Annotated[bool, Option("--links", help="Allow direct links between items.")] = False,
+    prior: flags.OnePrior = flags.PriorName.nrd,
+    drop: flags.Drop = None,
+    missing: flags.Missing = None,
+    header_row: flags.HeaderRow = None,
+    sheet: flags.Sheet = None,
+    encoding: flags.Encoding = None,
+    separator: flags.Separator = None,
+    max_time: flags.MaxTime = None,
+    seed: flags.Seed = 0,
+    out: flags.ModelOut = None,
+    report: flags.Report = None,
+    json: flags.Json = False,
+) -> None:
+    """Find the hidden causes behind a table of yes-or-no items."""
+    _run("causes", locals())
+
+
+@app.command()
 def predict(
-    model: ModelFile,
-    table: Table,
-    out: CsvOut = None,
-    coverage: Coverage = 0.9,
-    missing: Missing = None,
+    model: flags.ModelFile,
+    table: flags.Table,
+    out: flags.CsvOut = None,
+    coverage: flags.Coverage = 0.9,
+    at: Annotated[
+        list[float] | None, Option(help="Add the chance of surviving past this time. Repeatable.")
+    ] = None,
+    missing: flags.Missing = None,
+    header_row: flags.HeaderRow = None,
+    sheet: flags.Sheet = None,
+    encoding: flags.Encoding = None,
+    separator: flags.Separator = None,
+    decimal: flags.Decimal = None,
+    date_format: flags.DateFormat = None,
 ) -> None:
     """Write a saved model's predictions for a table, as CSV."""
     _run("predict", locals())
@@ -223,24 +199,39 @@ def predict(
 
 @app.command()
 def check(
-    table: Table,
-    targets: Targets,
-    lags: Lags = None,
-    inputs: Inputs = None,
-    time: Time = None,
-    prior: OnePrior = PriorName.nrd,
-    noise: Noise = None,
-    effort: Effort = EffortName.normal,
-    restarts: Restarts = None,
-    classify: Classify = None,
-    drop: Drop = None,
-    categorical: Categorical = None,
-    missing: Missing = None,
-    warp: Warp = None,
-    folds: Folds = 5,
-    jobs: Jobs = None,
-    seed: Seed = 0,
-    json: Json = False,
+    table: flags.Table,
+    targets: flags.Targets,
+    lags: flags.Lags = None,
+    inputs: flags.Inputs = None,
+    time: flags.Time = None,
+    prior: flags.OnePrior = flags.PriorName.nrd,
+    noise: flags.Noise = None,
+    effort: flags.Effort = flags.EffortName.normal,
+    restarts: flags.Restarts = None,
+    classify: flags.Classify = None,
+    likelihood: flags.Likelihood = None,
+    order: flags.Order = None,
+    exposure: flags.Exposure = None,
+    trials: flags.Trials = None,
+    censored: flags.Censored = None,
+    groups: flags.Groups = None,
+    keep: flags.Keep = None,
+    weights: flags.Weights = None,
+    weight_kind: flags.WeightKind = None,
+    drop: flags.Drop = None,
+    categorical: flags.Categorical = None,
+    missing: flags.Missing = None,
+    header_row: flags.HeaderRow = None,
+    sheet: flags.Sheet = None,
+    encoding: flags.Encoding = None,
+    separator: flags.Separator = None,
+    decimal: flags.Decimal = None,
+    date_format: flags.DateFormat = None,
+    warp: flags.Warp = None,
+    folds: flags.Folds = 5,
+    jobs: flags.Jobs = None,
+    seed: flags.Seed = 0,
+    json: flags.Json = False,
 ) -> None:
     """Cross-validate beside a linear model, and test the intervals."""
     _run("check", locals())
@@ -248,31 +239,47 @@ def check(
 
 @app.command()
 def compare(
-    table: Table,
-    targets: Targets,
+    table: flags.Table,
+    targets: flags.Targets,
     priors: Annotated[
-        list[PriorName] | None,
+        list[flags.PriorName] | None,
         Option("--prior", case_sensitive=False, help="A prior to compare. Repeatable."),
     ] = None,
-    lags: Lags = None,
-    inputs: Inputs = None,
-    time: Time = None,
-    noise: Noise = None,
-    effort: Effort = EffortName.normal,
-    search: Search = SearchName.grow,
-    hidden: Hidden = 8,
-    restarts: Restarts = 1,
-    classify: Classify = None,
-    drop: Drop = None,
-    categorical: Categorical = None,
-    missing: Missing = None,
-    folds: Folds = 5,
-    jobs: Jobs = None,
-    seed: Seed = 0,
+    lags: flags.Lags = None,
+    inputs: flags.Inputs = None,
+    time: flags.Time = None,
+    noise: flags.Noise = None,
+    effort: flags.Effort = flags.EffortName.normal,
+    search: flags.Search = flags.SearchName.grow,
+    hidden: flags.Hidden = 8,
+    restarts: flags.Restarts = 1,
+    classify: flags.Classify = None,
+    likelihood: flags.Likelihood = None,
+    order: flags.Order = None,
+    exposure: flags.Exposure = None,
+    trials: flags.Trials = None,
+    censored: flags.Censored = None,
+    groups: flags.Groups = None,
+    keep: flags.Keep = None,
+    weights: flags.Weights = None,
+    weight_kind: flags.WeightKind = None,
+    drop: flags.Drop = None,
+    categorical: flags.Categorical = None,
+    missing: flags.Missing = None,
+    header_row: flags.HeaderRow = None,
+    sheet: flags.Sheet = None,
+    encoding: flags.Encoding = None,
+    separator: flags.Separator = None,
+    decimal: flags.Decimal = None,
+    date_format: flags.DateFormat = None,
+    folds: flags.Folds = 5,
+    jobs: flags.Jobs = None,
+    seed: flags.Seed = 0,
     plot: Annotated[
-        Path | None, Option(help="Draw the comparison: .png, .svg or .pdf.", callback=_writable)
+        Path | None,
+        Option(help="Draw the comparison: .png, .svg or .pdf.", callback=flags.writable),
     ] = None,
-    json: Json = False,
+    json: flags.Json = False,
 ) -> None:
     """Rank priors by held-out log density."""
     _run("compare", locals())
@@ -280,50 +287,57 @@ def compare(
 
 @app.command()
 def forecast(
-    table: Table,
+    table: flags.Table,
     target: Annotated[str, Option(help="The series to forecast.")],
     lags: Annotated[int, Option(min=1, help="How many past values are inputs.")],
     steps: Annotated[int, Option(min=1, help="How many steps to forecast.")],
-    inputs: Inputs = None,
-    time: Time = None,
+    inputs: flags.Inputs = None,
+    time: flags.Time = None,
     backtest: Annotated[
         int, Option(min=0, help="Test a second fit on the last N rows, unseen.")
     ] = 0,
-    coverage: Coverage = 0.9,
-    prior: OnePrior = PriorName.nrd,
-    noise: Noise = None,
-    effort: Effort = EffortName.normal,
-    missing: Missing = None,
-    warp: Warp = None,
-    extrapolate: Extrapolate = False,
-    max_time: MaxTime = None,
-    jobs: Jobs = None,
-    seed: Seed = 0,
-    out: CsvOut = None,
+    coverage: flags.Coverage = 0.9,
+    prior: flags.OnePrior = flags.PriorName.nrd,
+    noise: flags.Noise = None,
+    effort: flags.Effort = flags.EffortName.normal,
+    missing: flags.Missing = None,
+    header_row: flags.HeaderRow = None,
+    sheet: flags.Sheet = None,
+    encoding: flags.Encoding = None,
+    separator: flags.Separator = None,
+    decimal: flags.Decimal = None,
+    date_format: flags.DateFormat = None,
+    warp: flags.Warp = None,
+    extrapolate: flags.Extrapolate = False,
+    max_time: flags.MaxTime = None,
+    jobs: flags.Jobs = None,
+    seed: flags.Seed = 0,
+    out: flags.CsvOut = None,
     plot: Annotated[
-        Path | None, Option(help="Draw a fan chart: .png, .svg or .pdf.", callback=_writable)
+        Path | None, Option(help="Draw a fan chart: .png, .svg or .pdf.", callback=flags.writable)
     ] = None,
-    json: Json = False,
+    json: flags.Json = False,
 ) -> None:
     """Forecast a series by sampling whole paths, and write CSV."""
     _run("forecast", locals())
 
 
 def main() -> None:
+    if threading.current_thread() is threading.main_thread():
+        # An orderly exit also ends any workers.
+        signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(
                 encoding=None if stream.isatty() else "utf-8", errors="backslashreplace"
             )
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *rest, **named: print(
-            f"note: {message}", file=sys.stderr
-        )
+        warnings.showwarning = lambda message, *rest, **named: note(str(message))
         try:
             app(prog_name="nrd")
         except MemoryError:
-            _fail("There is not enough memory for this table")
+            fail("There is not enough memory for this table")
         except OSError as error:
-            _fail(f"{error.filename or 'A file'}: {error.strerror}")
+            fail(f"{error.filename or 'A file'}: {error.strerror}")
         except (ValueError, TypeError, FloatingPointError) as error:
-            _fail(str(error))
+            fail(str(error))

@@ -8,12 +8,9 @@ from typing import Any
 
 import pandas as pd
 
-from nrd_pyro.report.summary import printable
+from nrd_pyro.report.text import Grid, as_text, figure
 from nrd_pyro.storage.writing import write_atomically
-
-
-def note(message: str) -> None:
-    print(f"note: {printable(message)}", file=sys.stderr)
+from nrd_pyro.tables.printing import printable
 
 
 def print_json(data: dict[str, Any]) -> None:
@@ -21,7 +18,7 @@ def print_json(data: dict[str, Any]) -> None:
 
 
 def records(table: pd.DataFrame) -> list[dict[str, Any]]:
-    plain = table.reset_index()
+    plain = table.reset_index(allow_duplicates=True)
     return list(plain.astype(object).where(plain.notna(), None).to_dict("records"))
 
 
@@ -37,12 +34,26 @@ def _inert(cell: Any) -> Any:
 
 def write_csv(table: pd.DataFrame, path: Path | None) -> None:
     words = table.select_dtypes(exclude=["number", "datetime", "bool"])
-    table = table.assign(**{name: words[name].map(_inert) for name in words}).rename(columns=_inert)
+
+    def safe(cell: Any) -> Any:
+        return _inert(printable(cell) if isinstance(cell, str) and not path else cell)
+
+    table = table.assign(**{name: words[name].map(safe) for name in words}).rename(columns=safe)
     text = table.to_csv(index=False, lineterminator="\n")
     if path:
         write_atomically(path, text.encode())
     else:
         sys.stdout.write(text)
+
+
+def table_text(table: pd.DataFrame) -> str:
+    plain = table.reset_index()
+    numeric = [at for at, kind in enumerate(plain.dtypes) if kind.kind in "fi"]
+    rows = [
+        [figure(c) if isinstance(c, float) else str(c) for c in row]
+        for row in plain.itertuples(index=False)
+    ]
+    return as_text([Grid(list(plain), rows, numeric)])
 
 
 def check_text(result: dict[str, Any]) -> str:

@@ -1,35 +1,42 @@
 """What each command does."""
 
-import signal
 import sys
-import tempfile
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from nrd_pyro.cli.output import check_text, note, print_json, records, write_csv
+from nrd_pyro.cli.messages import note
+from nrd_pyro.cli.output import check_text, print_json, records, table_text, write_csv
+from nrd_pyro.cli.reading import Options, table
+from nrd_pyro.cli.stopping import fit_and_save
 from nrd_pyro.estimators import forecasting, validation
+from nrd_pyro.estimators.base import Estimator
 from nrd_pyro.estimators.choosing import Model, estimator_for, holds_classes, load
+from nrd_pyro.estimators.classifier import NRDClassifier
 from nrd_pyro.estimators.regressor import NRDRegressor
-from nrd_pyro.progress import progress_bar
-from nrd_pyro.report.summary import as_data, printable
-from nrd_pyro.storage.writing import write_atomically
+from nrd_pyro.report.effects import contrast
+from nrd_pyro.report.summary import as_data
 from nrd_pyro.search.watch import Watch
-from nrd_pyro.tables.errors import TableError, find_column, listed
-from nrd_pyro.tables.reading import read
+from nrd_pyro.storage.writing import write_atomically
+from nrd_pyro.tables.cells import Codes
+from nrd_pyro.tables.errors import TableError, find_column, listed, place, printable
+from nrd_pyro.tables.readings import readings_of, remember
+from nrd_pyro.tables.schema import label, numbers
 from nrd_pyro.tables.series import Series
 
-Options = dict[str, Any]
 _PARAMETERS = (
     "prior",
     "noise",
     "effort",
+    "likelihood",
+    "exposure",
+    "trials",
+    "groups",
+    "keep",
+    "weight_kind",
     "search",
     "posterior",
     "hidden",
@@ -50,28 +57,33 @@ def _parameters(options: Options) -> Options:
     return given | pruning | {"random_state": options["seed"], "n_jobs": options["jobs"]}
 
 
-def run(command: str, options: Options) -> None:
-    globals()[command](options)
-    # A stray word in a cell that was needed has ended the command by now, with its own message.
-    for stray in options.get("strays", ()):
-        note(stray)
+def _classes_in_order(column: pd.Series, order: list[str]) -> pd.Series:
+    known = {label(name): name for name in order}
+    named = column.map(lambda cell: known.get(label(cell)), na_action="ignore")
+    if (stray := named.isna() & column.notna()).any():
+        at = int(stray.argmax())
+        raise TableError(
+            f"--order lacks {column.iloc[at]!r}, the class on {place(column.index, at)}"
+        )
+    return named.astype(pd.CategoricalDtype(order, ordered=True))
 
 
-def _table(options: Options, codes: Sequence[str] = ()) -> pd.DataFrame:
-    missing = [*codes, *(options["missing"] or [])]
-    frame, notices, options["strays"] = read(options["table"], missing)
-    for notice in notices:
-        note(notice)
-    return frame
-
-
-def _problem(options: Options) -> tuple[pd.DataFrame, pd.DataFrame, bool]:
-    """The inputs, the targets, and whether these are classes."""
-    frame = _table(options)
+def _problem(options: Options) -> tuple[pd.DataFrame, pd.DataFrame, bool, Options]:
+    """The inputs, the targets, whether these are classes, and the further arguments of `fit`."""
+    frame = table(options)
     names = list(dict.fromkeys(find_column(name, list(frame)) for name in options["targets"]))
+    named = {"sample_weight": options["weights"], "censored": options["censored"]}
+    named = {key: find_column(name, list(frame)) for key, name in named.items() if name}
+    classify = options["classify"]
+    if options["order"] or options["likelihood"] in ("classes", "ordinal"):
+        classify = True
+    elif options["likelihood"] not in (None, "auto") or options["censored"]:
+        classify = False
     if options["lags"]:
-        if options["classify"]:
-            raise TableError("--lags needs a target of numbers, not classes")
+        if classify or named:
+            raise TableError(
+                "--lags needs a target of numbers, with no classes, weights or censoring"
+            )
         series = Series.of(
             frame, names[0], [*names[1:], *(options["inputs"] or [])], options["time"]
         )
@@ -81,87 +93,104 @@ def _problem(options: Options) -> tuple[pd.DataFrame, pd.DataFrame, bool]:
             "columns": list(values),
             "time": options["time"],
         }
-        return x, values[names], False
-    if len(names) == frame.shape[1]:
+        known = readings_of(frame)
+        remember(x, {name: known[name] for name in frame if name in known and name not in x})
+        return x, values[names], False, {}
+    x, y = frame.drop(columns=[*names, *named.values()]), frame[names]
+    if not x.shape[1]:
         raise TableError("The table has no column besides the target. For a series, give --lags.")
-    classify = options["classify"]
-    if classify is None and (classify := holds_classes(frame[names])):
+    if classify is None and (classify := holds_classes(y)):
         note(
             f"The target {names[0]!r} holds text or truth values, so it is read as classes. "
             "--regress overrides this."
         )
-    return frame.drop(columns=names), frame[names], classify
-
-
-@contextmanager
-def _interruptible() -> Iterator[Path]:
-    """The first Ctrl-C raises a flag that the fit watches. A second one ends the command."""
-    with tempfile.TemporaryDirectory() as folder:
-        flag = Path(folder) / "stop"
-        if threading.current_thread() is not threading.main_thread():
-            yield flag
-            return
-
-        def stop(number: int, frame: object) -> None:
-            flag.touch()
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-
-        before = signal.signal(signal.SIGINT, stop)
-        try:
-            yield flag
-        finally:
-            signal.signal(signal.SIGINT, before)
+    if options["order"]:
+        y = _classes_in_order(y.iloc[:, 0], options["order"]).to_frame()
+        options["likelihood"] = options["likelihood"] or "ordinal"
+    extras: Options = {key: frame[name] for key, name in named.items()}
+    if "sample_weight" in extras:
+        extras["sample_weight"] = numbers(extras["sample_weight"], Codes())
+    return x, y, classify, extras
 
 
 def _present(model: Model, options: Options) -> None:
-    halves = options.get("half_samples")
+    halves, language = options.get("half_samples"), options["language"]
     shares = model.relevance(halves)["half_samples"] if halves else None
+    formula = (
+        model.formula(language=language or "python") if options["formula"] or language else None
+    )
     if options["json"]:
-        extra = {"formula": str(model.formula())} if options["formula"] else {}
-        print_json(
-            as_data(model._fitted)
-            | extra
-            | ({} if shares is None else {"half_samples": shares.to_dict()})
-        )
-    else:
+        data = as_data(model._fitted) | ({} if formula is None else {"formula": str(formula)})
+        print_json(data | ({} if shares is None else {"half_samples": shares.to_dict()}))
+    elif not language:
         print(model.summary())
         if shares is not None:
             kept = shares[shares > 0].sort_values(ascending=False)
             words = listed((f"{printable(name)} {share:.0%}" for name, share in kept.items()), 40)
             print(f"\nKept in {halves} half-samples: {words or 'none'}")
-        if options["formula"]:
-            print(f"\n{model.formula()}")
+    if formula is not None and not options["json"]:
+        print(("" if language else "\n") + "\n".join(map(printable, formula.split("\n"))))
     if options["report"]:
         model.report(options["report"])
 
 
 def fit(options: Options) -> None:
-    x, y, classify = _problem(options)
-    model, out = estimator_for(classify, **_parameters(options)), options["out"]
-    with _interruptible() as flag, progress_bar(sys.stderr.isatty()) as listener:
-        model._fit(x, y, None, Watch(flag=str(flag), listener=listener))
-        interrupted = flag.exists()
-    model._lagging = options.get("lagging")
-    if interrupted:
-        free = (Path(f"interrupted{f'-{number}' * (number > 1)}.nrd") for number in count(1))
-        out, options["half_samples"] = out or next(path for path in free if not path.exists()), 0
-    if out:
-        model.save(out)
-        note(
-            f"Interrupted. The best network so far is saved in {out}."
-            if interrupted
-            else f"Saved the model in {out}."
-        )
+    x, y, classify, extras = _problem(options)
+    if classify and "censored" in extras:
+        raise TableError("--censored needs a target of times, not classes")
+    model = estimator_for(classify, **_parameters(options))
+
+    def fitted(watch: Watch) -> Model:
+        model._fit(x, y, extras.get("sample_weight"), extras.get("censored"), watch)
+        model._lagging = options.get("lagging")
+        return model
+
+    if fit_and_save(fitted, options["out"]):
+        options["half_samples"] = 0
     _present(model, options)
 
 
 def show(options: Options) -> None:
-    _present(load(options["model"]), options)
+    model = load(options["model"])
+    if isinstance(model, Estimator):
+        return _present(model, options)  # type: ignore[arg-type]
+    from nrd_pyro.cli.causes import present
+
+    present(model, options)
+
+
+def _table_model(path: Path) -> Model:
+    model = load(path)
+    if not isinstance(model, NRDRegressor | NRDClassifier):
+        raise ValueError(f"{path} holds a model of causes, which has no target. Try `nrd show`.")
+    return model
+
+
+def effects(options: Options) -> None:
+    model, coverage = _table_model(options["model"]), options["coverage"]
+    if options["within"] and not options["contrast"]:
+        raise ValueError("--within needs --contrast")
+    found = {"effects": model.effects(coverage)}
+    pairs = model.interactions(coverage)
+    found["interactions"] = pairs.drop(columns="clear").set_index("first")
+    if asked := options["contrast"]:
+        found["contrast"] = contrast(model._fitted, *asked, coverage, options["within"])
+    if options["json"]:
+        tables = {name: records(each) for name, each in found.items()}
+        return print_json({"coverage": coverage, "additive": pairs.attrs["additive"]} | tables)
+    titles = {
+        "effects": f"Average effects, with {coverage:.0%} intervals and the probability of their direction",
+        "interactions": f"Pairs that act together; {pairs.attrs['additive']:.0%} of the fit is additive",
+        "contrast": printable("{} from {} to {}".format(*asked)) if asked else "",
+    }
+    print(
+        "\n\n".join(f"{titles[name]}\n{table_text(each) or 'none'}" for name, each in found.items())
+    )
 
 
 def predict(options: Options) -> None:
-    model = load(options["model"])
-    frame, times = _table(options, model._fitted.schema.missing), None
+    model = _table_model(options["model"])
+    frame, times = table(options, model._fitted.schema), None
     if (lagging := model._lagging) and not set(model._fitted.schema.names) <= set(frame):
         series = Series.of(frame, lagging["columns"][0], lagging["columns"], lagging["time"])
         inputs = series.inputs(lagging["lags"]).loc[series.times.index].dropna()
@@ -169,23 +198,27 @@ def predict(options: Options) -> None:
             f"One step ahead, for the {len(inputs):,} of {len(frame):,} rows whose lags are known."
         )
         frame, times = inputs, series.times[inputs.index]
-    table = (
-        model.predict_table(frame, options["coverage"])
-        if isinstance(model, NRDRegressor)
-        else model.predict_table(frame)
-    )
-    if far := int((table["far"] != "").sum()):
+    if isinstance(model, NRDRegressor):
+        found = model.predict_table(frame, options["coverage"])
+        if options["at"]:
+            names = [f"survival_{time:g}" for time in options["at"]]
+            found[names] = model.predict_survival(frame, options["at"])
+    elif options["at"]:
+        raise ValueError("--at needs a model of times, not of classes")
+    else:
+        found = model.predict_table(frame)
+    if far := int((found["far"] != "").sum()):
         note(
-            f"{far:,} of {len(table):,} rows are unlike the training rows. "
+            f"{far:,} of {len(found):,} rows are unlike the training rows. "
             "The column 'far' names the inputs."
         )
-    write_csv(table if times is None else pd.concat([times, table], axis=1), options["out"])
+    write_csv(found if times is None else pd.concat([times, found], axis=1), options["out"])
 
 
 def check(options: Options) -> None:
-    x, y, classify = _problem(options)
+    x, y, classify, extras = _problem(options)
     result = validation.check(
-        x, y, options["folds"], bool(options["lags"]), classify, _parameters(options)
+        x, y, options["folds"], bool(options["lags"]), classify, _parameters(options) | extras
     )
     print_json(result) if options["json"] else print(check_text(result))
 
@@ -210,43 +243,46 @@ def _drawing(path: Path | None) -> Callable[[str, Any], None]:
 
 def compare(options: Options) -> None:
     draw = _drawing(options["plot"])
-    x, y, classify = _problem(options)
+    x, y, classify, extras = _problem(options)
     chosen: Options = (
         {"priors": [str(prior) for prior in options["priors"]]} if options["priors"] else {}
     )
-    table = validation.compare_priors(
+    ranked = validation.compare_priors(
         x,
         y,
         folds=options["folds"],
         series=bool(options["lags"]),
         classify=classify,
-        **chosen | _parameters(options),
+        **chosen | _parameters(options) | extras,
     )
     if options["json"]:
-        print_json({"priors": records(table)})
+        print_json({"priors": records(ranked)})
     else:
-        print(table.to_string(float_format="{:.5g}".format))
+        print(ranked.to_string(float_format="{:.5g}".format))
         print(
             "\nRanked by held-out log density. "
             "The bound alone favours the prior with the fewest precisions."
         )
-    draw("comparison", table)
+    draw("comparison", ranked)
 
 
 def forecast(options: Options) -> None:
-    draw, frame = _drawing(options["plot"]), _table(options)
+    draw, frame = _drawing(options["plot"]), table(options)
     own = {
         name: options[name] for name in ("lags", "steps", "inputs", "time", "coverage", "backtest")
     }
     result = forecasting.forecast(
         frame, options["target"], progress=sys.stderr.isatty(), **own | _parameters(options)
     )
+    if result.transform:
+        note(f"The series was modelled with {result.transform}.")
     if options["json"]:
         tested = None if result.backtest is None else records(result.backtest)
         print_json(
             {
                 "forecast": records(result.table),
                 "backtest": tested,
+                "transform": result.transform,
                 "model": as_data(result.model._fitted),
             }
         )

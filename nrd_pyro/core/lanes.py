@@ -57,7 +57,10 @@ def _tile(
         starts = [builder.gep(a, [builder.mul(row, down)]) for row in tile]
         sums = [cgutils.alloca_once_value(builder, _VECTOR([0.0] * LANES)) for _ in tile]
         with cgutils.for_range(builder, depth) as loop:
-            right, offset = builder.load(vector(b, loop.index), align=4), builder.mul(loop.index, along)
+            right, offset = (
+                builder.load(vector(b, loop.index), align=4),
+                builder.mul(loop.index, along),
+            )
             for start, total in zip(starts, sums, strict=True):
                 factor = _repeated(builder, builder.load(builder.gep(start, [offset])))
                 builder.store(_added(builder, builder.load(total), factor, right), total)
@@ -69,7 +72,14 @@ def _tile(
 
 @compiled
 def multiply(
-    a: np.ndarray, down: int, along: int, b: np.ndarray, out: np.ndarray, rows: int, depth: int, width: int
+    a: np.ndarray,
+    down: int,
+    along: int,
+    b: np.ndarray,
+    out: np.ndarray,
+    rows: int,
+    depth: int,
+    width: int,
 ) -> None:
     """out[i, j] = Σ_k a[i·down + k·along]·b[k, j], on flat arrays. `width` is whole lanes.
 

@@ -101,7 +101,9 @@ def tie(
         raise ValueError("A key that governs weights cannot also be a learned rate")
     parents = [None if rate is None else numbers.setdefault(rate, len(numbers)) for rate in rates]
     size, width = len(numbers), max(1, *map(len, groups))
-    index = torch.tensor([group + (size,) * (width - len(group)) for group in groups], device=device)
+    index = torch.tensor(
+        [group + (size,) * (width - len(group)) for group in groups], device=device
+    )
     rate_of = [size if parent is None else parent for parent in parents] + [size] * (size - factors)
 
     def floats(values: object) -> Tensor:

@@ -11,32 +11,33 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, estimator_html_repr
-from sklearn.utils.validation import check_is_fitted
 
-from nrd_pyro.networks.shallow.posterior import Posterior
-from nrd_pyro.core.score import Score
 from nrd_pyro.core.priors import Prior
+from nrd_pyro.core.score import Score
+from nrd_pyro.estimators.answers import Answers
+from nrd_pyro.fitting.intake import class_codes, real_values
+from nrd_pyro.fitting.settings import whole
+from nrd_pyro.fitting.table import fit_table
+from nrd_pyro.likelihoods import Likelihood
+from nrd_pyro.networks.shallow.posterior import Posterior
 from nrd_pyro.networks.shallow.structure import Structure
+from nrd_pyro.predict.fitted import Fitted, Move, Sample
 from nrd_pyro.progress import progress_bar
-from nrd_pyro.report import summary
+from nrd_pyro.report import text
+from nrd_pyro.search.watch import Watch
 from nrd_pyro.storage import model_file
 from nrd_pyro.storage.tables import fitted_data
-from nrd_pyro.predict.fitted import Fitted, Move, Sample
-from nrd_pyro.report.formula import formula
-from nrd_pyro.storage.writing import write_atomically
-from nrd_pyro.search.watch import Watch
 from nrd_pyro.tables.cells import Codes
-from nrd_pyro.tables.errors import TableError, TableWarning, listed, place
-from nrd_pyro.tables.reading import as_list
-from nrd_pyro.fitting.table import fit_table
-from nrd_pyro.fitting.halves import half_sample_shares
-from nrd_pyro.fitting.intake import as_frame, class_codes, real_values, target_frame
-from nrd_pyro.fitting.settings import whole
+from nrd_pyro.tables.errors import TableError, TableWarning, as_list, listed, place
+from nrd_pyro.tables.frames import as_frame, column_names, has_names, target_frame
+from nrd_pyro.tables.row_facts import event_seen, given_values
 
+# In a model file, this stands for a likelihood that was given as an object.
+OWN = "(own)"
 _READ_CELLS = 2**20
 
 
-class Estimator(BaseEstimator):
+class Estimator(Answers, BaseEstimator):
     _classifies = False
     progress: bool
     # How the command made lagged inputs from a series, if it did.
@@ -50,25 +51,17 @@ class Estimator(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return "_result" in vars(self)
 
-    @property
-    def _fitted(self) -> Fitted:
-        check_is_fitted(self)
-        return self._result
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Search for the network. `sample_weight` counts how often each row is repeated."""
+    def _fit_shown(self, x: Any, y: Any, weight: Any, censored: Any) -> Self:
         with progress_bar(bool(self.progress)) as listener:
-            return self._fit(X, y, sample_weight, Watch(listener=listener))
+            return self._fit(x, y, weight, censored, Watch(listener=listener))
 
-    def _fit(self, x: Any, y: Any, weight: Any, watch: Watch) -> Self:
-        fitted, intake = fit_table(
-            x, y, weight, self._classifies, self.get_params(deep=False), watch
-        )
-        named = hasattr(x, "columns") and all(isinstance(name, str) for name in x.columns)
-        return self._adopt(fitted, named, intake.classes)
+    def _fit(self, x: Any, y: Any, weight: Any, censored: Any, watch: Watch) -> Self:
+        options = self.get_params(deep=False)
+        fitted, intake = fit_table(x, y, weight, censored, self._classifies, options, watch)
+        return self._adopt(fitted, has_names(x), intake.classes)
 
     def _adopt(self, fitted: Fitted, named: bool, classes: np.ndarray | None) -> Self:
-        self._result: Fitted = fitted
+        self._result = fitted
         self.n_features_in_ = len(fitted.schema.names)
         for stale in ("feature_names_in_", "_lagging"):
             self.__dict__.pop(stale, None)
@@ -81,9 +74,9 @@ class Estimator(BaseEstimator):
     def _frame(self, x: Any) -> pd.DataFrame:
         """With the training names: matched by name if both sides have names, or else by place."""
         names, frame = self._fitted.schema.names, as_frame(x)
-        if hasattr(self, "feature_names_in_") and any(
-            isinstance(name, str) for name in getattr(x, "columns", ())
-        ):
+        self._fitted.schema.check_readings(frame)
+        same_names = column_names(x) and set(frame) == set(names)
+        if same_names or (hasattr(self, "feature_names_in_") and has_names(x)):
             absent = {name.casefold(): name for name in names if name not in frame}
             renamed = {
                 name: absent.pop(name.casefold())
@@ -107,7 +100,9 @@ class Estimator(BaseEstimator):
         """Codes and given values for a stretch of rows, so that memory does not grow with them."""
         fitted, size = self._fitted, self._fitted.predictor.chunk_rows
         dropped = set(fitted.predictor.inputs) - set(fitted.best.structure.read)
-        if absent := [repr(fitted.names[id]) for id in sorted(dropped) if fitted.names[id] not in frame]:
+        if absent := [
+            repr(fitted.names[id]) for id in sorted(dropped) if fitted.names[id] not in frame
+        ]:
             message = f"The table lacks {listed(absent)}, which the small network dropped. "
             warnings.warn(message + "They count as missing.", TableWarning, stacklevel=4)
         # Reading a column has a fixed cost, so it is shared among many stretches.
@@ -120,7 +115,11 @@ class Estimator(BaseEstimator):
                 yield slice(start + at, start + at + size), codes[rows], given[rows]
 
     def _given(self, frame: pd.DataFrame) -> np.ndarray:
-        return np.ones(len(frame))
+        name, schema = self._fitted.predictor.targets.given, self._fitted.schema
+        if name is None:
+            return np.ones(len(frame))
+        role = schema.aside[name].removeprefix("the ")
+        return given_values(frame, role, name, Codes(schema.missing))
 
     def _values(self, y: Any, index: pd.Index) -> np.ndarray:
         targets, names = target_frame(y, index), self._fitted.predictor.targets.names
@@ -131,7 +130,9 @@ class Estimator(BaseEstimator):
         if self._classifies:
             return class_codes(targets, self.classes_)
         targets = targets[list(names)] if set(targets) == set(names) else targets
-        values = real_values(targets, Codes(self._fitted.schema.missing))
+        values = real_values(
+            targets, Codes(self._fitted.schema.missing), self._fitted.schema.others
+        )
         if np.isnan(values).any():
             raise TableError(
                 f"The target is missing on {place(index, int(np.isnan(values).any(1).argmax()))}"
@@ -150,43 +151,34 @@ class Estimator(BaseEstimator):
     def _far(self, codes: np.ndarray, frame: pd.DataFrame) -> np.ndarray:
         fitted, texts = self._fitted, np.full(len(codes), "", object)
         names = np.array(fitted.names, object)
-        flags = fitted.predictor.far(codes, fitted.best.structure.read) & np.isin(names, frame.columns)
+        flags = fitted.predictor.far(codes, fitted.best.structure.read) & np.isin(
+            names, frame.columns
+        )
         for row in np.flatnonzero(flags.any(1)):
             texts[row] = ", ".join(names[flags[row]])
         return texts
 
-    def log_density(self, X: Any, y: Any) -> np.ndarray:
-        """The log of each row's predictive density in the user's units, or of its probability."""
-        frame = self._frame(X)
-        values, mixture = self._values(y, frame.index), self._fitted.predictor.mixture
-        each = [mixture(*row).log_density(values[rows]) for rows, *row in self._chunks(frame)]
+    def log_density(self, X: Any, y: Any, censored: Any = None) -> np.ndarray:
+        """The log of each row's predictive density in the user's units, or of its probability.
+
+        Where `censored` is true, it is the log chance of a later time.
+        """
+        frame, predictor = self._frame(X), self._fitted.predictor
+        values = self._values(y, frame.index)
+        seen = np.ones(len(frame)) if censored is None else event_seen(censored, frame.index)
+        if not seen.all() and predictor.likelihood.ratio() != "time":
+            raise ValueError("censored needs a model of times to an event")
+        each = [
+            predictor.mixture(codes, given * seen[rows]).log_density(values[rows])
+            for rows, codes, given in self._chunks(frame)
+        ]
         return np.concatenate(each)
 
     def get_support(self, indices: bool = False) -> np.ndarray:
-        """For each column of X, whether the best network keeps it; or the kept ones' places."""
+        """For each column of X, whether the small network keeps it; or the kept ones' places."""
         kept = set(self._fitted.kept)
         mask = np.array([name in kept for name in self._fitted.schema.names])
         return np.flatnonzero(mask) if indices else mask
-
-    def relevance(self, half_samples: int = 0) -> pd.DataFrame:
-        """For each input: the verdict, its effect, the nats at stake, and how sure that is.
-
-        `nats` is NaN for a dropped input that was too unpromising to refit. With `half_samples`,
-        the search is rerun on that many random halves of the training rows.
-        """
-        table = summary.relevance_table(self._fitted)
-        if whole("half_samples", half_samples, 0, 10_000):
-            table["half_samples"] = half_sample_shares(
-                self._fitted, self.get_params(deep=False), half_samples
-            )
-        return table
-
-    def summary(self) -> str:
-        return summary.as_text(self._fitted)
-
-    def formula(self, digits: int = 6) -> str:
-        """The best network as lines of Python that call erf, log, exp, clip, where and isnan."""
-        return formula(self._fitted, whole("digits", digits, 1, 17))
 
     def best_network(self) -> Self:
         """A copy that predicts with the small network, the one that `formula` writes out."""
@@ -249,12 +241,6 @@ class Estimator(BaseEstimator):
         drawn = nuts_draws(fitted, sample, *counts, rng)
         return exported(fitted, fitted.small, drawn, sample, labels, rng)
 
-    def report(self, path: str | os.PathLike[str]) -> None:
-        """Write one self-contained HTML page with the summary and the pictures."""
-        from nrd_pyro.report.page import page
-
-        write_atomically(path, page(self._fitted).encode())
-
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model file, for `nrd_pyro.load`. It holds up to 5,000 training rows."""
         parameters = self.get_params(deep=False)
@@ -262,6 +248,8 @@ class Estimator(BaseEstimator):
             parameters["prior"] = None
         if isinstance(parameters["random_state"], np.random.RandomState | np.random.Generator):
             parameters["random_state"] = None
+        if isinstance(parameters["likelihood"], Likelihood):
+            parameters["likelihood"] = OWN
         for name in ("categorical", "drop", "missing", "prune"):
             if parameters[name] is not None:
                 parameters[name] = as_list(parameters[name])
@@ -281,7 +269,7 @@ class Estimator(BaseEstimator):
 
     def _repr_html_(self) -> str:
         return (
-            summary.as_html(self._fitted)
+            text.as_html(self._blocks())
             if self.__sklearn_is_fitted__()
             else str(estimator_html_repr(self))
         )

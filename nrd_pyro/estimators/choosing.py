@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from nrd_pyro.estimators.base import OWN
 from nrd_pyro.estimators.classifier import NRDClassifier
 from nrd_pyro.estimators.regressor import NRDRegressor
 from nrd_pyro.likelihoods import Likelihood
@@ -14,7 +15,7 @@ from nrd_pyro.storage import model_file
 from nrd_pyro.storage.tables import fitted_from
 from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.columns import first_stray
-from nrd_pyro.tables.reading import as_list
+from nrd_pyro.tables.errors import as_list
 from nrd_pyro.tables.schema import typed
 
 Model = NRDRegressor | NRDClassifier
@@ -25,7 +26,7 @@ def holds_classes(targets: pd.DataFrame, missing: Any = None) -> bool:
     if targets.shape[1] != 1:
         return False
     given = targets.iloc[:, 0]
-    column = typed(given, Codes(as_list(missing)))
+    column = typed(given, Codes(as_list(missing)))[0]
     is_text = column.dtype == object or isinstance(column.dtype, pd.StringDtype)
     declared = isinstance(given.dtype, pd.CategoricalDtype) or types.infer_dtype(given) == "boolean"
     return bool(
@@ -36,8 +37,9 @@ def holds_classes(targets: pd.DataFrame, missing: Any = None) -> bool:
 def estimator_for(classify: bool, **parameters: Any) -> Model:
     if not classify:
         return NRDRegressor(**parameters)
-    if parameters.pop("noise", None) is not None:
-        raise ValueError("A target of classes has no noise model to choose")
+    for name in ("noise", "exposure", "trials"):
+        if parameters.pop(name, None) is not None:
+            raise ValueError(f"A target of classes has no {name} to choose")
     return NRDClassifier(**parameters)
 
 
@@ -51,6 +53,8 @@ def load(path: str | os.PathLike[str], likelihood: Likelihood | None = None) -> 
         fitted, saved = fitted_from(data["fitted"], likelihood), data["estimator"]
         given, classes = saved["parameters"], saved["classes"]
         own = {"prior": given["prior"] or fitted.best.model.prior, "prune": tuple(given["prune"])}
+        if given.get("likelihood") == OWN:
+            own["likelihood"] = fitted.best.model.likelihood
         model = estimator_for(classes is not None, **given | own)
         labels = classes and np.array(classes, object if isinstance(classes[0], str) else None)
         model._adopt(fitted, saved["named"], labels)._lagging = saved["lagging"]

@@ -9,14 +9,18 @@ import pandas as pd
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 
-from nrd_pyro.estimators.base import Estimator
 from nrd_pyro.core.priors import Prior
+from nrd_pyro.estimators.base import Estimator
+from nrd_pyro.likelihoods import Likelihood
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tables.errors import TableError
 
 
 class NRDClassifier(ClassifierMixin, Estimator):
-    """Two or more classes. The parameters are those of `NRDRegressor`, without `noise`."""
+    """Two or more classes. The parameters are `NRDRegressor`'s, less `noise`, `exposure` and `trials`.
+
+    `likelihood` is "classes" or "ordinal". By default, an ordered pandas Categorical is ordinal.
+    """
 
     _classifies = True
 
@@ -25,6 +29,10 @@ class NRDClassifier(ClassifierMixin, Estimator):
         prior: str | Prior = "nrd",
         hidden: int = 8,
         *,
+        likelihood: str | Likelihood | None = None,
+        groups: Any = None,
+        keep: Any = None,
+        weight_kind: str | None = None,
         effort: str = "normal",
         search: str = "grow",
         posterior: str | None = None,
@@ -44,6 +52,10 @@ class NRDClassifier(ClassifierMixin, Estimator):
     ) -> None:
         self.prior = prior
         self.hidden = hidden
+        self.likelihood = likelihood
+        self.groups = groups
+        self.keep = keep
+        self.weight_kind = weight_kind
         self.effort = effort
         self.search = search
         self.posterior = posterior
@@ -61,7 +73,11 @@ class NRDClassifier(ClassifierMixin, Estimator):
         self.progress = progress
         self.random_state = random_state
 
-    def _fit(self, x: Any, y: Any, weight: Any, watch: Watch) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Search for the small network, and sample the wide one."""
+        return self._fit_shown(X, y, sample_weight, None)
+
+    def _fit(self, x: Any, y: Any, weight: Any, censored: Any, watch: Watch) -> Self:
         shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
         if len(shape) == 2:
             if shape[1] != 1:
@@ -69,7 +85,7 @@ class NRDClassifier(ClassifierMixin, Estimator):
             if not hasattr(y, "columns"):
                 message = "A column-vector y was passed when a 1d array was expected."
                 warnings.warn(message, DataConversionWarning, stacklevel=3)
-        return super()._fit(x, y, weight, watch)
+        return super()._fit(x, y, weight, censored, watch)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Rows × `classes_`, averaged over the posterior."""

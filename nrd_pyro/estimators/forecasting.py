@@ -1,4 +1,4 @@
-"""Forecasts by whole sampled paths. Feeding the mean back would give intervals far too narrow."""
+"""Forecasts by whole sampled paths, and their backtests."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nrd_pyro.estimators.regressor import NRDRegressor, tails
-from nrd_pyro.tables.errors import TableError
-from nrd_pyro.tables.scaling import MARGIN, without_wild
-from nrd_pyro.tables.series import Series
+from nrd_pyro.estimators.regressor import NRDRegressor
+from nrd_pyro.estimators.simulation import Simulator
 from nrd_pyro.fitting.settings import whole
+from nrd_pyro.report.effects import tails
+from nrd_pyro.tables.errors import TableError
+from nrd_pyro.tables.series import Series
 
 _MOST_STEPS = 10_000
 _MOST_ORIGINS = 50
-_PATH_DRAWS = 50
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Forecast:
     """`table` has mean, sd, lower and upper for each step, and `paths` is paths × steps.
 
     `backtest`, if one was asked for, has the errors and the coverage at each horizon.
+    `transform` says in words how the series was put to `model`, such as "changes, a log scale".
     """
 
     table: pd.DataFrame
@@ -29,43 +30,10 @@ class Forecast:
     history: pd.Series
     model: NRDRegressor
     backtest: pd.DataFrame | None = None
+    transform: str = ""
 
     def _repr_html_(self) -> str:
         return str(self.table.to_html())
-
-
-class _Simulator:
-    """Every column is needed at every step, so each has a model of its own."""
-
-    def __init__(self, series: Series, lags: int, parameters: dict[str, Any]) -> None:
-        x, y = series.training_rows(lags)
-        self.models = [NRDRegressor(**parameters).fit(x, y[name]) for name in y]
-        self.names, self.lags = list(x), lags
-        margin = 3.0 if parameters.get("extrapolate") else MARGIN
-        seen = [without_wild(series.values[name].dropna().to_numpy()) for name in y]
-        low, high = np.array([[values.min(), values.max()] for values in seen]).T
-        # A series that was never negative stays so.
-        self.low = np.maximum(low - margin * (high - low), np.where(low >= 0, 0, -np.inf))
-        self.high = high + margin * (high - low)
-
-    def paths(
-        self, recent: np.ndarray, steps: int, count: int, rng: np.random.Generator
-    ) -> np.ndarray:
-        """From the last steps × columns, oldest first. Each path keeps to one draw of the network."""
-        window = np.tile(recent[::-1].T, (count, 1, 1))
-        paths, fits = np.empty((count, steps)), [model._fitted for model in self.models]
-        reads = [[self.names.index(name) for name in fitted.names] for fitted in fits]
-        members = [fitted.predictor.network.draws(_PATH_DRAWS, rng) for fitted in fits]
-        for step in range(steps):
-            inputs = window.reshape(count, -1)
-            each = zip(fits, reads, members, strict=True)
-            draws = [f.predictor.path_step(own, inputs[:, read], rng) for f, read, own in each]
-            new = np.column_stack(draws).clip(self.low, self.high)
-            window, paths[:, step] = (
-                np.concatenate([new[:, :, None], window[:, :, :-1]], 2),
-                new[:, 0],
-            )
-        return paths
 
 
 def _backtest(
@@ -87,11 +55,16 @@ def _backtest(
     early = replace(
         series, values=series.values[:start], times=series.times[series.times.index < start]
     )
-    simulator, records = _Simulator(early, lags, parameters), []
+    simulator, records = Simulator(early, lags, parameters), []
     for origin in np.unique(np.linspace(start, len(values) - steps, _MOST_ORIGINS).astype(int)):
-        recent, truth = values[origin - lags : origin], values[origin : origin + steps, 0]
-        if not np.isnan(recent).any():
-            paths = simulator.paths(recent, steps, 400, rng)
+        recent, truth = (
+            values[origin - simulator.history : origin],
+            values[origin : origin + steps, 0],
+        )
+        if not np.isnan(recent).any() and (recent > 0).all(
+            where=[t.logged for t in simulator.trends]
+        ):
+            paths = simulator.paths(recent, origin, steps, 400, rng)
             lower, upper = np.quantile(paths, levels, axis=0)
             covered = np.where(np.isnan(truth), np.nan, (lower <= truth) & (truth <= upper))
             records.append([(paths.mean(0) - truth) ** 2, (recent[-1, 0] - truth) ** 2, covered])
@@ -146,8 +119,14 @@ def forecast(
     rng = np.random.default_rng(seed if isinstance(seed, int | np.integer) and seed >= 0 else None)
     drawing, testing = rng.spawn(2)
     tested = _backtest(series, lags, steps, held, levels, parameters, testing) if held else None
-    simulator = _Simulator(series, lags, parameters)
-    drawn = simulator.paths(series.values.to_numpy()[-lags:], steps, paths, drawing)
+    simulator = Simulator(series, lags, parameters)
+    if series.values[-simulator.history :].isna().any(axis=None):
+        raise TableError(
+            f"A forecast of changes starts from the last {lags + 1} steps, but they have a gap"
+        )
+    drawn = simulator.paths(
+        series.values.to_numpy()[-simulator.history :], last + 1, steps, paths, drawing
+    )
     lower, upper = np.quantile(drawn, levels, axis=0)
     columns = {"mean": drawn.mean(0), "sd": drawn.std(0), "lower": lower, "upper": upper}
     history = series.values.iloc[:, 0][series.times.index].set_axis(pd.Index(series.times))
@@ -157,4 +136,5 @@ def forecast(
         history,
         simulator.models[0],
         tested,
+        simulator.trends[0].described(),
     )

@@ -1,24 +1,20 @@
 """The estimator for real targets."""
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
-from nrd_pyro.estimators.base import Estimator
 from nrd_pyro.core.priors import Prior
+from nrd_pyro.estimators.base import Estimator
+from nrd_pyro.likelihoods import Likelihood
 from nrd_pyro.predict.mixture import NumberMixture
+from nrd_pyro.report.effects import tails
 from nrd_pyro.report.summary import noise_sd
 
 Measure = Callable[[NumberMixture], Sequence[np.ndarray]]
-
-
-def tails(coverage: float) -> tuple[float, float]:
-    if not 0 < coverage < 1:
-        raise ValueError(f"coverage must lie between 0 and 1, such as 0.9, not {coverage!r}")
-    return (1 - coverage) / 2, (1 + coverage) / 2
 
 
 class NRDRegressor(MultiOutputMixin, RegressorMixin, Estimator):
@@ -31,6 +27,11 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Estimator):
     prior : "nrd", "ard", "grouped", "single", "per-weight", "horseshoe", or a `Prior`.
     hidden : The number of hidden nodes at the start.
     noise : "auto", "gaussian", "student", "varying" or "student-varying".
+    likelihood : "auto", a noise, "counts", "proportion", "positive", "survival", or a `Likelihood`.
+    exposure, trials : A column of X that counts are per, or that successes are out of.
+    groups : A column of subjects or sites, whose rows are not independent.
+    keep : Columns that stay in the model, and whose effects are not shrunk.
+    weight_kind : Whether sample weights count "repeats", as by default, or are "survey" weights.
     effort : "quick", "normal" or "thorough": how long to search and to sample.
     search : "grow" prunes and regrows, "paper" is Lawrence's procedure, "none" keeps the start.
     posterior : "joint", "node" or "diagonal".
@@ -54,6 +55,12 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Estimator):
         hidden: int = 8,
         *,
         noise: str | None = None,
+        likelihood: str | Likelihood | None = None,
+        exposure: Any = None,
+        trials: Any = None,
+        groups: Any = None,
+        keep: Any = None,
+        weight_kind: str | None = None,
         effort: str = "normal",
         search: str = "grow",
         posterior: str | None = None,
@@ -74,6 +81,12 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Estimator):
         self.prior = prior
         self.hidden = hidden
         self.noise = noise
+        self.likelihood = likelihood
+        self.exposure = exposure
+        self.trials = trials
+        self.groups = groups
+        self.keep = keep
+        self.weight_kind = weight_kind
         self.effort = effort
         self.search = search
         self.posterior = posterior
@@ -91,7 +104,16 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Estimator):
         self.progress = progress
         self.random_state = random_state
 
-    def _each(self, x: Any, measure: Measure, far: list[np.ndarray] | None = None) -> list[np.ndarray]:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, censored: Any = None) -> Self:
+        """Search for the small network, and sample the wide one.
+
+        With `censored`, y holds times, and true means that the event had not yet come.
+        """
+        return self._fit_shown(X, y, sample_weight, censored)
+
+    def _each(
+        self, x: Any, measure: Measure, far: list[np.ndarray] | None = None
+    ) -> list[np.ndarray]:
         """Some measures of the predictive distribution, each of rows, or of rows × targets."""
         frame, predictor, results = self._frame(x), self._fitted.predictor, list[np.ndarray]()
         for rows, codes, given in self._chunks(frame):
@@ -114,6 +136,22 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Estimator):
         levels = tails(coverage)
         lower, upper = self._each(X, lambda mixture: [mixture.quantile(level) for level in levels])
         return lower, upper
+
+    def predict_survival(self, X: Any, times: Any) -> np.ndarray:
+        """Rows × times: the chance that the target is later, or larger, than each."""
+        times = np.atleast_1d(np.asarray(times, float))
+        if (
+            self._fitted.predictor.targets.count > 1
+            or times.ndim > 1
+            or not np.isfinite(times).all()
+        ):
+            raise ValueError("predict_survival needs one target, and a list of finite times")
+
+        def chances(mixture: NumberMixture) -> list[np.ndarray]:
+            rows = mixture.mean().shape[1]
+            return [1 - mixture.average(mixture.cdfs(np.full((rows, 1), time))) for time in times]
+
+        return np.column_stack(self._each(X, chances)).clip(0, 1)
 
     def predict_table(self, X: Any, coverage: float = 0.9) -> pd.DataFrame:
         """mean, sd, lower, upper, the sd's two parts, and in `far` the inputs that are unusual.

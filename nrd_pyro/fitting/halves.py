@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from nrd_pyro.core.isolation import isolated
-from nrd_pyro.predict.fitted import Fitted, Sample
-from nrd_pyro.fitting.workers import in_parallel, worker_count
-from nrd_pyro.search.watch import Watch
 from nrd_pyro.fitting.restart import fresh_start, search_for
 from nrd_pyro.fitting.settings import Settings
 from nrd_pyro.fitting.views import View
+from nrd_pyro.fitting.workers import in_parallel, worker_count
+from nrd_pyro.predict.fitted import Fitted, Sample
+from nrd_pyro.search.watch import Watch
 
 
 def _kept(settings: Settings, view: View, half: Sample, number: int) -> np.ndarray:
@@ -26,8 +26,19 @@ def _kept(settings: Settings, view: View, half: Sample, number: int) -> np.ndarr
 
 def half_sample_shares(fitted: Fitted, parameters: dict[str, Any], count: int) -> np.ndarray:
     settings, rows = Settings.of(parameters), len(fitted.sample.weight)
-    view = View(fitted.predictor.encoder, fitted.predictor.targets, fitted.best.model.likelihood, fitted.best.structure.direct)
+    direct, coders = fitted.best.structure.direct, fitted.predictor.encoder.coders
+    groups = tuple(id for id in direct if getattr(coders[id], "grouping", False))
+    keep = tuple(id for id in direct if id not in groups)
+    view = View(
+        fitted.predictor.encoder,
+        fitted.predictor.targets,
+        fitted.best.model.likelihood,
+        groups,
+        keep,
+    )
     rng = np.random.default_rng([settings.seed, 4])
     halves = (fitted.sample.take(rng.permutation(rows)[: (rows + 1) // 2]) for _ in range(count))
     tasks = [partial(_kept, settings, view, half, number) for number, half in enumerate(halves)]
-    return np.asarray(np.mean(list(in_parallel(tasks, worker_count(settings.n_jobs, count >= 20))), 0))
+    return np.asarray(
+        np.mean(list(in_parallel(tasks, worker_count(settings.n_jobs, count >= 20))), 0)
+    )

@@ -1,85 +1,40 @@
 """From what a user passes to `fit`, to checked rows and the notes that the summary owes them."""
 
 import warnings
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from nrd_pyro.predict.fitted import Sample
 from nrd_pyro.tables.cells import Codes
-from nrd_pyro.tables.errors import TableError, TableWarning, find_column, listed, place
-from nrd_pyro.tables.reading import as_list
+from nrd_pyro.tables.columns import code_notices
+from nrd_pyro.tables.errors import TableError, TableWarning, as_list, find_column, listed, place
+from nrd_pyro.tables.frames import MOST_OUTPUTS, target_frame
+from nrd_pyro.tables.readings import Reading, readings_of
+from nrd_pyro.tables.repeats import group_notice, repeat_notice
+from nrd_pyro.tables.row_facts import event_seen, given_values, row_weights, weight_factor
 from nrd_pyro.tables.scaling import without_wild
-from nrd_pyro.tables.schema import NO_LEVEL, Schema, check_size, label, labels, numbers
-from nrd_pyro.tables.targets import Targets, real_targets
+from nrd_pyro.tables.schema import NO_LEVEL, Schema, check_size, label, labels, numbers, twins
 
 LEAST_ROWS = 3
-MOST_OUTPUTS = 50
+# Rows × encoded columns, which are held in memory as 8 GB.
+_MOST_CELLS = 10**9
 
 
-def _array(values: Any) -> np.ndarray:
-    if sparse.issparse(values):
-        raise TypeError("Sparse input is not supported: pass a dense array, from X.toarray()")
-    if hasattr(values, "detach"):
-        values = values.detach().cpu().numpy()
-    if np.ma.isMaskedArray(values):
-        values = np.where(values.mask, np.nan, values.data)
-    array = np.asarray(values)
-    if np.iscomplexobj(array):
-        raise TableError("Complex data not supported")
-    return array
-
-
-def as_frame(x: Any) -> pd.DataFrame:
-    """A DataFrame with distinct text names. An array's columns are x0, x1 and so on."""
-    if hasattr(x, "to_pandas") and not isinstance(x, pd.DataFrame):
-        x = x.to_pandas()
-    if not isinstance(x, pd.DataFrame):
-        array = _array(x)
-        if array.ndim != 2:
-            raise TableError(
-                f"X must be rows × columns, but has shape {array.shape}. Reshape your data: "
-                "X.reshape(-1, 1) for one input, or X.reshape(1, -1) for one row."
-            )
-        return pd.DataFrame(array, columns=[f"x{at}" for at in range(array.shape[1])], copy=False)
-    frame = x.set_axis([str(name) for name in x.columns], axis=1)
-    if not frame.columns.is_unique:
-        raise TableError(
-            f"Column names are repeated: {listed(frame.columns[frame.columns.duplicated()])}"
-        )
-    return frame
-
-
-def target_frame(y: Any, index: pd.Index) -> pd.DataFrame:
-    if y is None:
-        raise TableError("The fit requires y to be passed, but the target y is None")
-    if isinstance(y, pd.Series):
-        y = y.to_frame("y" if y.name is None else y.name)
-    if not isinstance(y, pd.DataFrame):
-        array = _array(y)
-        if array.ndim not in (1, 2) or 0 in array.shape[1:]:
-            raise TableError(f"y must be rows, or rows × targets, but has shape {array.shape}")
-        y = pd.DataFrame(array)
-        y.columns = ["y"] if y.shape[1] == 1 else [f"y{at}" for at in y.columns]
-    if len(y) != len(index):
-        raise TableError(f"X has {len(index):,} rows, but y has {len(y):,}")
-    if y.shape[1] > MOST_OUTPUTS:
-        raise TableError(f"There are {y.shape[1]:,} targets; the limit is {MOST_OUTPUTS}")
-    return as_frame(y).set_axis(index)
-
-
-def real_values(frame: pd.DataFrame, codes: Codes) -> np.ndarray:
-    return np.column_stack([numbers(column, codes) for _, column in frame.items()])
+def real_values(frame: pd.DataFrame, codes: Codes, known: Mapping[str, Reading] = {}) -> np.ndarray:
+    return np.column_stack(
+        [numbers(cells, codes, known.get(name)) for name, cells in frame.items()]
+    )
 
 
 def class_values(
     column: pd.Series, codes: Codes, used: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each row's class as a code, with NaN for none, and the sorted classes."""
-    which, texts = labels(column, codes)
+    which, texts = labels(column, codes, isinstance(column.dtype, pd.CategoricalDtype))
     present = (np.array(texts)[which] != NO_LEVEL) & used
     given = np.asarray(column[present])
     given = (
@@ -101,6 +56,9 @@ def class_values(
         raise TableError(
             f"The target {column.name!r} has {len(classes):,} classes; the limit is {MOST_OUTPUTS}"
         )
+    if classes.dtype == object and (pair := twins(classes)):
+        message = f"The target {column.name!r} has both {pair[0]!r} and {pair[1]!r}, which count as two classes."
+        warnings.warn(message, TableWarning, stacklevel=4)
     values = np.full((len(column), 1), np.nan)
     values[present, 0] = inverse
     return values, classes
@@ -108,9 +66,13 @@ def class_values(
 
 def class_codes(targets: pd.DataFrame, classes: np.ndarray) -> np.ndarray:
     """The codes of rows whose classes must all be known."""
-    known = {label(name): code for code, name in enumerate(classes.tolist())}
-    which, texts = labels(targets.iloc[:, 0], Codes())
-    codes = np.array([known.get(text, -1) for text in texts], float)[which]
+    known = {
+        spelt(name): code for spelt in (label, str) for code, name in enumerate(classes.tolist())
+    }
+    which, distinct = pd.factorize(targets.iloc[:, 0])
+    codes = np.array([*(known.get(str(c), known.get(label(c), -1)) for c in distinct), -1], float)[
+        which
+    ]
     if (codes < 0).any():
         at = int(codes.argmin())
         raise TableError(
@@ -120,31 +82,12 @@ def class_codes(targets: pd.DataFrame, classes: np.ndarray) -> np.ndarray:
     return codes[:, None]
 
 
-def row_weights(sample_weight: Any, index: pd.Index, whole_table: bool = True) -> np.ndarray:
-    if sample_weight is None:
-        return np.ones(len(index))
-    weight = _array(sample_weight).astype(float)
-    weight = np.full(len(index), weight) if weight.ndim == 0 else weight
-    if weight.shape != (len(index),):
-        raise TableError(
-            f"sample_weight has shape {weight.shape}, but there are {len(index):,} rows"
-        )
-    bad = ~(np.isfinite(weight) & (weight >= 0))
-    if bad.any():
-        at = int(bad.argmax())
-        raise TableError(
-            f"sample_weight is {weight[at]} on {place(index, at)}; "
-            "it must be a finite count of repeats"
-        )
-    if whole_table and not weight.any():
-        raise TableError("Every sample weight is zero")
-    if whole_table and weight[weight > 0].mean() < 0.1:
-        message = (
-            f"Sample weights count repeats, so these stand for only {weight.sum():.3g} rows. "
-            "Scale them up."
-        )
-        warnings.warn(message, TableWarning, stacklevel=2)
-    return weight
+def _ranks(column: pd.Series, classes: np.ndarray) -> tuple[int, ...] | None:
+    """Each class's place in the order that the column declares."""
+    if not (isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered):
+        return None
+    order = class_codes(column.cat.remove_unused_categories().cat.categories.to_frame(), classes)
+    return tuple(np.argsort(order[:, 0]).tolist())
 
 
 def _named(chosen: Any, names: list[str]) -> set[str]:
@@ -163,15 +106,24 @@ def _named(chosen: Any, names: list[str]) -> set[str]:
 
 @dataclass(frozen=True)
 class Intake:
-    """`positions` and `index` say where each row of `sample` stood in the user's table."""
+    """`positions` and `index` say where each row of `sample` stood in the user's table.
+
+    `role` is what the sample's given values are: exposure, trials or censored. `given` is their
+    column. `groups` and `keep` hold inputs' numbers.
+    """
 
     schema: Schema
     names: tuple[str, ...]
     classes: np.ndarray | None
+    ranks: tuple[int, ...] | None
     sample: Sample
     positions: np.ndarray
     index: pd.Index
     notes: list[str]
+    role: str | None
+    given: str | None
+    groups: tuple[int, ...]
+    keep: tuple[int, ...]
 
     @classmethod
     def of(
@@ -179,6 +131,7 @@ class Intake:
         frame: pd.DataFrame,
         y: Any,
         sample_weight: Any,
+        censored: Any,
         classify: bool,
         options: dict[str, Any],
     ) -> "Intake":
@@ -188,32 +141,84 @@ class Intake:
             )
         check_size(*frame.shape)
         targets, weight = target_frame(y, frame.index), row_weights(sample_weight, frame.index)
-        missing, classes = as_list(options["missing"]), None
+        missing, classes, ranks = as_list(options["missing"]), None, None
         if classify:
             values, classes = class_values(targets.iloc[:, 0], Codes(missing), weight > 0)
+            ranks = _ranks(targets.iloc[~np.isnan(values[:, 0]), 0], classes)
+            if ranks and options["likelihood"] == "ordinal":
+                values = np.append(ranks, np.nan)[np.nan_to_num(values, nan=-1).astype(int)]
+                classes, ranks = classes[np.argsort(ranks)], tuple(sorted(ranks))
         else:
-            values = real_values(targets, Codes(missing))
+            values = real_values(targets, Codes(missing), readings_of(frame))
         untargeted = np.isnan(values).any(1) & (weight > 0)
         used = ~untargeted & (weight > 0)
         if used.sum() < LEAST_ROWS:
             raise TableError(
                 f"Too few rows have a target: n_samples={used.sum()}, and a fit needs {LEAST_ROWS}"
             )
+        seen = None if censored is None else event_seen(censored, frame.index, used)
         frame = frame if used.all() else frame[used]
-        drop, categorical = (_named(options[name], list(frame)) for name in ("drop", "categorical"))
-        schema = Schema.of(frame, drop, categorical, missing)
-        sample = Sample(schema.codes(frame), values[used], weight[used], np.ones(used.sum()))
-        notes = [
-            f"Left out {untargeted.sum():,} of {len(used):,} rows, which have no target."
-        ] * int(untargeted.any())
-        return cls(
-            schema, tuple(targets), classes, sample, np.flatnonzero(used), frame.index, notes
+        kinds = ("drop", "categorical", "groups", "keep", "exposure", "trials")
+        named = {kind: _named(options.get(kind), list(frame)) for kind in kinds}
+        roles = [(role, name) for role in ("exposure", "trials") for name in named[role]]
+        if len(roles) + (seen is not None) > 1:
+            raise ValueError("Give only one column of exposure, trials and censored")
+        role, column = roles[0] if roles else ("censored" if seen is not None else None, None)
+        given = given_values(frame, role, column, Codes(missing)) if column else seen
+        aside = dict.fromkeys(named["drop"], "dropped on request") | {
+            n: f"the {r}" for r, n in roles
+        }
+        schema = Schema.of(frame, aside, named["categorical"] | named["groups"], missing)
+        if len(frame) * sum(len(column.levels) or 1 for column in schema.columns) > _MOST_CELLS:
+            raise TableError(f"Rows × columns, with one for each level, exceed {_MOST_CELLS:,}")
+        weight = weight[used] * weight_factor(weight[used], options["weight_kind"])
+        sample = Sample(
+            schema.codes(frame),
+            values[used],
+            weight,
+            np.ones(len(frame)) if given is None else given,
         )
+        notes = (
+            [f"Left out {untargeted.sum():,} of {len(used):,} rows, which have no target."]
+            if untargeted.any()
+            else []
+        )
+        groups, keep = (schema.ids(named[kind], kind) for kind in ("groups", "keep"))
+        found = cls(
+            schema,
+            tuple(targets),
+            classes,
+            ranks,
+            sample,
+            np.flatnonzero(used),
+            frame.index,
+            notes,
+            role,
+            column,
+            groups,
+            keep,
+        )
+        return replace(found, notes=notes + found._doubts(frame))
 
-    def targets(self, sample: Sample) -> Targets:
-        if self.classes is None:
-            return real_targets(self.names, sample.values)
-        return Targets(self.names, classes=tuple(map(str, self.classes.tolist())))
+    def _doubts(self, frame: pd.DataFrame) -> list[str]:
+        """These go in the summary, and those that would mislead most are warnings too."""
+        sample, numeric = self.sample, [not column.levels for column in self.schema.columns]
+        doubts = [repeat_notice(np.column_stack([sample.codes[:5000], sample.values[:5000]]))]
+        doubts.append(
+            None
+            if self.groups or doubts[0]
+            else group_notice(
+                frame.drop(columns=[n for n in frame if "request" in self.schema.aside.get(n, "")])
+            )
+        )
+        for doubt in filter(None, doubts):
+            warnings.warn(doubt, TableWarning, stacklevel=5)
+        names = [column.name for column in self.schema.columns if not column.levels]
+        values = np.column_stack([sample.codes[:5000, numeric], sample.values[:5000]])
+        return [
+            *filter(None, doubts),
+            *code_notices(pd.DataFrame(values, columns=[*names, *self.names])),
+        ]
 
     def wild_notes(self) -> list[str]:
         notes = []

@@ -8,23 +8,17 @@ import dask
 import numpy as np
 import pandas as pd
 
+from nrd_pyro.fitting.intake import Intake, class_codes, real_values
+from nrd_pyro.fitting.views import SAMPLE_ROWS, Everything, View
 from nrd_pyro.networks.shallow.rows import Batch, Rows, Sums, add_up
 from nrd_pyro.predict.fitted import Sample, chosen_rows
 from nrd_pyro.tables.cells import Codes
-from nrd_pyro.tables.errors import TableError
-from nrd_pyro.tables.reading import as_list
-from nrd_pyro.tables.schema import NO_LEVEL, Schema, labels
-from nrd_pyro.fitting.intake import (
-    Intake,
-    as_frame,
-    class_codes,
-    real_values,
-    row_weights,
-    target_frame,
-)
-from nrd_pyro.fitting.views import SAMPLE_ROWS, Everything, View
+from nrd_pyro.tables.errors import TableError, as_list
+from nrd_pyro.tables.frames import as_frame, target_frame
+from nrd_pyro.tables.row_facts import event_seen, given_values, row_weights
+from nrd_pyro.tables.schema import NO_LEVEL, labels
 
-Part = tuple[pd.DataFrame, pd.DataFrame, np.ndarray]
+Part = tuple[pd.DataFrame, pd.DataFrame, np.ndarray, np.ndarray]
 
 
 def _map(function: Callable[[Batch], Batch], batches: list[Batch]) -> list[Batch]:
@@ -50,78 +44,111 @@ class PartitionedRows(Rows):
         return add_up(dask.compute(*self._tasks(_sum, function)))
 
 
-def _pieces(values: Any, like: Any, name: str) -> list[Any]:
-    if not dask.is_dask_collection(values):
+def _array_pieces(values: Any, like: Any, name: str) -> list[Any]:
+    if np.isnan(values.chunks[0]).any():
         raise TableError(
-            f"X is a Dask collection, so {name} must be one too, with the same partitions"
+            f"{name} is a Dask array of unknown lengths, so its rows cannot be paired safely. "
+            "Pass Dask DataFrames."
         )
-    if hasattr(values, "chunks"):
-        known = hasattr(like, "chunks") and not np.isnan([*like.chunks[0], *values.chunks[0]]).any()
-        if known and len(values) != len(like):
-            raise TableError(f"X has {len(like):,} rows, but {name} has {len(values):,}")
-        values = values.rechunk(
-            ({0: like.chunks[0]} if known else {}) | ({1: -1} if values.ndim > 1 else {})
-        )
-    return list(np.ravel(values.to_delayed()) if hasattr(values, "chunks") else values.to_delayed())
+    if len(values) != len(like):
+        raise TableError(f"X has {len(like):,} rows, but {name} has {len(values):,}")
+    values = values.rechunk({0: like.chunks[0]} | ({1: -1} if values.ndim > 1 else {}))
+    return list(np.ravel(values.to_delayed()))
 
 
-def _usable(x: Any, y: Any, weight: Any, classify: bool, codes: Codes) -> tuple[Part, int]:
+def _apart(joined: pd.DataFrame, layout: dict[str, Any]) -> dict[str, Any]:
+    own = {key for columns in layout.values() for key in columns}
+    others = {
+        name: joined[list(columns)].rename(columns=columns) for name, columns in layout.items()
+    }
+    found = {name: part if name == "y" else part.iloc[:, 0] for name, part in others.items()}
+    return found | {"X": joined.drop(columns=list(own))}
+
+
+def _pieces(given: dict[str, Any]) -> list[Any]:
+    """For each partition, a delayed dictionary of X, y and so on.
+
+    Dask optimises each collection alone, and may shuffle each in its own way. So frames are
+    joined before they are cut up.
+    """
+    x = given["X"]
+    for name, values in given.items():
+        if not dask.is_dask_collection(values) or hasattr(values, "chunks") != hasattr(x, "chunks"):
+            raise TableError(f"X is a Dask collection, so {name} must be one of the same kind")
+    if hasattr(x, "chunks"):
+        each = zip(*(_array_pieces(values, x, name) for name, values in given.items()), strict=True)
+        return [dask.delayed(dict)(**dict(zip(given, piece, strict=True))) for piece in each]
+    layout, added = dict[str, Any](), {}
+    for name, values in list(given.items())[1:]:
+        if values.npartitions != x.npartitions:
+            raise TableError(f"X and {name} must have the same partitions")
+        columns = (
+            {c: values[c] for c in values.columns}
+            if values.ndim > 1
+            else {values.name or name: values}
+        )
+        layout[name] = {f"__{name} {at}": column for at, column in enumerate(columns)}
+        added |= dict(zip(layout[name], columns.values(), strict=True))
+    return [dask.delayed(_apart)(part, layout) for part in x.assign(**added).to_delayed()]
+
+
+def _usable(piece: dict[str, Any], classify: bool, codes: Codes) -> tuple[Part, int]:
     """The rows that have a target, and the number of those that have none."""
-    frame = as_frame(x)
-    targets = target_frame(y, frame.index)
-    weight = row_weights(weight, frame.index, whole_table=False)
+    frame = as_frame(piece["X"])
+    targets = target_frame(piece["y"], frame.index)
+    weight = row_weights(piece.get("sample_weight"), frame.index, whole_table=False)
     if classify:
         which, texts = labels(targets.iloc[:, 0], codes)
         absent = np.array(texts)[which] == NO_LEVEL
     else:
         absent = np.isnan(real_values(targets, codes)).any(1)
     used = ~absent & (weight > 0)
-    return (frame[used], targets[used], weight[used]), int(absent.sum())
+    seen = event_seen(piece.get("censored", 0), frame.index, used)
+    return (frame[used], targets[used], weight[used], seen), int(absent.sum())
 
 
-def _counts(usable: tuple[Part, int]) -> tuple[int, float, int]:
-    (_, _, weight), absent = usable
-    return len(weight), float(weight.sum()), absent
+def _counts(usable: tuple[Part, int]) -> tuple[int, float, float, int]:
+    (_, _, weight, _), absent = usable
+    return len(weight), float(weight.sum()), float(weight @ weight), absent
 
 
 def _take(usable: tuple[Part, int], rows: np.ndarray) -> Part:
-    frame, targets, weight = usable[0]
-    return frame.iloc[rows], targets.iloc[rows], weight[rows]
+    frame, targets, weight, seen = usable[0]
+    return frame.iloc[rows], targets.iloc[rows], weight[rows], seen[rows]
 
 
-def _sample(usable: tuple[Part, int], schema: Schema, classes: np.ndarray | None) -> Sample:
-    frame, targets, weight = usable[0]
-    values = (
-        real_values(targets, Codes(schema.missing))
-        if classes is None
-        else class_codes(targets, classes)
-    )
-    return Sample(schema.codes(frame), values, weight, np.ones(len(weight)))
+def _sample(usable: tuple[Part, int], intake: Intake, factor: float) -> Sample:
+    (frame, targets, weight, seen), schema = usable[0], intake.schema
+    codes, classes = Codes(schema.missing), intake.classes
+    values = real_values(targets, codes) if classes is None else class_codes(targets, classes)
+    given = given_values(frame, intake.role, intake.given, codes) if intake.given else seen
+    return Sample(schema.codes(frame), values, factor * weight, given)
 
 
 def take_in(
-    x: Any, y: Any, weight: Any, classify: bool, options: dict[str, Any]
+    x: Any, y: Any, weight: Any, censored: Any, classify: bool, options: dict[str, Any]
 ) -> tuple[Intake, Everything | None]:
-    xs, ys = _pieces(x, x, "X"), _pieces(y, x, "y")
-    weights = [None] * len(xs) if weight is None else _pieces(weight, x, "sample_weight")
-    if not len(xs) == len(ys) == len(weights):
-        raise TableError("X, y and sample_weight must have the same partitions")
-    codes = Codes(as_list(options["missing"]))
-    parts = [
-        dask.delayed(_usable)(*piece, classify, codes)
-        for piece in zip(xs, ys, weights, strict=True)
-    ]
-    sizes, totals, absent = zip(*dask.compute(*map(dask.delayed(_counts), parts)), strict=True)
+    given = {"X": x, "y": y, "sample_weight": weight, "censored": censored}
+    pieces, codes = (
+        _pieces({n: v for n, v in given.items() if v is not None}),
+        Codes(as_list(options["missing"])),
+    )
+    parts = [dask.delayed(_usable)(piece, classify, codes) for piece in pieces]
+    counts = dask.compute(*map(dask.delayed(_counts), parts))
+    sizes, totals, squares, absent = zip(*counts, strict=True)
     starts, chosen = np.cumsum([0, *sizes]), chosen_rows(sum(sizes), SAMPLE_ROWS)
     rows = np.split(chosen, np.searchsorted(chosen, starts[1:-1]))
     taken = [
         dask.delayed(_take)(*each)
         for each in zip(parts, map(np.subtract, rows, starts), strict=True)
     ]
-    frames, targets, sampled_weights = zip(*dask.compute(*taken), strict=True)
-    frame = pd.concat(frames).set_axis(chosen)
+    frames, targets, weights, seen = zip(*dask.compute(*taken), strict=True)
+    frame, censored = (
+        pd.concat(frames).set_axis(chosen),
+        None if censored is None else 1 - np.concatenate(seen),
+    )
     intake = Intake.of(
-        frame, pd.concat(targets), np.concatenate(sampled_weights), classify, options
+        frame, pd.concat(targets), np.concatenate(weights), censored, classify, options
     )
     intake = replace(intake, positions=chosen)
     if sum(absent):
@@ -129,18 +156,22 @@ def take_in(
     if sum(sizes) <= SAMPLE_ROWS:
         return intake, None
     intake.notes.append(f"Notes on columns and rows come from a sample of {SAMPLE_ROWS:,} rows.")
-    schema, classes = (
-        dask.delayed(value, traverse=False) for value in (intake.schema, intake.classes)
+    factor = sum(totals) / sum(squares) if options["weight_kind"] == "survey" else 1.0
+    bare = replace(
+        intake, sample=intake.sample.take(slice(0)), positions=chosen[:0], index=frame.index[:0]
     )
+    shared = dask.delayed(bare, traverse=False)
     samples = [
-        dask.delayed(_sample)(p, schema, classes)
+        dask.delayed(_sample)(p, shared, factor)
         for p, size in zip(parts, sizes, strict=True)
         if size
     ]
 
     def all_rows(view: View) -> Rows:
         encode = dask.delayed(view.batches)
-        return PartitionedRows(list(dask.persist(*map(encode, samples))), sum(sizes), sum(totals))
+        return PartitionedRows(
+            list(dask.persist(*map(encode, samples))), sum(sizes), factor * sum(totals)
+        )
 
     def log_jacobian(view: View) -> float:
         return float(sum(dask.compute(*map(dask.delayed(view.log_jacobian), samples))))

@@ -4,19 +4,30 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+import torch
+
 from nrd_pyro.fitting.choices import Choices
 from nrd_pyro.fitting.restart import TableSearch, fresh_start, search_for
 from nrd_pyro.fitting.settings import Settings
 from nrd_pyro.fitting.views import View
 from nrd_pyro.inference.fit import Fit
 from nrd_pyro.networks.shallow.proposals import readmitted, residuals
+from nrd_pyro.networks.shallow.screening import dependence
+from nrd_pyro.predict.diagnostics import discounted
 from nrd_pyro.predict.fitted import Sample
+from nrd_pyro.predict.posteriors import Variational
+from nrd_pyro.predict.predictor import Predictor
 from nrd_pyro.search.pruning import prune
 from nrd_pyro.search.trials import Trial
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tables.encoding import Encoder
 from nrd_pyro.tables.schema import Schema
 from nrd_pyro.tables.targets import warped_targets
+
+# Discounted rows are a second mode if this share of them lie on one side, and if they are this
+# share of all rows, or an input tells which they are by so many nats.
+_ONE_SIDED, _MANY, _TELLING = 0.85, 0.1, 3.0
 
 
 class Pilot(NamedTuple):
@@ -26,6 +37,11 @@ class Pilot(NamedTuple):
     fit: Fit
     merit: float
     changed: bool = False
+
+    @property
+    def predictor(self) -> Predictor:
+        network = Variational(self.fit.posterior.copied("cpu"))
+        return Predictor(self.view.encoder, self.view.targets, network)
 
 
 class _Chooser:
@@ -64,6 +80,41 @@ class _Chooser:
         new = self.refitted(old, view)
         return new._replace(changed=True) if new and new.merit > old.merit + price else old
 
+    def hides_a_mode(self, pilot: Pilot) -> bool:
+        """Whether the rows that the likelihood writes off have a pattern, and so are no outliers."""
+        sample, predictor = self.sample, pilot.predictor
+        rows = discounted(predictor, sample)
+        if len(rows) < 5:
+            return False
+        above = np.mean(sample.values[rows].T > predictor.mixture(sample.codes[rows]).mean())
+        x, _, weight = pilot.view.tensors(sample)
+        marked = x.new_zeros(1, len(x)).index_fill(1, torch.tensor(rows), 1)
+        structure = pilot.fit.posterior.structure
+        told = (
+            bool(structure.widths)
+            and dependence(structure, (), x.T, marked, weight).max() > _TELLING
+        )
+        return bool(max(above, 1 - above) > _ONE_SIDED and (told or len(rows) > _MANY * len(x)))
+
+    def against_rival(self, old: Pilot, rival: View) -> Pilot:
+        """A density meets a rival of whole numbers as the chance of rounding to each."""
+        if self.watch.expired():
+            return old
+        sample, merit = self.sample, old.merit
+        if rival.likelihood.support().is_discrete:
+            own = old.predictor.numbers(sample.codes)
+            chance = own.average(own.cdfs(sample.values + 0.5) - own.cdfs(sample.values - 0.5))[0]
+            merit += (
+                np.log(chance.clip(min=1e-16)) - own.log_density(sample.values)
+            ) @ sample.weight
+        view = replace(rival, encoder=old.view.encoder)
+        search, posterior = self.search(view), old.fit.posterior
+        structure = replace(posterior.structure, spread=())
+        model = posterior.model.rebuilt(structure=structure, likelihood=view.likelihood)
+        start = Fit(posterior.moved(model, search.space.rng))
+        new = self.pilot(view, search, search.refit(start, search.schedule.growth))
+        return new._replace(changed=True) if new.merit > merit else old
+
     def with_warps(self, pilot: Pilot, schema: Schema, sample: Sample, of_target: bool) -> Pilot:
         plain = pilot.view.targets
         for warped in warped_targets(plain, sample.values) if of_target else ():
@@ -72,21 +123,25 @@ class _Chooser:
             if pilot is before:
                 break
         # After the target, since log inputs often pay only beside a log target.
-        encoder = Encoder.of(schema.columns, sample.codes, warp=True)
+        encoder = Encoder.of(schema.columns, sample.codes, True, pilot.view.groups)
         return self.challenge(pilot, replace(pilot.view, encoder=encoder), 0.0)
 
 
 def run_pilot(
     settings: Settings, schema: Schema, choices: Choices, sample: Sample, rows: int, watch: Watch
-) -> tuple[Pilot, list[Trial]]:
-    """On the first `rows` of the sample. The trials are in the units of `choices.first`."""
+) -> tuple[Pilot, list[Trial], Choices]:
+    """On the first `rows` of the sample. The trials are in the units of the choices' `first`."""
     chooser, first = _Chooser(settings, sample.take(slice(rows)), watch), choices.first
     search = chooser.search(first)
     fit = settings.search.run(search, fresh_start(settings, first, search.space), True)
     pilot = chooser.pilot(first, search, fit)
     if settings.warp:
         pilot = chooser.with_warps(pilot, schema, sample, choices.warps)
+    if choices.trusting and not watch.expired() and chooser.hides_a_mode(pilot):
+        return run_pilot(settings, schema, choices.trusting, sample, rows, watch)
     for change, parameters in choices.changes:
         view = replace(pilot.view, likelihood=change(pilot.view.likelihood))
         pilot = chooser.challenge(pilot, view, parameters * chooser.price)
-    return pilot, search.trials
+    if choices.rival:
+        pilot = chooser.against_rival(pilot, choices.rival)
+    return pilot, search.trials, choices

@@ -31,7 +31,9 @@ def train(
     # 1. A first search, whose network then chooses the scales and the likelihood.
     choices = choices_for(settings, intake, sample)
     with isolated():
-        pilot, trials = run_pilot(settings, intake.schema, choices, sample, PILOT_ROWS, early)
+        pilot, trials, choices = run_pilot(
+            settings, intake.schema, choices, sample, PILOT_ROWS, early
+        )
     view = pilot.view
     moves = named_moves(trials, names, choices.first.log_jacobian(sample.take(slice(PILOT_ROWS))))
 

@@ -7,9 +7,9 @@ import numpy as np
 from nrd_pyro.core.graph import SKIP, Node, Part, Weight
 from nrd_pyro.networks.shallow.posterior import Posterior
 from nrd_pyro.networks.shallow.structure import Structure
-from nrd_pyro.search.trials import Trial
 from nrd_pyro.predict.fitted import Move, Relevance, Sample
 from nrd_pyro.predict.predictor import Predictor
+from nrd_pyro.search.trials import Trial
 
 _ROWS = 1000
 _STAND_IN_CORRELATION = 0.7
@@ -37,19 +37,6 @@ def named_moves(trials: Sequence[Trial], names: Sequence[str], jacobian: float) 
     ]
 
 
-def _effects(small: Predictor, codes: np.ndarray) -> dict[int, float]:
-    """The root of half the mean squared change in the prediction when an input is shuffled."""
-    base, effects = small.mixture(codes).mean(), {}
-    spreads = np.array([base.std(1) + 1e-300]).T if len(small.targets.scales) > 1 else 1.0
-    for id in small.network.structure.inputs:
-        shuffled = codes.copy()
-        shuffled[:, id] = np.roll(codes[:, id], len(codes) // 2)
-        change = (small.mixture(shuffled).mean() - base) / spreads
-        size = np.abs(change).max() or 1.0
-        effects[id] = float(size * np.sqrt(np.mean((change / size) ** 2) / 2))
-    return effects
-
-
 def _noise_factors(best: Posterior, x: np.ndarray) -> dict[int, float]:
     """How many times the noise's sd grows across the middle 90% of each input that drives it."""
     factors, start = {}, 0
@@ -62,7 +49,11 @@ def _noise_factors(best: Posterior, x: np.ndarray) -> dict[int, float]:
 
 
 def _stand_ins(
-    structure: Structure, x: np.ndarray, gaps: np.ndarray, kept: tuple[int, ...], names: Sequence[str]
+    structure: Structure,
+    x: np.ndarray,
+    gaps: np.ndarray,
+    kept: tuple[int, ...],
+    names: Sequence[str],
 ) -> list[str]:
     """For each input, those across the verdict that it follows closely."""
     centred = x - x.mean(1, keepdims=True)
@@ -99,12 +90,11 @@ def relevances(
     """`sample` is training rows in random order."""
     codes, best = sample.codes[:_ROWS], committee[0].structure
     x, kept = predictor.encoder.for_training(codes), best.read
-    effects, factors = _effects(predictor.alone(committee[0]), codes), _noise_factors(committee[0], x)
+    factors = _noise_factors(committee[0], x)
     stand_ins = _stand_ins(best, x, predictor.encoder.marks_gaps, kept, names)
     return tuple(
         Relevance(
             kept=id in kept,
-            effect=effects.get(id, 0.0),
             nats=nats.get(Node("input", id)),
             restarts=float(np.mean([id in member.structure.read for member in committee])),
             stand_ins=stand_ins[id],

@@ -68,13 +68,21 @@ def fresh_start(
     """Random weights. With `like`, the pilot's network, the start is at least as large."""
     structure = full_structure(settings, view)
     if settings.search.adapts and "inputs" in settings.prune:
-        inputs = {*active_inputs(structure, space.rows), *(like.inputs if like else view.fixed)}
+        inputs = {
+            *active_inputs(structure, space.rows),
+            *view.fixed,
+            *(like.inputs if like else ()),
+        }
         structure = replace(structure, inputs=tuple(sorted(inputs)))
+    if settings.search.adapts and "hidden" in settings.prune and view.groups:
+        structure = replace(structure, hidden=structure.hidden[: affordable(structure, 8)])
     if like and settings.search.adapts and "hidden" in settings.prune and structure.inputs:
         nodes = max(affordable(structure, 8), len(like.hidden))
         structure = replace(structure, hidden=tuple(range(nodes)))
     if view.likelihood.has_spread:
-        structure = replace(structure, spread=like.spread if like and like.spread else structure.fed)
+        structure = replace(
+            structure, spread=like.spread if like and like.spread else structure.fed
+        )
     if structure.size > _MOST_FIXED_WEIGHTS:
         raise TableError(
             f"A start of {structure} has {structure.size:,} weights; "

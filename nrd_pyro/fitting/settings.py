@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from nrd_pyro.networks.shallow.posterior import FAMILIES
-from nrd_pyro.likelihoods import NOISES
 from nrd_pyro.core.priors import Prior, as_in_the_paper, as_prior
+from nrd_pyro.likelihoods import FOR_CLASSES, FOR_NUMBERS, NOISES, Likelihood
+from nrd_pyro.networks.shallow.posterior import FAMILIES
 from nrd_pyro.search.procedures import Procedure, as_procedure, as_prunable
 
 MOST_HIDDEN = 200
@@ -32,9 +32,9 @@ class Effort(NamedTuple):
 
 
 EFFORTS = {
-    "quick": Effort(1, 100, 16, 0, 2, 150, 30, 100),
-    "normal": Effort(1, 300, 24, 8, 2, 300, 40, 300),
-    "thorough": Effort(4, 700, 48, 16, 4, 900, 80, 800),
+    "quick": Effort(1, 100, 16, 0, 2, 80, 40, 100),
+    "normal": Effort(1, 300, 24, 8, 2, 140, 90, 200),
+    "thorough": Effort(4, 700, 48, 16, 4, 420, 150, 1000),
 }
 # The family of posterior and the number of restarts, where a user gives none.
 _USUAL = {"grow": ("joint", None), "paper": ("diagonal", 10), "none": ("node", 1)}
@@ -75,6 +75,18 @@ def _device(device: Any) -> str:
     return str(device)
 
 
+def _likelihood(given: dict[str, Any]) -> Any:
+    """Only the regressor has `noise`."""
+    asked, noise = (
+        given["likelihood"],
+        _one_of("noise", given.get("noise"), ("auto", *NOISES), None),
+    )
+    if asked is not None and noise not in (None, "auto", asked):
+        raise ValueError("Give noise or likelihood, not both")
+    names = FOR_NUMBERS if "noise" in given else FOR_CLASSES
+    return asked if isinstance(asked, Likelihood) else _one_of("likelihood", asked, names, noise)
+
+
 @dataclass(frozen=True)
 class Settings:
     prior: Prior
@@ -85,7 +97,7 @@ class Settings:
     skip: bool
     prune: tuple[str, ...]
     restarts: int
-    noise: str
+    likelihood: str | Likelihood | None
     warp: bool
     extrapolate: bool
     max_time: float
@@ -104,7 +116,6 @@ class Settings:
             raise ValueError(f"max_time must be a positive number of seconds, not {max_time!r}")
         if given["n_jobs"] is not None and not whole("n_jobs", given["n_jobs"], -1024, 1024):
             raise ValueError("n_jobs must not be 0")
-        noise = "auto" if search.adapts else "gaussian"
         effort = EFFORTS[_one_of("effort", given["effort"], tuple(EFFORTS), "normal")]
         family, usual_restarts = _USUAL[given["search"]]
         restarts = (usual_restarts or effort.restarts) if restarts is None else restarts
@@ -120,7 +131,7 @@ class Settings:
             ),
             prune=as_prunable(given["prune"]),
             restarts=whole("restarts", restarts, 1, 1000),
-            noise=_one_of("noise", given.get("noise"), ("auto", *NOISES), noise),
+            likelihood=_likelihood(given),
             warp=bool(_one_of("warp", given["warp"], (True, False), search.adapts)),
             extrapolate=bool(_one_of("extrapolate", given["extrapolate"], (True, False), False)),
             max_time=float("inf") if max_time is None else float(max_time),

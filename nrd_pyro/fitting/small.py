@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from nrd_pyro.core.graph import Node, Part
+from nrd_pyro.core.isolation import isolated
 from nrd_pyro.core.score import Score
 from nrd_pyro.fitting.pilot import Pilot
 from nrd_pyro.fitting.restart import Outcome, TableSearch, restart, search_for
@@ -15,7 +16,6 @@ from nrd_pyro.fitting.space import step_cost
 from nrd_pyro.fitting.views import PILOT_ROWS, SEARCH_ROWS, Everything, View
 from nrd_pyro.fitting.workers import in_parallel, worker_count
 from nrd_pyro.inference.fit import Fit, optimise
-from nrd_pyro.core.isolation import isolated
 from nrd_pyro.networks.shallow.families import sampled_fit
 from nrd_pyro.networks.shallow.rows import Rows
 from nrd_pyro.predict.fitted import Sample
@@ -47,7 +47,10 @@ def restarts(settings: Settings, pilot: Pilot, sample: Sample, watch: Watch) -> 
     like, outcomes = pilot.fit.posterior.structure, [_continued(settings, pilot, sample, watch)]
     work = (settings.restarts - 1) * step_cost(like, min(len(sample.weight), SEARCH_ROWS))
     workers = worker_count(settings.n_jobs, work > _WORKERS_PAY_FROM and settings.device == "cpu")
-    own, some = watch if workers == 1 else replace(watch, listener=None), sample.take(slice(SEARCH_ROWS))
+    own, some = (
+        watch if workers == 1 else replace(watch, listener=None),
+        sample.take(slice(SEARCH_ROWS)),
+    )
     numbers = () if watch.expired() else range(1, settings.restarts)
     try:
         tasks = [partial(restart, settings, pilot.view, some, like, n, own) for n in numbers]
@@ -116,7 +119,9 @@ class AllRows:
     def refitted(self, fit: Fit, adapts: bool) -> Fit:
         """More rows support more, so the network gets another round of growth on them."""
         # Scores on more rows do not compare with the record so far, so they stay out of it.
-        search = replace(self.search, space=replace(self.search.space, rows=self.sampled), trials=[])
+        search = replace(
+            self.search, space=replace(self.search.space, rows=self.sampled), trials=[]
+        )
         fit = search.refit(fit, search.schedule.more_rows)
         if adapts and not search.watch.expired() and (proposal := search.space.grown(fit)):
             fit = try_adding(search, fit, *proposal)

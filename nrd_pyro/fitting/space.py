@@ -99,7 +99,9 @@ class TableSpace:
         structure, prior = posterior.structure, self.log_prior(fit)
 
         def bonus(part: Part) -> float:
-            return self._prior_of(structure.without([part])) - prior if isinstance(part, Node) else 0
+            return (
+                self._prior_of(structure.without([part])) - prior if isinstance(part, Node) else 0
+            )
 
         return LocalEstimate(
             structure.weights,
@@ -116,7 +118,9 @@ class TableSpace:
 
     def _tidied(self, structure: Structure) -> Structure:
         """Drop what a removal has cut off, such as hidden nodes that no input reaches."""
-        links = [w for w in structure.weights if w.source.kind == "input" and w not in structure.cut]
+        links = [
+            w for w in structure.weights if w.source.kind == "input" and w not in structure.cut
+        ]
         linked = {end for weight in links for end in (weight.source, weight.target)}
         ends = [node for node in structure.nodes if node.kind in ("input", "hidden")]
         loose = [n for n in ends if n not in linked and _KINDS[n.kind] in self.prune]
@@ -147,7 +151,11 @@ class TableSpace:
             return []
         count = proposals.affordable(structure, max(3, least, len(structure.hidden) // 2))
         nodes = proposals.fresh_nodes(structure, count)
-        return [*nodes, SKIP] if self.skip and not structure.skip and len(structure.hidden) < 3 else nodes
+        return (
+            [*nodes, SKIP]
+            if self.skip and not structure.skip and len(structure.hidden) < 3
+            else nodes
+        )
 
     def grown(self, fit: Fit) -> tuple[list[Part], Fit] | None:
         structure = fit.posterior.structure

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
-from nrd_pyro.networks.shallow.rows import BATCH_ROWS, Batch, Rows, batches_of
 from nrd_pyro.core.priors import Prior
 from nrd_pyro.likelihoods.base import Likelihood
+from nrd_pyro.networks.shallow.rows import BATCH_ROWS, Batch, Rows, batches_of
+from nrd_pyro.networks.shallow.wide_priors import Keeping
 from nrd_pyro.predict.fitted import Sample
 from nrd_pyro.predict.general import log_jacobian, observed
 from nrd_pyro.tables.encoding import Encoder, on_grid
@@ -27,10 +28,16 @@ class View:
     encoder: Encoder
     targets: Targets
     likelihood: Likelihood
-    fixed: tuple[int, ...] = ()
+    groups: tuple[int, ...] = ()
+    keep: tuple[int, ...] = ()
+
+    @property
+    def fixed(self) -> tuple[int, ...]:
+        """The inputs that never go."""
+        return tuple(sorted({*self.groups, *self.keep}))
 
     def prior(self, prior: Prior) -> Prior:
-        return prior
+        return Keeping(prior.hyper, prior, self.keep) if self.keep else prior
 
     def tensors(self, sample: Sample, device: str = "cpu") -> tuple[Tensor, Tensor, Tensor]:
         """x, y and the rows' weights."""

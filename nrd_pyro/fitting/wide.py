@@ -13,19 +13,19 @@ from nrd_pyro.core.graph import Node
 from nrd_pyro.core.lanes import LANES
 from nrd_pyro.core.priors import NRD
 from nrd_pyro.fitting.settings import Effort, Settings
+from nrd_pyro.fitting.small import AllRows
 from nrd_pyro.fitting.views import View
 from nrd_pyro.fitting.workers import worker_count
 from nrd_pyro.inference.chain import Sampler, State
+from nrd_pyro.inference.fit import Fit, optimise
 from nrd_pyro.inference.gibbs_hmc import HOLD
 from nrd_pyro.networks.shallow.model import Network
 from nrd_pyro.networks.shallow.posterior import Posterior, shared_places
+from nrd_pyro.networks.shallow.proposals import affordable, fresh_nodes
 from nrd_pyro.networks.shallow.structure import Structure
 from nrd_pyro.networks.shallow.wide_priors import WideNRD
 from nrd_pyro.predict.fitted import Sample
 from nrd_pyro.predict.posteriors import Draws, Sampled, Variational
-from nrd_pyro.fitting.small import AllRows
-from nrd_pyro.inference.fit import Fit, optimise
-from nrd_pyro.networks.shallow.proposals import affordable, fresh_nodes
 from nrd_pyro.search.watch import Watch
 
 # Past this many rows a sampler is too slow, and the posterior narrow enough for SVI.
@@ -44,7 +44,11 @@ X = {}
 
 
 def wide_model(settings: Settings, view: View, small: Structure) -> Network:
-    effort, varying, everything = settings.effort, view.likelihood.has_spread, range(len(small.widths))
+    effort, varying, everything = (
+        settings.effort,
+        view.likelihood.has_spread,
+        range(len(small.widths)),
+    )
     columns = small.outputs * (1 + varying)
 
     def filled(nodes: int) -> int:
@@ -72,18 +76,25 @@ def wide_model(settings: Settings, view: View, small: Structure) -> Network:
     return Network(structure, view.prior(prior), view.likelihood, settings.device)
 
 
-def _start(sampler: Sampler, model: Network, small: Posterior, rng: np.random.Generator, number) -> State:
+def _start(
+    sampler: Sampler, model: Network, small: Posterior, rng: np.random.Generator, number
+) -> State:
     """The small network, beside spare nodes that are random but as yet have no effect."""
     structure, tying = model.structure, model.tying
     first = {"input": (len(structure.fed) + 1) / 2, "output": len(structure.hidden)}
     means = (tying.hyper_shape / tying.hyper_rate).tolist()
-    if isinstance(model.prior, WideNRD):
-        means = [first.get(getattr(k, "kind", ""), m) for k, m in zip(tying.keys, means, strict=True)]
+    if isinstance(getattr(model.prior, "inner", model.prior), WideNRD):
+        means = [
+            first.get(getattr(k, "kind", ""), m) for k, m in zip(tying.keys, means, strict=True)
+        ]
     precisions = np.array(means).clip(0.1, 1000)
     prior = np.append(precisions, 1.0)[sampler.ties.factors].prod(1)
     old = {Node("hidden", id) for id in small.structure.hidden}
     warm = X.get("warm", lambda n: True)(number)
-    free = [w.target.kind in ("hidden", "deep") and (w.target not in old or not warm) for w in structure.weights]
+    free = [
+        w.target.kind in ("hidden", "deep") and (w.target not in old or not warm)
+        for w in structure.weights
+    ]
     weights = rng.standard_normal(len(prior)) / np.sqrt(prior) * free
     known = small.model.likelihood.latents(small.noise) if warm else {}
     own = [
@@ -165,7 +176,10 @@ def sampled(
     draws = Draws(
         stack("weights").float(), stack("precisions"), latents, torch.tensor(diverging), len(chains)
     )
-    return Sampled(model.rebuilt(device="cpu") if settings.device != "cpu" else model, draws.thinned(effort.draws))
+    return Sampled(
+        model.rebuilt(device="cpu") if settings.device != "cpu" else model,
+        draws.thinned(effort.draws),
+    )
 
 
 def _stacked(states: tuple[State, ...], name: str) -> torch.Tensor:

@@ -60,7 +60,9 @@ class Sampler:
         # Units are numbered: outputs and noise as the columns of f, hidden and deep nodes, others.
         counts = {"output": structure.outputs, "noise": structure.outputs, "deep": structure.deep}
         units = [(kind, id) for kind, count in counts.items() for id in range(count)]
-        number = {u: at for at, u in enumerate([*units, *(("hidden", h) for h in structure.hidden)])}
+        number = {
+            u: at for at, u in enumerate([*units, *(("hidden", h) for h in structure.hidden)])
+        }
         squares = (weight @ (x * x) / self.count).tolist()
         starts = np.cumsum([0, *structure.widths]).tolist()
 

@@ -9,12 +9,11 @@ from pyro.poutine.runtime import _PYRO_STACK
 from pyro.poutine.trace_messenger import TraceMessenger
 from torch import Tensor
 
-from nrd_pyro.networks.shallow.guide import Guide
-from nrd_pyro.networks.shallow.families import expected_fit
 from nrd_pyro.core.score import Score
-from nrd_pyro.networks.shallow.rows import Rows
+from nrd_pyro.networks.shallow.families import expected_fit
+from nrd_pyro.networks.shallow.guide import Guide
 from nrd_pyro.networks.shallow.model import Network
-
+from nrd_pyro.networks.shallow.rows import Rows
 
 _ADVICE = "Use pyro.infer.Trace_ELBO with a stock optimiser, or NUTS."
 

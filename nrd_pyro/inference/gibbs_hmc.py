@@ -14,7 +14,7 @@ from nrd_pyro.inference.elbo import check_handlers, checked_rows
 from nrd_pyro.networks.shallow.model import Network
 
 # Sweeps in which weights find the data before the precisions may switch them off.
-HOLD = 10
+HOLD = 3
 
 
 class GibbsHMC(MCMCKernel):
@@ -58,7 +58,9 @@ class GibbsHMC(MCMCKernel):
         own = np.split(state.theta, np.cumsum(list(sizes.values()), dtype=int))
         sites = {"precisions": state.precisions, "weights": state.weights}
         sites |= dict(zip(sizes, own, strict=False))
-        return {name: torch.tensor(value, device=self.model.device) for name, value in sites.items()}
+        return {
+            name: torch.tensor(value, device=self.model.device) for name, value in sites.items()
+        }
 
     @property
     def initial_params(self) -> dict[str, Tensor]:

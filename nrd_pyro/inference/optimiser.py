@@ -7,13 +7,13 @@ import torch
 from pyro.optim import PyroOptim
 from torch import Tensor
 
+from nrd_pyro.core.score import Score
 from nrd_pyro.inference.elbo import ClosedFormELBO, as_rows, check_visible
 from nrd_pyro.networks.shallow.families import objective_for
 from nrd_pyro.networks.shallow.guide import Guide
-from nrd_pyro.networks.shallow.objective import FIRST_DAMPING, State
-from nrd_pyro.core.score import Score
-from nrd_pyro.networks.shallow.rows import narrowing
 from nrd_pyro.networks.shallow.model import Network
+from nrd_pyro.networks.shallow.objective import FIRST_DAMPING, State
+from nrd_pyro.networks.shallow.rows import narrowing
 
 _PAIRING = "Newton and its loss work as a pair: SVI(model, guide, newton, newton.loss)"
 

@@ -15,6 +15,8 @@ from nrd_pyro.likelihoods.quadrature import normal_points
 # A likelihood's own variational parameters, all positive.
 Noise = dict[str, Tensor]
 Latents = dict[str, Tensor]
+# An output that is a logarithm is held within this, so that nothing overflows.
+MOST_LOG = 30.0
 _POINTS = 10
 # Stein's identity divides by the sd.
 _LEAST_VARIANCE = 1e-8
@@ -236,6 +238,13 @@ class Likelihood:
         found = self.observe(output, 0 * output, latents, None)[0]
         codes = torch.arange(count).to(output)[:, None, None]
         return torch.stack([found.log_prob(self.encode(code, count)) for code in codes], -1)
+
+    def links(self) -> tuple[str, ...]:
+        """For the formula. The mean is a constant times each output's inverse "log" or "logit".
+
+        Or it is the output itself, under "identity". With none, the formula gives the outputs.
+        """
+        return ()
 
     def ratio(self) -> str | None:
         """What effects are customarily a ratio of: "odds", "rate", "time" or "mean"."""

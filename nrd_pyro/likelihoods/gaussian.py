@@ -49,6 +49,9 @@ class Gaussian(Likelihood):
     def latents(self, noise: Noise) -> Latents:
         return {"noise_precision": noise["shape"] / noise["rate"]}
 
+    def links(self) -> tuple[str, ...]:
+        return ("identity",)
+
     def location_scale(self, spread: Tensor, latents: Latents) -> tuple[Tensor, Tensor]:
         freedom = torch.full_like(latents["noise_precision"], math.inf)
         return noise_scale(spread, latents) ** 2, freedom

@@ -1,12 +1,16 @@
-"""Whether the chains agree. Weights need not mix across modes, so the function is judged."""
+"""Checks of a fit on its own rows: whether chains agree, and which rows are written off."""
 
 import numpy as np
 
+from nrd_pyro.likelihoods import Likelihood
 from nrd_pyro.predict.fitted import Sample, chosen_rows
-from nrd_pyro.predict.posteriors import Sampled
+from nrd_pyro.predict.general import observed
+from nrd_pyro.predict.posteriors import Sampled, Variational
 from nrd_pyro.predict.predictor import Predictor
 
 _ROWS = 100
+# A row is named once it has less than this share of a typical row's weight.
+_DISCOUNTED = 0.1
 # At this R-hat, chains differ from each other by about as much as each one wanders.
 _DISAGREEING = 1.4
 
@@ -20,7 +24,7 @@ def split_r_hat(values: np.ndarray) -> np.ndarray:
 
 
 def r_hat(predictor: Predictor, sample: Sample) -> float | None:
-    """Of the function, at the median of some training rows. None if there are no chains."""
+    """Of the function at a median row, since weights need not mix. None if there are no chains."""
     network = predictor.network
     if not isinstance(network, Sampled):
         return None
@@ -39,3 +43,17 @@ def disagreement(predictor: Predictor, sample: Sample) -> list[str]:
         f"The chains disagree about the function (R-hat {found:.1f}), so its error bars are rough. "
         'effort="thorough" (--effort thorough) samples for longer.'
     ]
+
+
+def discounted(small: Predictor, sample: Sample) -> np.ndarray:
+    """The places of the rows that a variational network's likelihood all but ignores."""
+    network, likelihood, found = small.network, small.likelihood, [np.zeros(0, int)]
+    assert isinstance(network, Variational)
+    if type(likelihood).trust is Likelihood.trust or likelihood.even:
+        return found[0]
+    for start in range(0, len(sample.weight), small.chunk_rows):
+        codes, values, _, given = sample.take(slice(start, start + small.chunk_rows))
+        y = observed(likelihood, small.targets, values, given).T.clamp(-1e6, 1e6)
+        trust = likelihood.trust(y, network.belief(small.held(codes)), network.posterior.noise)
+        found.append(start + np.flatnonzero(trust.amin(0).numpy() < _DISCOUNTED))
+    return np.concatenate(found)

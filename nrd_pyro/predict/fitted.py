@@ -1,12 +1,12 @@
 """Everything that a fit leaves behind, as one value."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nrd_pyro.networks.shallow.posterior import Posterior
 from nrd_pyro.core.score import Score
+from nrd_pyro.networks.shallow.posterior import Posterior
 from nrd_pyro.predict.predictor import Predictor
 from nrd_pyro.tables.schema import Schema
 
@@ -50,7 +50,6 @@ class Relevance(NamedTuple):
     """What is known of one input. A number is None where it was not measured."""
 
     kept: bool
-    effect: float
     nats: float | None
     restarts: float
     stand_ins: str
@@ -79,6 +78,10 @@ class Fitted:
     discounted: tuple[int, ...] = ()
     stopped_early: bool = False
     labels: tuple[Any, ...] = ()  # of the rows in `sample`
+    cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"cache": {}}
 
     @property
     def best(self) -> Posterior:

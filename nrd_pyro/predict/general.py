@@ -82,7 +82,12 @@ class GeneralMixture(NumberMixture):
         parts, y = self.likelihood.observe(
             self.output, 0 * self.output, self.latents, observed(*given)
         )
-        return elementwise(parts).log_prob(y).mT.numpy() + log_jacobian(*given).T
+        assert y is not None
+        # A value that the likelihood does not allow has no chance.
+        own = elementwise(parts)
+        possible = own.support.check(y)
+        logs = own.log_prob(y.where(possible, 1.0 if own.support.is_discrete else 0.5))
+        return logs.where(possible, -torch.inf).mT.numpy() + log_jacobian(*given).T
 
     def _drawn(self, seed: int, repeats: int) -> Tensor:
         with seeded(seed):

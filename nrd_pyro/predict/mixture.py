@@ -104,7 +104,9 @@ class RealMixture(NumberMixture):
     def _part_moments(self, with_noise: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each part's mean and sd, in a unit for each target that keeps squares finite."""
         means, variances = np.empty((2, *self.centre.shape))
-        units = np.array([[scale.bend.far if scale.bend else scale.spread] for scale in self.targets.scales])
+        units = np.array(
+            [[scale.bend.far if scale.bend else scale.spread] for scale in self.targets.scales]
+        )
         freedom = self.freedom.clip(min=LEAST_FREEDOM)
         for k, scale in enumerate(self.targets.scales):
             centre = self.centre[:, k]
@@ -115,9 +117,11 @@ class RealMixture(NumberMixture):
             places, weights = (part.numpy() for part in gauss_hermite(_POINTS))
             points = stats.t.ppf(special.ndtr(places), freedom[:, k] if with_noise else [[np.inf]])
             width = self.width[:, k] if with_noise else np.sqrt(self.function[:, k])
+            ends = self.targets.reach(k)
             middle, first, second = scale.inverse(centre), 0.0, 0.0
             for point, weight in zip(points.T, weights, strict=True):
-                offset = (scale.inverse(centre + width * point[:, None]) - middle) / units[k]
+                value = scale.inverse(centre + width * point[:, None]).clip(*ends)
+                offset = (value - middle) / units[k]
                 first, second = first + weight * offset, second + weight * offset * offset
             means[:, k], variances[:, k] = middle + units[k] * first, second - first**2
         return means, variances.clip(min=0), units
@@ -178,7 +182,9 @@ def real_mixture(
     """From tensors of parts × rows × targets. An exponential magnifies errors, so they are held."""
     most = np.array([[scale.most_variance] for scale in targets.scales])
     limits = np.array([scale.limits() for scale in targets.scales]).T[:, :, None]
-    centres, functions, noises, freedoms = (p.mT.numpy() for p in (centre, function, noise, freedom))
+    centres, functions, noises, freedoms = (
+        p.mT.numpy() for p in (centre, function, noise, freedom)
+    )
     return RealMixture(
         targets,
         share,

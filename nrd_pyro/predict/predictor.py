@@ -79,7 +79,11 @@ class Predictor:
 
     def drawn(self, draws: Draws, codes: np.ndarray, given: np.ndarray | None = None) -> Mixture:
         """One part for each of the draws."""
-        output, spread = self.network.outputs(draws, self.held(codes))
+        return self.of_outputs(draws, *self.network.outputs(draws, self.held(codes)), given)
+
+    def of_outputs(
+        self, draws: Draws, output: Tensor, spread: Tensor, given: np.ndarray | None
+    ) -> Mixture:
         latents = {name: value[:, None] for name, value in draws.latents.items()}
         return self._of_parts(output, spread, latents, np.full(len(output), 1 / len(output)), given)
 
@@ -132,7 +136,8 @@ class Predictor:
     def calibrated(self, codes: np.ndarray) -> Self:
         """With the neighbourhood of these training rows, which are in random order."""
         x = self.encoder.for_training(codes).T
-        return replace(self, neighbourhood=Neighbourhood.of(x, self.column_slopes(x)))
+        slopes = self.column_slopes(x) * ~self.encoder.marks_groups
+        return replace(self, neighbourhood=Neighbourhood.of(x, slopes, self.encoder.holds_numbers))
 
     def far(self, codes: np.ndarray, kept: tuple[int, ...]) -> np.ndarray:
         """Rows × inputs: where a row is unlike the training rows in an input that matters."""

@@ -10,14 +10,20 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from nrd_pyro.predict.fitted import Fitted
-from nrd_pyro.report.plots import predictions, structure
-from nrd_pyro.report.summary import as_html, escaped
+from nrd_pyro.report import summary
+from nrd_pyro.report.effects import input_id, outcomes
+from nrd_pyro.report.interactions import interactions
+from nrd_pyro.report.languages import written
+from nrd_pyro.report.plots import effects, predictions, structure
+from nrd_pyro.report.text import as_html, escaped
 
-_MOST_EFFECTS = 12
+_MOST_EFFECTS, _MOST_PAIRS = 12, 3
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222 }
 body { max-width: 1100px; margin: 2em auto; padding: 0 1em }
 table { border-collapse: collapse; margin: 1em 0; font-variant-numeric: tabular-nums }
+pre { white-space: pre-wrap; background: #f6f6f6; padding: 1em; font-size: 13px }
+.facts td:first-child { font-weight: 600; white-space: nowrap; vertical-align: top }
 td, th { padding: 2px 20px 2px 0; border-bottom: 1px solid #e4e4e4; overflow-wrap: anywhere }
 section { display: flex; flex-wrap: wrap; gap: 12px } img { max-width: 100% }
 """
@@ -32,7 +38,7 @@ def picture(draw: Callable[[Axes], object], size: tuple[float, float], form: str
     return buffer.getvalue()
 
 
-def _image(
+def image(
     draw: Callable[[Axes], object], words: str, size: tuple[float, float] = (5.4, 4.0)
 ) -> str:
     data = base64.b64encode(picture(draw, size)).decode()
@@ -42,67 +48,102 @@ def _image(
     )
 
 
-def page(fitted: Fitted) -> str:
-    targets, sample, rows = fitted.predictor.targets, fitted.sample, "training rows"
-    title = escaped(f"What predicts {', '.join(targets.names)}")
-    ranked = sorted(fitted.best.structure.inputs, key=lambda id: -fitted.relevance[id].effect)
-    outputs = range(len(targets.classes))[-fitted.best.structure.outputs :] or range(len(targets.names))
-    pairs = [(id, output) for id in ranked for output in outputs][:_MOST_EFFECTS]
-    effects = [
-        _image(
-            partial(predictions.effect, fitted, id, output),
+def section(title: str, words: str, body: str) -> str:
+    return f"<h2>{title}</h2><p>{words}</p>{body}" if body else ""
+
+
+def row_of(images: list[str]) -> str:
+    return f"<section>{''.join(images)}</section>" if images else ""
+
+
+def document(title: str, body: str) -> str:
+    return (
+        '<!doctype html><html lang="en"><head><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f"<title>{escaped(title)}</title><style>{_STYLE}</style></head>"
+        f"<body><h1>{escaped(title)}</h1>{body}</body></html>"
+    )
+
+
+def _curves(fitted: Fitted) -> list[str]:
+    targets = list(outcomes(fitted))[:4]
+    ids = summary.shown_inputs(fitted)[: _MOST_EFFECTS // len(targets)]
+    return [
+        image(
+            partial(effects.effect, fitted, id, target, effects.shared_limits(fitted, ids, target)),
             f"The effect of {fitted.names[id]}",
             (3.6, 2.8),
         )
-        for id, output in pairs
+        for target in targets
+        for id in ids
     ]
+
+
+def _pairs(fitted: Fitted) -> list[str]:
+    places = {name: at for at, name in outcomes(fitted).items()}
+    table = interactions(fitted, 0.95).query("clear").drop_duplicates(["first", "second"])
+    return [
+        image(
+            partial(
+                effects.pair,
+                fitted,
+                input_id(fitted, row.first),
+                input_id(fitted, row.second),
+                places[row.target],
+            ),
+            f"{row.first} with {row.second}",
+            (3.6, 2.8),
+        )
+        for row in table[:_MOST_PAIRS].itertuples()
+    ]
+
+
+def page(fitted: Fitted) -> str:
+    targets, found, rows = fitted.predictor.targets, summary.left_out(fitted), "each row left out"
     fits = [
-        _image(
-            partial(predictions.predictions, fitted, sample, target, rows),
+        image(
+            partial(predictions.predictions, found, targets, target, rows),
             "Predicted against observed",
         )
         for target in range(min(5, len(targets.names)))
     ]
+    fits.append(image(partial(predictions.calibration, found, rows), "Calibration"))
     tall = (5.4, 4.0 if len(fitted.names) < 14 else 5.2)
+    small = [
+        image(partial(structure.network, fitted), "The network", tall),
+        image(partial(structure.relevance, fitted), "Each input's relevance", tall),
+    ]
+    networks, notes, evidence = summary.workings(fitted)
+    formula = "\n".join(map(escaped, written(fitted, 6, "python").split("\n")))
     sections = [
-        (
-            "The network",
-            "An input's effect is how much the prediction moves with it. Nats at stake are the "
-            "evidence lost without it: under about 3, the verdict is a close call. A dropped "
-            "input may still be related to the target, through a stand-in.",
-            [
-                _image(partial(structure.network, fitted), "The network", tall),
-                _image(partial(structure.relevance, fitted), "Each input's relevance", tall),
-            ],
-        ),
-        (
+        as_html(summary.answer(fitted)),
+        "<p>An effect is the average change in the prediction, with the other inputs as they are. "
+        "Size is how much the prediction moves with an input in any direction. These are "
+        "associations, not causes.</p>",
+        as_html([notes]),
+        section(
             "Effects",
-            "One input varies while the others stay typical. "
-            "The dark band holds the true curve with 90% "
-            "probability; a light band holds 90% of new observations. These are associations, "
-            "not causes.",
-            effects,
+            "Each curve moves rows only within the data. Bands and bars hold it with 95% probability, and the panels share one scale.",
+            row_of(_curves(fitted)),
         ),
-        (
-            "Fit",
-            "These are the rows that the model learned from, "
-            "so new rows will be predicted somewhat less well.",
-            [*fits, _image(partial(predictions.calibration, fitted, sample, rows), "Calibration")],
+        section(
+            "Inputs that act together",
+            "Lines that are not parallel show an interaction.",
+            row_of(_pairs(fitted)),
         ),
-        (
-            "The search",
-            "Each mark is a trial of a smaller or a larger network. Higher is better.",
-            [_image(partial(structure.search, fitted), "The search", (8.0, 3.6))],
+        section("Fit", "Each row is predicted as if the fit had not seen it.", row_of(fits)),
+        section(
+            "The small network",
+            "This is the least that the evidence supports. An input that it drops may still matter a little, or through a stand-in: see its interval above.",
+            as_html([networks])
+            + row_of(small)
+            + f"<details><summary>Its formula</summary><pre>{formula}</pre></details>",
+        ),
+        section(
+            "The evidence",
+            "Nats at stake are the evidence lost without an input. Under about 3 either way, the verdict is a close call.",
+            as_html([evidence])
+            + row_of([image(partial(structure.search, fitted), "The search", (8.0, 3.6))]),
         ),
     ]
-    body = "".join(
-        f"<h2>{name}</h2><p>{words}</p><section>{''.join(images)}</section>"
-        for name, words, images in sections
-        if images
-    )
-    return (
-        '<!doctype html><html lang="en"><head><meta charset="utf-8">'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<title>{title}</title><style>{_STYLE}</style></head>"
-        f"<body><h1>{title}</h1>{as_html(fitted)}{body}</body></html>"
-    )
+    return document(f"What predicts {', '.join(targets.names)}", "".join(sections))

@@ -124,7 +124,9 @@ def exported(
     if with_prior:
         before = _prior_draws(model, len(draws.weights), rng)
         groups["prior"] = _unknowns(fitted, model, before)[0]
-        groups["prior_predictive"] = _implied(predictor.drawn(before, sample.codes, sample.given), rng)
+        groups["prior_predictive"] = _implied(
+            predictor.drawn(before, sample.codes, sample.given), rng
+        )
     coords |= {"table_input": fitted.names, "target": list(targets.names)}
     coords |= {"class": list(targets.classes)}
     # ArviZ cannot select by labels that repeat, nor store tuples.

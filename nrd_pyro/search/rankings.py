@@ -57,7 +57,9 @@ class LocalEstimate:
         volume = np.linalg.slogdet(block)[1] + np.log(self.prior[places]).sum()
         governed = np.bincount(self.index[places].ravel(), minlength=len(self.counts) + 1)[:-1]
         refund = self.price[governed == self.counts].sum()
-        return float(0.5 * (self.prior[places] @ left**2 - wald - volume) + refund) + self.bonus(part)
+        return float(0.5 * (self.prior[places] @ left**2 - wald - volume) + refund) + self.bonus(
+            part
+        )
 
     def remove(self, part: Part) -> None:
         places, change = self._living(part)

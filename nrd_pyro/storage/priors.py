@@ -64,5 +64,7 @@ def prior_from(data: Data, weights: Sequence[Weight]) -> Prior:
         label=data["name"],
         table=dict(zip(weights, groups, strict=True)),
         hypers={key: HyperPrior(*pair) for key, pair in zip(keys, data["hypers"], strict=True)},
-        rates={key: keys[at] for key, at in zip(keys, data["rate_of"], strict=True) if at < len(keys)},
+        rates={
+            key: keys[at] for key, at in zip(keys, data["rate_of"], strict=True) if at < len(keys)
+        },
     )

@@ -16,11 +16,12 @@ from nrd_pyro.networks.shallow.structure import Structure
 from nrd_pyro.predict.fitted import Fitted, Move, Relevance, Sample
 from nrd_pyro.predict.posteriors import Draws, Sampled, Variational
 from nrd_pyro.predict.predictor import Predictor
-from nrd_pyro.predict.unusual import Neighbourhood
+from nrd_pyro.predict.unusual import Correlations, Neighbourhood
 from nrd_pyro.storage.format1.committee import Committee
 from nrd_pyro.storage.model_file import Data, ModelFileError
 from nrd_pyro.storage.priors import prior_data, prior_from
 from nrd_pyro.tables.encoding import Coder, Encoder, LevelCoder, NumberCoder
+from nrd_pyro.tables.readings import Reading
 from nrd_pyro.tables.scaling import Bend, Scale
 from nrd_pyro.tables.schema import Column, Schema
 from nrd_pyro.tables.targets import Targets
@@ -31,7 +32,7 @@ _FIELDS: dict[type, tuple[str, ...]] = {
     + ("direct", "linear", "deep", "curved_noise"),
     Scale: ("centre", "spread"),
     NumberCoder: ("low", "high", "median", "share_missing"),
-    LevelCoder: ("shown", "shares", "gain"),
+    LevelCoder: ("shown", "shares", "gain", "grouping"),
     Column: ("name", "levels", "dated"),
     Schema: ("names", "aside", "missing"),
     Targets: ("names", "classes", "bounds", "given", "given_scale"),
@@ -60,7 +61,9 @@ def likelihood_data(likelihood: Likelihood) -> Data:
 def likelihood_from(data: Data, own: Likelihood | None) -> Likelihood:
     if data["given"] is not None:
         given = data["given"].items()
-        return BUILT_IN[data["class"]](**{n: HyperPrior(*v) if n == "hyper" else v for n, v in given})
+        return BUILT_IN[data["class"]](
+            **{n: HyperPrior(*v) if n == "hyper" else _frozen(v) for n, v in given}
+        )
     if type(own).__name__ != data["class"] or own is None:
         raise ModelFileError(
             f"A model file holds no code: open this one with load(path, likelihood={data['class']}())"
@@ -146,24 +149,37 @@ def _scale(data: Data) -> Scale:
 
 
 def _coder_data(coder: Coder) -> Data:
-    return _plain(coder) if isinstance(coder, LevelCoder) else _plain(coder, scale=_scale_data(coder.scale))
+    return (
+        _plain(coder)
+        if isinstance(coder, LevelCoder)
+        else _plain(coder, scale=_scale_data(coder.scale))
+    )
 
 
 def _coder(data: Data) -> Any:
-    return _built(NumberCoder, data, scale=_scale(data["scale"])) if "scale" in data else _built(LevelCoder, data)
+    return (
+        _built(NumberCoder, data, scale=_scale(data["scale"]))
+        if "scale" in data
+        else _built(LevelCoder, data)
+    )
 
 
 def fitted_data(fitted: Fitted) -> Data:
     predictor, schema = fitted.predictor, fitted.schema
     return _plain(
         fitted,
-        schema=_plain(schema, columns=[_plain(column) for column in schema.columns]),
+        schema=_plain(
+            schema,
+            columns=[_plain(column, reading=column.reading) for column in schema.columns],
+            others=schema.others,
+        ),
         coders=[_coder_data(coder) for coder in predictor.encoder.coders],
         targets=_plain(predictor.targets, scales=list(map(_scale_data, predictor.targets.scales))),
         committee=[_posterior_data(member) for member in fitted.committee],
         predicts=_predicts(fitted),
         extrapolate=predictor.extrapolate,
-        neighbourhood=predictor.neighbourhood and _plain(predictor.neighbourhood),
+        neighbourhood=predictor.neighbourhood
+        and _plain(predictor.neighbourhood, correlations=predictor.neighbourhood.correlations),
         score=fitted.score,
         bound=fitted.bound,
         relevance=fitted.relevance,
@@ -174,19 +190,33 @@ def fitted_data(fitted: Fitted) -> Data:
 
 def fitted_from(data: Data, own: Likelihood | None) -> Fitted:
     committee = tuple(_posterior(member, own) for member in data["committee"])
-    columns = tuple(_built(Column, column) for column in data["schema"]["columns"])
+    columns = tuple(
+        _built(Column, column, reading=Reading(*column["reading"]))
+        for column in data["schema"]["columns"]
+    )
+    near = data["neighbourhood"]
     parts = (
         Encoder(tuple(map(_coder, data["coders"]))),
         _built(Targets, data["targets"], scales=tuple(map(_scale, data["targets"]["scales"]))),
         _predicting(data["predicts"], committee[0], own),
         data["extrapolate"],
-        data["neighbourhood"] and _built(Neighbourhood, data["neighbourhood"]),
+        near
+        and _built(
+            Neighbourhood,
+            near,
+            correlations=near["correlations"] and Correlations(*near["correlations"]),
+        ),
     )
     is_old = data["predicts"]["by"] == "format 1 committee"
     fitted: Fitted = _built(
         Fitted,
         data,
-        schema=_built(Schema, data["schema"], columns=columns),
+        schema=_built(
+            Schema,
+            data["schema"],
+            columns=columns,
+            others={n: Reading(*r) for n, r in data["schema"]["others"].items()},
+        ),
         predictor=Committee(*parts, committee) if is_old else Predictor(*parts),
         committee=committee,
         score=Score(*data["score"]),

@@ -1,106 +1,264 @@
-"""Decide what a column of text holds: numbers, dates, truth values or labels."""
+"""A column of text: decide how to read it, and then read each cell by itself."""
 
 import re
 from collections import Counter
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from nrd_pyro.tables.cells import MISSING, MISSING_NUMBER, Codes, as_number, decimal_mark, tidy
-from nrd_pyro.tables.dates import as_dates, looks_like_date
+from nrd_pyro.tables import dates
+from nrd_pyro.tables.cells import (
+    MISSING,
+    MISSING_NUMBER,
+    MULTIPLIERS,
+    Codes,
+    Number,
+    as_number,
+    decimal_mark,
+    tidy,
+)
+from nrd_pyro.tables.errors import TableError, listed, place
+from nrd_pyro.tables.readings import Reading
 
 _TRUTH = {"true": True, "false": False}
+# So many distinct texts decide the reading. All are then held to it.
+_JUDGED = 3000
+_PLAIN = {mark: rf"-?(?:\d+|\d*\{mark}\d+)(?:[eE][-+]?\d+)?" for mark in ".,"}
+
+
+class Notice(NamedTuple):
+    """Such as: "has {things} such as {example}, {words}"."""
+
+    column: str
+    things: str
+    example: str
+    words: str
+
+
+def grouped(notices: list[Notice]) -> list[str]:
+    """One sentence for each kind."""
+    kinds: dict[tuple[str, str], list[Notice]] = {}
+    for notice in notices:
+        kinds.setdefault((notice.things, notice.words), []).append(notice)
+    sentences = []
+    for (things, words), alike in kinds.items():
+        names = listed(repr(notice.column) for notice in alike)
+        subject = f"Columns {names} have" if len(alike) > 1 else f"Column {names} has"
+        sentences.append(f"{subject} {things} such as {alike[0].example!r}, {words}.")
+    return sentences
 
 
 class TextColumn:
-    """Each distinct text is parsed once. `mark` is the decimal mark that the cells prove."""
+    """Each distinct text is parsed once."""
 
     def __init__(self, cells: pd.Series, codes: Codes) -> None:
-        self.name, self.index, self.codes = cells.name, cells.index, codes
-        self.which, distinct = pd.factorize(
-            cells.astype(object).where(cells.notna(), "").astype(str)
-        )
-        self.counts = np.bincount(self.which, minlength=len(distinct))
-        self.texts = [tidy(text) for text in distinct]
-        self.absent = np.array([self._is(text, MISSING_NUMBER) for text in self.texts], bool)
-        self.numbers = [as_number(text) for text in self.texts]
-        self.mark = decimal_mark(self.numbers)
-        self.notices: list[str] = []
+        self.name, self.index, self.codes = str(cells.name), cells.index, codes
+        which, distinct = pd.factorize(cells)
+        self.texts = pd.Series([*(tidy(_as_text(cell)) for cell in distinct), ""], dtype=object)
+        self.which = np.where(which < 0, len(distinct), which)
+        self.counts = np.bincount(self.which, minlength=len(self.texts))
+        self.absent = self._among(MISSING_NUMBER)
+        present = np.flatnonzero(~self.absent)
+        self.judged = self.texts[present[:: -(-len(present) // _JUDGED) or 1]]
+        self.notices: list[Notice] = []
 
-    def _is(self, text: str, spellings: frozenset[str]) -> bool:
-        return text.casefold() in spellings or text.casefold() in self.codes.texts
+    def _among(self, spellings: frozenset[str]) -> np.ndarray:
+        return np.asarray(self.texts.str.casefold().isin(spellings | self.codes.texts))
 
-    def _series(self, values: Any, dtype: Any) -> pd.Series:
-        return pd.Series(np.array(values, dtype)[self.which], self.index, name=self.name)
+    def _tell(self, things: str, example: str, words: str) -> None:
+        self.notices.append(Notice(self.name, things, example, words))
 
-    def _mostly(self, good: np.ndarray) -> bool:
+    @cached_property
+    def _numbers(self) -> dict[int, Number]:
+        return {at: number for at, text in self.judged.items() if (number := as_number(text))}
+
+    @property
+    def mark(self) -> str | None:
+        """The decimal mark that the cells prove."""
+        return decimal_mark(self._numbers.values())
+
+    def _mostly(self, good: list[int]) -> bool:
         """Whether the cells of another kind are few enough to be strays, not categories."""
-        stray = ~good & ~self.absent
-        fitting, strays = self.counts[good].sum(), self.counts[stray].sum()
-        one_word = stray.sum() <= 2 and good.sum() > 10
+        fitting, others = self.counts[good].sum(), len(self.judged) - len(good)
+        strays = self.counts[self.judged.index].sum() - fitting
+        one_word = others <= 2 and len(good) > 10
         return bool(fitting > strays and (strays <= max(1, fitting / 10) or one_word))
 
-    def _with_strays(self, values: np.ndarray, good: np.ndarray) -> pd.Series:
-        strays = ~good & ~self.absent
-        if not strays.any():
-            return self._series(values, values.dtype)
-        mixed = pd.Series(values).astype(object).to_numpy()
-        return self._series(np.where(strays, np.array(self.texts, object), mixed), object)
-
-    def _as_numbers(self, usual_mark: str, quiet: bool) -> np.ndarray:
-        mark = self.mark or usual_mark
-        pairs = list(zip(self.numbers, self.texts, self.counts, strict=True))
+    def _number_reading(self, usual_mark: str, forced: bool) -> Reading:
         units: Counter[str] = Counter()
-        for number, _, count in pairs:
-            if number:
-                units[number.unit] += count
+        for at, number in self._numbers.items():
+            units[number.unit] += self.counts[at]
+        scaled = len(set(units) & {"", *MULTIPLIERS}) > 1 and bool(set(units) & set(MULTIPLIERS))
         # A word after a few numbers is a stray. After most of them it is their unit.
-        common = [unit for unit, _ in units.most_common(1)]
-        signs = [unit for unit, _ in units.most_common() if re.fullmatch(r"\W+", unit)]
-        allowed = {"", *(common if common != [""] else signs[:1])}
-        values = [n.value(mark) if n and n.unit in allowed else None for n, _, _ in pairs]
-        doubtful = [(text, n) for n, text, _ in pairs if n and n.point != n.comma]
-        if doubtful and self.mark is None and not (quiet and "." in doubtful[0][0]):
-            text, number = doubtful[0]
-            self.notices.append(
-                f"has numbers such as {text!r}, whose mark may be decimal or for thousands; "
-                f"it was read as {number.value(mark):.12g}"
+        ranked = [unit for unit, _ in units.most_common() if not (scaled and unit in MULTIPLIERS)]
+        unit = next((u for u in ranked if u and (u == ranked[0] or _is_sign(u))), "")
+        mark = usual_mark if forced else self.mark or usual_mark
+        doubtful = any(number.is_doubtful for number in self._numbers.values())
+        bare = any(not n.unit and n.point != 0 for n in self._numbers.values())
+        guessed = doubtful and not forced and not self.mark
+        return Reading("number", mark, unit, scaled, unit == "%" and bare, guessed=guessed)
+
+    def _tell_of_numbers(self, reading: Reading, quiet: bool) -> None:
+        def first(test: Any) -> str | None:
+            return next((self.texts[at] for at, n in self._numbers.items() if test(n)), None)
+
+        if (
+            reading.guessed
+            and (text := first(lambda n: n.is_doubtful))
+            and not (quiet and "." in text)
+        ):
+            role = "decimal" if reading.mark in text else "for thousands"
+            self._tell("numbers", text, f"whose mark was taken as {role}. --decimal overrides this")
+        if reading.scaled and (text := first(lambda n: n.unit in MULTIPLIERS)):
+            self._tell(
+                "numbers", text, "where K, M and B were read as thousands, millions and billions"
             )
-        return np.array(values, float)
+        if reading.unit[-1:].isalpha() or reading.points:
+            text = first(lambda n: n.unit == reading.unit) or ""
+            self._tell(
+                "numbers", text, "whose unit was left off. --categorical reads them as labels"
+            )
+        if text := first(lambda n: n.limit):
+            self._tell("limits", text, "read as half of an upper limit, or as a lower limit itself")
 
-    def typed(self, usual_mark: str = ".", quiet: bool = True, numeric: bool = False) -> pd.Series:
-        """Stray words stay as text among the numbers or dates, for the user of the column to judge.
+    def reading(
+        self, usual_mark: str = ".", quiet: bool = True, forced: bool = False, date_format: str = ""
+    ) -> Reading:
+        """`usual_mark` settles cells such as 1.234, and `quiet` takes a point there for granted."""
+        judged = self.judged
 
-        `usual_mark` settles cells such as 1.234, and `quiet` takes a point there for granted.
-        """
-        values = self._as_numbers(usual_mark, quiet)
-        good = ~np.isnan(values) & ~self.absent
-        if numeric or self.absent.all() or self._mostly(good):
-            values[self.absent | np.isin(values, self.codes.numbers)] = np.nan
-            return self._with_strays(values, good)
-        self.notices.clear()
-        dated = np.array([looks_like_date(text) for text in self.texts], bool)
-        if self._mostly(dated):
-            dates = np.full(len(dated), "NaT", "datetime64[us]")
-            parsed, notice = as_dates(pd.Series(self.texts)[dated])
-            dates[dated] = parsed
-            if self._mostly(~np.isnat(dates)):
-                self.notices += [notice] if notice else []
-                return self._with_strays(dates, ~np.isnat(dates))
-        if all(text.casefold() in _TRUTH for text in np.array(self.texts, object)[~self.absent]):
-            truths = self._series([_TRUTH.get(text.casefold()) for text in self.texts], object)
-            return truths.astype("boolean" if self.absent.any() else bool)
-        bare = np.array([bool(number and not number.unit) for number in self.numbers], bool)
-        if self.counts[bare].sum() > len(self.which) / 4:
-            self.notices.append("mixes numbers and words, so all its values are read as labels")
-        return self._series([None if self._is(t, MISSING) else t for t in self.texts], object)
+        def passing(test: Any) -> pd.Series:
+            return judged[judged.map(test).astype(bool)]
+
+        if date_format:
+            given = Reading("date", form=date_format)
+            if self._mostly(list(dates.as_dates(judged, given).dropna().index)):
+                return given
+        reading = self._number_reading(usual_mark, forced)
+        values = {at: number.read(reading) for at, number in self._numbers.items()}
+        if not len(judged) or self._mostly([at for at, v in values.items() if v is not None]):
+            self._tell_of_numbers(reading, quiet)
+            return reading
+        if self._mostly(list((dated := passing(dates.looks_like_date)).index)):
+            reading, notices = dates.date_reading(dated)
+            if self._mostly(list(dates.as_dates(dated, reading).dropna().index)):
+                for notice in notices:
+                    self._tell("dates", *notice)
+                return reading
+        if self._mostly(list((timed := passing(dates.looks_like_duration)).index)):
+            reading = dates.duration_reading(timed)
+            words = f"read as {reading.form or 'hh:mm:ss'} and counted in seconds"
+            self._tell("times", timed.iloc[0], f"{words}. --categorical reads them as labels")
+            return reading
+        if judged.str.casefold().isin(_TRUTH).all():
+            return Reading("truth")
+        if (
+            self.counts[[at for at, n in self._numbers.items() if not n.unit]].sum()
+            > self.counts[judged.index].sum() / 4
+        ):
+            word = next(text for at, text in judged.items() if values.get(at) is None)
+            self._tell(
+                "numbers among words", word, "so all are labels. --missing names a code for none"
+            )
+        return Reading("label")
+
+    def _refuse_both(self, against: pd.Series, either: pd.Series, how: str, option: str) -> None:
+        """A cell that contradicts the reading casts doubt on those that would bear either."""
+        if len(against) and len(either):
+            row = place(self.index, int((self.which == against.index[0]).argmax()))
+            raise TableError(
+                f"Column {self.name!r} is read {how}, but {row} has {against.iloc[0]!r}, so "
+                f"{either.iloc[0]!r} could mean two things. Correct it, or give {option}."
+            )
+
+    def _as_numbers(self, present: pd.Series, reading: Reading) -> pd.Series:
+        plain = present[present.str.fullmatch(_PLAIN[reading.mark]).astype(bool)]
+        others = present.drop(plain.index).map(as_number).dropna()
+        against = [at for at, number in others.items() if number.value(reading.mark) is None]
+        if against:
+            either = present[[bool(n and n.is_doubtful) for n in map(as_number, present)]]
+            how = f"with {reading.mark!r} as its decimal mark"
+            self._refuse_both(present[against], either, how, "--decimal")
+        each = plain.str.replace(",", ".").astype(float), others.map(lambda n: n.read(reading))
+        return pd.concat([part.astype(float) for part in each])
+
+    def _as_dates(self, present: pd.Series, reading: Reading) -> pd.Series:
+        if "%" not in reading.form:
+            day_only, month_only, either = dates.order_evidence(present)
+            if not reading.form and len(either):
+                raise TableError(
+                    f"Column {self.name!r} has {either.iloc[0]!r}, in which day and month could "
+                    "swap. Write YYYY-MM-DD, or give --date-format."
+                )
+            against = day_only if reading.form == dates.MONTH_FIRST else month_only
+            self._refuse_both(against, either, f"as {reading.form}", "--date-format")
+        return dates.as_dates(present, reading)
+
+    def _series(self, by_text: pd.Series) -> pd.Series:
+        return by_text.iloc[self.which].set_axis(self.index).rename(self.name)
+
+    def read(self, reading: Reading) -> pd.Series:
+        """Stray words stay as text among the numbers or dates, for the column's user to judge."""
+        present = self.texts[~self.absent]
+        if reading.kind in ("label", "level"):
+            absent = self._among(MISSING if reading.kind == "label" else frozenset([""]))
+            return self._series(self.texts.where(~absent, None))
+        if reading.kind == "truth" and present.str.casefold().isin(_TRUTH).all():
+            truths = self._series(self.texts.str.casefold().map(_TRUTH))
+            return truths.astype("boolean" if truths.isna().any() else bool)
+        if reading.kind == "date":
+            values = self._as_dates(present, reading)
+        elif reading.kind == "duration":
+            values = present.map(lambda text: dates.as_seconds(text, reading)).astype(float)
+        else:
+            values = self._as_numbers(present, reading)
+        values = values.reindex(self.texts.index)
+        strays = values.isna() & ~self.absent
+        if values.dtype == float:
+            values = values.mask(values.isin(self.codes.numbers))
+        return self._series(
+            values.astype(object).mask(strays, self.texts) if strays.any() else values
+        )
+
+
+def _as_text(cell: object) -> str:
+    # An exponent tells the parser that a point is decimal.
+    return f"{cell:.17e}" if isinstance(cell, float) and not cell.is_integer() else str(cell)
+
+
+def _is_sign(unit: str) -> bool:
+    return re.fullmatch(r"\W+", unit) is not None
 
 
 def first_stray(column: pd.Series) -> int | None:
     """The position of the first word among numbers or dates."""
-    if column.dtype != object:
+    if column.dtype != object or pd.api.types.infer_dtype(column, skipna=True) == "string":
         return None
     is_text = column.map(lambda cell: isinstance(cell, str)).to_numpy(bool)
     mixed = is_text.any() and (column.notna().to_numpy() & ~is_text).any()
     return int(is_text.argmax()) if mixed else None
+
+
+def likely_code(values: np.ndarray) -> float | None:
+    """A round number at one end, far from all the others, such as -9999 among temperatures."""
+    values = values[np.isfinite(values)]
+    for side in (1, -1) if len(values) else ():
+        signed = side * values
+        end = signed.max()
+        rest, digits = signed[signed < end], f"{abs(end):.12g}"
+        if len(np.unique(rest[:1000])) < 3 or end - rest.max() <= np.ptp(rest):
+            continue
+        repeated = len(values) - len(rest) > 2
+        nines = re.fullmatch(r"9{2,}(\.9+)?|9+[78]|8{3,}|7{3,}", digits)
+        if nines or (repeated and side * end < 0 <= (side * rest).min() and end.is_integer()):
+            return float(side * end)
+    return None
+
+
+def code_notices(frame: pd.DataFrame) -> list[str]:
+    columns = frame.select_dtypes(float).items() if frame.shape[1] < 1000 else ()
+    found = ((str(name), likely_code(cells.to_numpy())) for name, cells in columns)
+    words = "which looks like a code for a missing value. If it is, give --missing"
+    return grouped([Notice(n, "values", f"{c:.12g}", f"{words} {c:.12g}") for n, c in found if c])

@@ -1,10 +1,13 @@
-"""Text cells to dates."""
+"""Text cells to dates and to lengths of time."""
 
+import datetime
 import re
 import warnings
 
+import numpy as np
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
+
+from nrd_pyro.tables.readings import Reading
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
@@ -14,43 +17,125 @@ _DATE = re.compile(
     r"|\d{1,2}/\d{4})(?:[ T,]+\d{1,2}:\d\d.*)?",
     re.IGNORECASE,
 )
-_EITHER_ORDER = re.compile(r"\d{1,2}[-/.]\d{1,2}[-/.]")
+_EITHER_ORDER = r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4}|\d\d)(?!\d)(.*)"
+_SHORT_YEAR = re.compile(
+    rf"^(\d{{1,2}}[-/.]\d{{1,2}}[-/.]|\d{{1,2}}[ -]{_MONTH}[ ,-]+|{_MONTH}-)(\d\d)(?!\d)",
+    re.IGNORECASE,
+)
+_OFFSET = re.compile(r":\d\d(?:\.\d+)? ?(Z|[-+]\d\d:?\d\d)$")
+_DURATION = re.compile(
+    r"(?:(\d+) days?,? )?(\d+):([0-5]\d)(?::([0-5]\d))?([.,]\d+)? ?(?:([ap])\.?m\.?)?",
+    re.IGNORECASE,
+)
+DAY_FIRST, MONTH_FIRST = "day/month", "month/day"
 
 
 def looks_like_date(text: str) -> bool:
     return _DATE.fullmatch(text) is not None
 
 
-def _parsed(texts: pd.Series, day_first: bool, strict: bool) -> pd.Series:
+def looks_like_duration(text: str) -> bool:
+    return _DURATION.fullmatch(text) is not None
+
+
+def _parts(texts: pd.Series) -> tuple[pd.DataFrame, pd.Series, pd.Series]:
+    parts = texts.str.extract(_EITHER_ORDER).dropna()
+    return parts, parts[0].astype(int), parts[1].astype(int)
+
+
+def order_evidence(texts: pd.Series) -> tuple[pd.Series, pd.Series, pd.Series]:
+    """The texts that can only be day first, those only month first, and those that could be both."""
+    _, first, second = _parts(texts)
+    either = (first <= 12) & (second <= 12) & (first != second)
+    return tuple(texts[first.index[mask]] for mask in (first > 12, second > 12, either))  # type: ignore[return-value]
+
+
+def as_dates(texts: pd.Series, reading: Reading) -> pd.Series:
+    """With NaT where there is none. Dates that carry an offset are shown in the latest one's."""
+
+    def with_century(match: re.Match[str]) -> str:
+        return f"{match[1]}{reading.last_year - (reading.last_year - int(match[2])) % 100}"
+
+    own = reading.form if "%" in reading.form else "ISO8601"
     with warnings.catch_warnings(action="ignore"):
-        form = guess_datetime_format(texts.iloc[0], day_first) if strict else None
-        dates = pd.to_datetime(
-            texts, format=form or "mixed", dayfirst=day_first, errors="coerce", utc=True
+        dates = pd.to_datetime(texts, format=own, errors="coerce", utc=True).dt.as_unit("us")
+        if dates.isna().any():
+            rest = texts[dates.isna()].str.replace(_SHORT_YEAR, with_century, regex=True)
+            parts, first, second = _parts(rest)
+            day_first = (first > 12) | ((second <= 12) & (reading.form != MONTH_FIRST))
+            day, month = parts[0].where(day_first, parts[1]), parts[1].where(day_first, parts[0])
+            iso = parts[2] + "-" + month.str.zfill(2) + "-" + day.str.zfill(2) + parts[3]
+            rest[parts.index] = iso
+            # Under a format of the user's, only an ISO date may differ from it.
+            rest = rest[texts.str.match(r"\d{4}-")] if "%" in reading.form else rest
+            rest = rest[rest.map(looks_like_date).astype(bool)]
+            found = pd.to_datetime(rest, format="mixed", errors="coerce", utc=True)
+            dates = dates.fillna(found.dt.as_unit("us"))
+    latest = texts[dates.idxmax()] if dates.notna().any() else ""
+    return (
+        dates.dt.tz_convert(pd.Timestamp(f"2000-01-01 00:00{zone[1]}").tz)
+        if (zone := _OFFSET.search(latest))
+        else dates.dt.tz_localize(None)
+    )
+
+
+def _last_year(short: np.ndarray) -> int:
+    """The century that keeps the years closest together, and not all in the future."""
+    years = np.unique(short)
+    gaps = np.diff(years, append=years[0] + 100)
+    last = 2000 + int(years[gaps.argmax()] + gaps.max() // 2) % 100
+    earliest = (last - (last - years) % 100).min()
+    return last - 100 if earliest > datetime.date.today().year else last
+
+
+def date_reading(texts: pd.Series) -> tuple[Reading, list[tuple[str, str]]]:
+    """With what to tell the user: an example, and the words after it."""
+    reading, notices = Reading("date"), []
+    short = texts.str.extract(_SHORT_YEAR)[1].dropna()
+    if len(short):
+        reading = reading._replace(last_year=_last_year(short.astype(int).to_numpy()))
+        span = f"{reading.last_year - 99} to {reading.last_year}"
+        notices.append(
+            (
+                texts[short.index[0]],
+                f"with two-digit years, taken as {span}. --date-format overrides this",
+            )
         )
-    return dates.dt.tz_localize(None)
+    day_only, month_only, either = order_evidence(texts)
+    if len(day_only) or len(month_only):
+        form = DAY_FIRST if len(day_only) >= len(month_only) else MONTH_FIRST
+        return reading._replace(form=form), notices
+    if not len(either):
+        return reading, notices
+    _, first, second = _parts(texts)
+    if len(either) > 1 and ((first == 1).all() or (second == 1).all()):
+        form = DAY_FIRST if (first == 1).all() else MONTH_FIRST
+    else:
+        # Evenly spaced dates are likelier than ones that jump.
+        day, month = (
+            as_dates(texts, reading._replace(form=form)).sort_values().diff().std()
+            for form in (DAY_FIRST, MONTH_FIRST)
+        )
+        form = MONTH_FIRST if month < day else DAY_FIRST
+    notices.append((either.iloc[0], f"read as {form}. --date-format overrides this"))
+    return reading._replace(form=form, guessed=True), notices
 
 
-def as_dates(texts: pd.Series) -> tuple[pd.Series, str | None]:
-    """The dates, with NaT where there is none, and a notice if their order is a guess."""
-    if texts.str.fullmatch(r"[A-Za-z]{3}-\d\d").all():
-        months = pd.to_datetime(texts, format="%b-%y", errors="coerce")
-        return months, f"has dates such as {texts.iloc[0]!r}, read as month and year"
-    either = texts[texts.str.match(_EITHER_ORDER)]
-    parts = either.str.extract(r"(\d+)\D(\d+)").astype(int)
-    first_big, second_big = (int((parts[column] > 12).sum()) for column in parts)
+def duration_reading(texts: pd.Series) -> Reading:
+    """41:07 is minutes and seconds if it cannot be a time of day, or stands beside 1:02:03."""
+    found = [match for text in texts if (match := _DURATION.fullmatch(text))]
+    short = [match for match in found if not match[4] and not match[6]]
+    minutes = any(int(m[2]) > 24 or m[5] for m in short) or any(m[4] and not m[6] for m in found)
+    return Reading("duration", form="" if not short else "mm:ss" if minutes else "hh:mm")
 
-    def read(day_first: bool) -> pd.Series:
-        dates = _parsed(texts, day_first, strict=True)
-        return dates if dates.notna().all() else _parsed(texts, day_first, strict=False)
 
-    if first_big and second_big:
-        return read(first_big > second_big), "mixes day-first and month-first dates"
-    if first_big or second_big or (parts[0] == parts[1]).all():
-        return read(first_big > 0), None
-    # Evenly spaced dates are likelier than ones that jump.
-    day_first, month_first = read(True), read(False)
-    roughness = [dates.sort_values().diff().std() for dates in (day_first, month_first)]
-    is_day_first = not roughness[1] < roughness[0]
-    order = "day/month" if is_day_first else "month/day"
-    notice = f"has dates such as {either.iloc[0]!r}, read as {order}; write YYYY-MM-DD to be sure"
-    return day_first if is_day_first else month_first, notice
+def as_seconds(text: str, reading: Reading) -> float:
+    if not (match := _DURATION.fullmatch(text)):
+        return np.nan
+    days, first, second, third = (int(part or 0) for part in match.groups()[:4])
+    fraction = float((match[5] or "0").replace(",", "."))
+    if match[6]:
+        first = first % 12 + 12 * (match[6].lower() == "p")
+    elif not match[4] and reading.form == "mm:ss":
+        return 60 * first + second + fraction
+    return 86400 * days + 3600 * first + 60 * second + third + fraction

@@ -1,6 +1,6 @@
 """From numbers and level codes to the standardised columns that the network reads."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,6 @@ import numpy as np
 from nrd_pyro.tables.scaling import MARGIN, Scale, straightest, without_wild
 from nrd_pyro.tables.schema import Column, is_constant
 
-MOST_LEVEL_COLUMNS = 60
 _GRID = 2.0**20
 
 
@@ -64,21 +63,25 @@ class NumberCoder:
 
 @dataclass(frozen=True)
 class LevelCoder:
-    """A centred indicator for each common level. A level never seen gets the average, zero."""
+    """A centred indicator for each level. A level never seen gets the average, zero.
+
+    With `grouping` it gets the last column instead, which no training row has, so that its weights
+    are a draw from the prior.
+    """
 
     shown: tuple[int, ...]
     shares: tuple[float, ...]
     gain: float
+    grouping: bool = False
 
     @classmethod
-    def of(cls, codes: np.ndarray, levels: int) -> "LevelCoder":
-        counts = np.bincount(codes[codes >= 0].astype(int), minlength=levels)
+    def of(cls, codes: np.ndarray, levels: int, grouping: bool = False) -> "LevelCoder":
+        if grouping:
+            return cls(tuple(range(levels + 1)), (0.0,) * (levels + 1), 2.0, True)
+        shares = np.bincount(codes[codes >= 0].astype(int), minlength=levels) / len(codes)
         if levels == 2:
-            share = float(counts[1] / len(codes))
-            return cls((1,), (share,), max(share * (1 - share), 1e-6) ** -0.5)
-        common = np.argsort(-counts, kind="stable")[:MOST_LEVEL_COLUMNS]
-        shown = sorted(int(level) for level in common if counts[level] > 1 or level == common[0])
-        return cls(tuple(shown), tuple(float(counts[level] / len(codes)) for level in shown), 2.0)
+            return cls((1,), (float(shares[1]),), float(max(shares.prod(), 1e-6) ** -0.5))
+        return cls(tuple(range(levels)), tuple(shares.tolist()), 2.0)
 
     @property
     def width(self) -> int:
@@ -88,6 +91,7 @@ class LevelCoder:
         return [(-self.gain, self.gain)] * self.width
 
     def encode(self, codes: np.ndarray) -> list[np.ndarray]:
+        codes = np.where(codes < 0, self.shown[-1], codes) if self.grouping else codes
         gain = self.gain * (codes >= 0)
         return [
             ((codes == level) - share) * gain
@@ -95,7 +99,7 @@ class LevelCoder:
         ]
 
     def strange(self, codes: np.ndarray) -> np.ndarray:
-        return codes < 0
+        return (codes < 0) & (not self.grouping)
 
 
 Coder = NumberCoder | LevelCoder
@@ -106,13 +110,19 @@ class Encoder:
     coders: tuple[Coder, ...]
 
     @classmethod
-    def of(cls, columns: Sequence[Column], codes: np.ndarray, warp: bool = False) -> "Encoder":
+    def of(
+        cls,
+        columns: Sequence[Column],
+        codes: np.ndarray,
+        warp: bool = False,
+        groups: Collection[int] = (),
+    ) -> "Encoder":
         return cls(
             tuple(
-                LevelCoder.of(values, len(column.levels))
+                LevelCoder.of(values, len(column.levels), id in groups)
                 if column.levels
                 else NumberCoder.of(values, warp)
-                for column, values in zip(columns, codes.T, strict=True)
+                for id, (column, values) in enumerate(zip(columns, codes.T, strict=True))
             )
         )
 
@@ -120,11 +130,22 @@ class Encoder:
     def widths(self) -> tuple[int, ...]:
         return tuple(coder.width for coder in self.coders)
 
+    def _columns(self, test: Callable[[Coder, int], bool]) -> np.ndarray:
+        return np.array(
+            [test(coder, at) for coder in self.coders for at in range(coder.width)], bool
+        )
+
+    @property
+    def holds_numbers(self) -> np.ndarray:
+        return self._columns(lambda coder, at: isinstance(coder, NumberCoder) and at == 0)
+
     @property
     def marks_gaps(self) -> np.ndarray:
-        """For each encoded column, whether it only says that a number is missing."""
-        marks = ([isinstance(c, NumberCoder) and at == 1 for at in range(c.width)] for c in self.coders)
-        return np.array([mark for each in marks for mark in each], bool)
+        return self._columns(lambda coder, at: isinstance(coder, NumberCoder) and at == 1)
+
+    @property
+    def marks_groups(self) -> np.ndarray:
+        return self._columns(lambda coder, at: isinstance(coder, LevelCoder) and coder.grouping)
 
     def encode(self, codes: np.ndarray, inputs: Sequence[int] | None = None) -> np.ndarray:
         """Columns × rows, for all inputs or the given ones, not yet held within limits."""

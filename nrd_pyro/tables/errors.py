@@ -1,7 +1,7 @@
 """How a table's faults reach the user."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import pandas as pd
 
@@ -12,6 +12,15 @@ class TableError(ValueError):
 
 class TableWarning(UserWarning):
     """The table was read, after a choice that its owner should know of."""
+
+
+def as_list(values: object) -> list[object]:
+    """Let one name or code stand for a list of one."""
+    if values is None:
+        return []
+    return (
+        list(values) if isinstance(values, Collection) and not isinstance(values, str) else [values]
+    )
 
 
 def place(index: pd.Index, position: int) -> str:

@@ -1,104 +1,196 @@
 """A text file or a workbook to rows of text cells, each with its line number."""
 
-import codecs
+import bz2
 import csv
+import gzip
 import io
+import lzma
 import re
+import zipfile
+import zlib
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
-from pathlib import Path
+from typing import Any
+
+import charset_normalizer
 
 from nrd_pyro.tables.cells import as_number
-from nrd_pyro.tables.errors import TableError
+from nrd_pyro.tables.errors import TableError, listed
 
+MOST_BYTES = 2**31
 Lines = list[tuple[int, list[str]]]
 _SEPARATORS = "\t;|, "
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_PACKED: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
 
 
-def decoded(data: bytes) -> str:
-    """By byte-order mark, then as UTF-8, then as Windows Western."""
-    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8-sig")
+def unpacked(data: bytes) -> bytes:
+    """The one file within gzip, bzip2, xz or zip. A workbook is a zip too, and is left as it is."""
+    opener = next((opener for mark, opener in _PACKED.items() if data.startswith(mark)), None)
     try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")
+        if opener:
+            data = opener(io.BytesIO(data)).read(MOST_BYTES + 1)
+        elif data.startswith(b"PK") and zipfile.is_zipfile(io.BytesIO(data)):
+            archive = zipfile.ZipFile(io.BytesIO(data))
+            names = [n for n in archive.namelist() if not re.search("^__MACOSX|/$", n)]
+            if {"[Content_Types].xml", "mimetype"} & set(names):
+                return data
+            if len(names) != 1:
+                raise TableError(
+                    f"The archive must hold one table, but has {listed(names) or 'none'}"
+                )
+            data = archive.open(names[0]).read(MOST_BYTES + 1)
+    except (
+        OSError,
+        EOFError,
+        RuntimeError,
+        zlib.error,
+        lzma.LZMAError,
+        zipfile.BadZipFile,
+    ) as error:
+        raise TableError(f"The compressed file is damaged: {error}") from error
+    if len(data) > MOST_BYTES:
+        raise TableError("The file unpacks to over 2 GB. Fit it from Python, as a Dask DataFrame.")
+    return data
+
+
+def decoded(data: bytes, encoding: str | None) -> tuple[str, list[str]]:
+    """The text, and a notice if its encoding was a guess."""
+    notices = []
+    if encoding:
+        try:
+            text = data.decode(encoding)
+        except (UnicodeDecodeError, LookupError) as error:
+            raise TableError(
+                f"The file cannot be read with --encoding {encoding}: {error}"
+            ) from error
+    else:
+        known = ["utf_8", "utf_16", "utf_32", "cp1252"]
+        matches = charset_normalizer.from_bytes(data, cp_isolation=known, threshold=10)
+        # Bytes are almost never valid UTF-8 by chance, however odd the text may look.
+        match = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
+        if match is None:
+            raise TableError("The file is not UTF-8 or Western text. Name its --encoding.")
+        text = str(match)
+        if match.encoding != "utf_8" and not match.bom and not text.isascii():
+            notices = [f"The text was taken as {match.encoding}. --encoding overrides this."]
     if len(re.findall("[\0-\x08\x0e-\x19]", text[:4000])) > len(text[:4000]) / 20:
-        raise TableError("This is not a text table, a workbook or Parquet. Save it as UTF-8 CSV.")
-    return text
+        raise TableError(
+            "This is not a text table, a workbook or Parquet. If it is, name its --encoding."
+        )
+    if re.search(r"^@relation\b", text[:100_000], re.IGNORECASE | re.MULTILINE):
+        raise TableError("This is an ARFF file. Convert it to CSV, as with scipy.io.arff.loadarff.")
+    return text.removeprefix("\ufeff"), notices
 
 
-def _records(text: str, separator: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
+@contextmanager
+def _long_fields() -> Iterator[None]:
+    before = csv.field_size_limit(MOST_BYTES - 1)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(before)
+
+
+def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     lines = io.StringIO(text, newline=None)
     source = (line.strip() + "\n" for line in lines) if separator == " " else lines
     reader, start = csv.reader(source, delimiter=separator, skipinitialspace=True), 1
-    try:
-        for cells in reader:
-            # A quote that never closes swallows the rows after it.
-            if strict and reader.line_num > start + 1:
-                swallowed = max(cell.count(separator) * ("\n" in cell) for cell in cells)
-                if reader.line_num - start > 50 or cells[-1].endswith("\n") and swallowed > 1:
-                    raise csv.Error("unclosed quote")
-            if cells and not cells[0].startswith("```"):
-                yield start, cells
-            start = reader.line_num + 1
-    except csv.Error as error:
-        if strict:
-            raise TableError(f"A quote on line {start} is never closed") from error
+    for cells in reader:
+        if cells and not cells[0].startswith("```"):
+            yield start, cells
+        start = reader.line_num + 1
+
+
+def check_quotes(line: int, cells: list[str], separator: str, width: int) -> None:
+    """A field of several lines is refused if, without its quotes, each would be a whole row."""
+    parts = separator.join(cells).rstrip("\n").split("\n")
+    if (
+        len(parts) > 1
+        and width > 1
+        and all(part.count(separator) == width - 1 for part in parts if part)
+    ):
+        raise TableError(
+            f"A quote on line {line} runs over {len(parts)} lines that look like rows. "
+            'Remove it, or write it as "" within quotes.'
+        )
 
 
 def separator_of(text: str) -> str:
     """The separator that splits the most lines evenly, into cells that read as numbers."""
     if declared := re.match(r'"?sep=(.)', text):
         return declared[1]
-
-    def merit(separator: str) -> float:
-        rows = [cells for _, cells in islice(_records(text[:2_000_000], separator, False), 60)]
+    merits, starts = {}, {}
+    for separator in _SEPARATORS:
+        with _long_fields():
+            lines = list(islice(_records(text[:500_000], separator), 60))
+        rows = [cells for _, cells in lines]
         width, even = Counter(map(len, rows)).most_common(1)[0] if rows else (1, 0)
+        one_column = width > 1 and len(rows[0]) == 1 and separator == ","
+        if width == 1 or (
+            one_column and all(len(r) <= 2 and as_number(",".join(r)) for r in rows[1:])
+        ):
+            continue
         cells = [cell.strip() for row in rows for cell in row[:50]]
-        numbers = sum(as_number(cell) is not None for cell in cells) / max(1, len(cells))
-        if width == 1:
-            return 0.0
+        numbers = sum(as_number(cell) is not None for cell in cells) / len(cells)
         # Spaces and commas also occur within cells, so they must do plainly better.
-        one_column = len(rows[0]) == 1 and all(
-            len(row) <= 2 and as_number(",".join(row)) for row in rows[1:]
+        merits[separator] = (
+            even / len(rows) + 0.5 * numbers - {" ": 0.9, ",": 0.2}.get(separator, 0)
         )
-        headed = not (separator == "," and one_column)
-        return headed * (even / len(rows) + 0.5 * numbers - {" ": 0.9, ",": 0.2}.get(separator, 0))
+        starts[separator] = next(line for line, cells in lines if len(cells) == width)
+    # The right one splits the header as it splits the data, so its even rows start first.
+    first = min((starts[s] for s in merits if merits[s] > 0.6), default=0)
+    best = max(merits, key=lambda s: merits[s] - 0.3 * (starts[s] > first), default=None)
+    return best if best and merits[best] > 0 else "\t"
 
-    best = max(_SEPARATORS, key=merit)
-    return best if merit(best) > 0 else "\t"
 
-
-def text_lines(text: str, separator: str) -> Lines:
-    lines = list(_records(text, separator, strict=True))
+def text_lines(text: str, separator: str, whole: bool = True) -> Lines:
+    """Unless the text is `whole`, its last record may be cut short, and is left out."""
+    # A quote that never closes swallows this closing record too.
+    with _long_fields():
+        *lines, (last, end) = _records(text + "\nend", separator)
+    if whole and end != ["end"]:
+        raise TableError(f"A quote on line {last} is never closed")
+    width = Counter(len(cells) for _, cells in lines[:500]).most_common(1)[0][0] if lines else 0
+    for (line, cells), (after, _) in zip(lines, [*lines[1:], (last, end)], strict=False):
+        if after > line + 1:
+            check_quotes(line, cells, separator, width)
+    lines = lines if whole else lines[:-1]
     return lines[1:] if re.match(r'"?sep=', text) else lines
 
 
-def workbook_lines(path: Path) -> tuple[Lines, list[str]]:
-    """The fullest sheet, and a notice if there are others."""
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    def text(cell: object) -> str:
-        if isinstance(cell, float):
-            # The exponent tells the parser that a point is decimal.
-            return str(int(cell)) if cell.is_integer() and abs(cell) < 1e15 else f"{cell:.17e}"
+def _cell_text(cell: object) -> str:
+    if not isinstance(cell, float):
         return str(cell)
+    # The exponent tells the parser that a point is decimal, where the digits would not.
+    text = f"{cell:.15g}"
+    return f"{text}e0" if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text) else text
+
+
+def workbook_lines(data: bytes, wanted: str | int | None) -> tuple[Lines, list[str]]:
+    """The wanted sheet, or else the fullest that is not hidden, with a notice if there are others."""
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
-        with path.open("rb") as file:
-            book = CalamineWorkbook.from_filelike(file)
-        sheets = [book.get_sheet_by_name(name) for name in book.sheet_names]
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        names = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+        if wanted is not None:
+            by_number = {str(number): name for number, name in enumerate(names, 1)}
+            name = str(wanted) if str(wanted) in book.sheet_names else by_number.get(str(wanted))
+            if name is None:
+                raise TableError(f"There is no sheet {wanted!r}, only {listed(map(repr, names))}")
+            names = [name]
+        sheets = [book.get_sheet_by_name(name) for name in names or book.sheet_names]
     except CalamineError as error:
         raise TableError(f"The workbook cannot be opened: {error}") from error
     sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)
-    notices = [f"Read the sheet {sheet.name!r}, the largest."] * (
-        sum(s.height > 0 for s in sheets) > 1
-    )
-    rows = sheet.to_python(skip_empty_area=False)
-    return [(line, [text(cell) for cell in row]) for line, row in enumerate(rows, 1)], notices
+    rows = [list(map(_cell_text, row)) for row in sheet.to_python(skip_empty_area=False)]
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+        # One that spans the whole sheet is a title.
+        if top < len(rows) and left < len(rows[top]) and right - left + 1 < max(2, sheet.width):
+            for row in rows[top : bottom + 1]:
+                row[left : right + 1] = [rows[top][left]] * len(row[left : right + 1])
+    several = sum(each.height > 0 for each in sheets) > 1
+    notices = [f"Read the sheet {sheet.name!r}, the largest. --sheet names another."]
+    return list(enumerate(rows, 1)), notices if several else []

@@ -3,30 +3,35 @@
 import re
 from collections import Counter
 from itertools import pairwise
+from typing import NamedTuple
 
 import pandas as pd
 
 from nrd_pyro.tables.cells import MISSING_NUMBER, as_number, tidy
-from nrd_pyro.tables.dates import looks_like_date
 from nrd_pyro.tables.errors import TableError, listed
 from nrd_pyro.tables.files import Lines
+from nrd_pyro.tables.header import completed, distinct, is_value, merit
 
 _SAMPLE = 300
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
 _FOOTNOTE = re.compile(r"(sources?|notes?)\b.*:|[*#©]", re.IGNORECASE)
-_UNIT = re.compile(r"[(\[].*|%|°.|deg.?|[CFK]|[kcmµ]?[gmsW]|k?Pa|.{1,4}/.{1,4}")
 
 
-def _is_value(cell: str) -> bool:
-    text = tidy(cell)
-    number = as_number(text)
-    # "4wd" and "2nd" are words, but "4 kg" is a value.
-    is_number = number is not None and (not number.unit.isalpha() or " " in text)
-    return is_number or looks_like_date(text)
+class Cells(NamedTuple):
+    """Text cells, indexed by line. `places` says which of a row's `fields` each column is."""
+
+    frame: pd.DataFrame
+    notices: list[str]
+    places: list[int]
+    fields: int
+
+
+def _is_year(cell: str) -> bool:
+    return re.fullmatch(r"(18|19|20|21)\d\d", cell.strip()) is not None
 
 
 def _is_word(cell: str) -> bool:
-    return tidy(cell).casefold() not in MISSING_NUMBER and not _is_value(cell)
+    return tidy(cell).casefold() not in MISSING_NUMBER and not is_value(cell)
 
 
 def _filled(cells: list[str]) -> int:
@@ -55,22 +60,32 @@ class Layout:
         self.fields = Counter(map(len, sample)).most_common(1)[0][0]
         self.usual_fill = sorted(map(_filled, sample))[len(sample) // 2]
         columns = [[row[at] for row in sample if at < len(row)] for at in range(self.fields)]
-        self.seen = [Counter(map(tidy, column)) for column in columns]
+        self.seen = [Counter(filter(None, map(tidy, column))) for column in columns]
+        self.width = max(sorted(map(_extent, sample))[len(sample) // 2], 1)
+        self.always_first = all(row[0].strip() or _filled(row) == 1 for row in sample)
+        self.yearless = [at for at, column in enumerate(columns) if not any(map(_is_year, column))]
         self.valued = [
             at
             for at, column in enumerate(columns)
-            if sum(map(_is_value, column[:60])) > sum(map(_is_word, column[:60]))
+            if sum(map(is_value, column[:60])) > sum(map(_is_word, column[:60]))
         ]
+
+    def _is_years(self, cells: list[str]) -> bool:
+        """Whether a row holds only years, in columns that have none."""
+        values = [at for at, cell in enumerate(cells) if is_value(cell)]
+        return len(values) > 1 and all(_is_year(cells[at]) and at in self.yearless for at in values)
 
     def _is_data(self, cells: list[str]) -> bool:
         if 2 * len(cells) <= self.fields or 2 * _filled(cells) < self.usual_fill:
+            return False
+        if self._is_years(cells):
             return False
         if not self.valued:
             return 2 * sum(
                 seen[tidy(c)] > 1 for c, seen in zip(cells, self.seen, strict=False)
             ) >= len(cells)
         judged = [cells[at] for at in self.valued if at < len(cells)]
-        values, words = sum(map(_is_value, judged)), sum(map(_is_word, judged))
+        values, words = sum(map(is_value, judged)), sum(map(_is_word, judged))
         return values > words or (values == words == 1 and len(judged) == 2)
 
     def _names_wavelengths(self, cells: list[str]) -> bool:
@@ -94,10 +109,16 @@ class Layout:
         labels = [seen[tidy(c)] for at, (c, seen) in pairs if at not in self.valued and _is_word(c)]
         worded = any(_is_word(c) for at, (c, _) in pairs if at in self.valued)
         known = any(count > 1 for count in labels)
-        return known or (not worded and any(map(_is_value, cells)))
+        return known or (not worded and any(map(is_value, cells)) and not self._is_years(cells))
 
-    def split(self, lines: Lines) -> tuple[list[str] | None, Lines]:
-        """The header, if there is one, and the lines from the first row of data."""
+    def _given_header(self, lines: Lines, line: int) -> tuple[int, int]:
+        header = next((at for at, (number, _) in enumerate(lines) if number == line), None)
+        if header is None:
+            raise TableError(f"--header-row {line} names a line that is empty, or is not there")
+        later = range(header + 1, min(header + 5, len(lines)))
+        return header, next((at for at in later if self._is_data(lines[at][1])), header + 1)
+
+    def _found_header(self, lines: Lines) -> tuple[int | None, int]:
         start = next((at for at, (_, cells) in enumerate(lines[:200]) if self._is_data(cells)), 1)
         # "Exported, 2024-01-31" above the header looks like data in a narrow table.
         for at in range(start + 1, min(start + 12, len(lines) // 2)):
@@ -108,18 +129,31 @@ class Layout:
         above = [at for at in range(start) if 2 * _filled(lines[at][1]) > self.usual_fill]
         if not above and self._names_wavelengths(lines[start][1]):
             above, start = [start], start + 1
-        header = max(above, key=lambda at: _header_merit(lines[at][1]), default=None)
+        return max(above, key=lambda at: merit(lines[at][1]), default=None), start
+
+    def split(self, lines: Lines, header_row: int | None) -> tuple[list[str] | None, Lines]:
+        """The header, if there is one, and the lines from the first row of data."""
+        if header_row == 0:
+            return None, lines
+        header, start = (
+            self._given_header(lines, header_row) if header_row else self._found_header(lines)
+        )
+        names, used = None, list[int]()
         if header is None:
             self.notices.append(
-                "There is no header, so the columns are named column_1, column_2 and so on."
+                "There is no header, so the columns are named column_1, column_2 and so on. "
+                "--header-row overrides this."
             )
         else:
             while start - 1 > header and self._is_sparse_data(lines[start - 1][1]):
                 start -= 1
-        self._skipped(
-            [line for at, (line, _) in enumerate(lines[:start]) if at != header], "titles or units"
-        )
-        return None if header is None else lines[header][1], lines[start:]
+            names, used = lines[header][1], [header]
+            if not header_row:
+                names, used = completed([cells for _, cells in lines[:start]], header, self.width)
+        skipped = [line for at, (line, _) in enumerate(lines[:start]) if at not in used]
+        advice = "" if header_row else ". --header-row names the header's line"
+        self._skipped(skipped, f"titles or units{advice}")
+        return names, lines[start:]
 
     def _skipped(self, lines: list[int], what: str) -> None:
         if lines:
@@ -165,6 +199,8 @@ class Layout:
         )
         if _repeats(cells, names) or (closing and self.seen[0][first] <= 1):
             return True
+        if not first and self.always_first and self.fields > 2 and _filled(cells) == 1:
+            return any(map(_is_word, cells))
         alone = self.fields > 1 and _extent(cells) == 1 and _is_word(first)
         return alone and (len(cells) == 1 or above_header or (0 in self.valued and self.fields > 2))
 
@@ -182,7 +218,7 @@ class Layout:
         if not options or max(merits) < 0 or merits.count(max(merits)) > 1:
             raise TableError(
                 f"Line {line} has {_extent(cells)} fields where the table has {width}. "
-                f"If a value holds a {self.separator!r}, put it in quotes."
+                f"If a value holds a {self.separator!r}, put it in quotes, or name the --separator."
             )
         return options[merits.index(max(merits))]
 
@@ -192,21 +228,12 @@ class Layout:
         return sum(max(0, seen[tidy(c)] - 1) for c, seen in zip(cells, self.seen, strict=False))
 
 
-def _header_merit(cells: list[str]) -> float:
-    """Names are distinct and plain. Units repeat or look like units, and titles hold numbers."""
-    names = {tidy(cell) for cell in cells} - {"", "-"}
-    units = sum(_UNIT.fullmatch(name) is not None for name in names)
-    remark = cells[0].lstrip().startswith("# ") or 0.5 * any(map(_is_value, cells))
-    return len(names) - units / 2 - remark
-
-
-def table_of(lines: Lines, separator: str) -> tuple[pd.DataFrame, list[str]]:
-    """Text cells, indexed by line, and notices."""
+def table_of(lines: Lines, separator: str, header_row: int | None = None) -> Cells:
     lines = [(line, cells) for line, cells in lines if _extent(cells)]
-    if len(lines) < 2:
+    if len(lines) < (1 if header_row == 0 else 2):
         raise TableError("The file has no rows of data" if lines else "The file is empty")
     layout = Layout(lines, separator)
-    header, body = layout.split(lines)
+    header, body = layout.split(lines, header_row)
     extents = sorted(_extent(cells) for _, cells in body[:_SAMPLE]) or [0]
     width = max(_extent(header), extents[len(extents) // 2]) if header else layout.fields
     if header and len(header) == width - 1:
@@ -229,19 +256,7 @@ def table_of(lines: Lines, separator: str) -> tuple[pd.DataFrame, list[str]]:
     given = [tidy(cell) for cell in header or [""] * width]
     if header and not given[0] and table[0].str.strip().any():
         given[0] = "index"  # as pandas and R write row names
-    table = table[[at for at in table if given[at] or table[at].str.strip().any()]]
-    table.columns = _distinct([given[at] or f"column_{at + 1}" for at in table], layout.notices)
-    return table, layout.notices
-
-
-def _distinct(names: list[str], notices: list[str]) -> list[str]:
-    taken: dict[str, None] = {}
-    for name in names:
-        new, number = name, 1
-        while new in taken:
-            number += 1
-            new = f"{name}_{number}"
-        if new != name:
-            notices.append(f"The name {name!r} is repeated, so a later column is called {new!r}.")
-        taken[new] = None
-    return list(taken)
+    places = [at for at in table if given[at] or table[at].str.strip().any()]
+    table = table[places]
+    table.columns = distinct([given[at] or f"column_{at + 1}" for at in table], layout.notices)
+    return Cells(table, layout.notices, places, max(width, layout.fields))

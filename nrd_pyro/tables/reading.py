@@ -2,23 +2,54 @@
 
 import io
 import os
+import re
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from nrd_pyro.tables import files
 from nrd_pyro.tables.cells import Codes
-from nrd_pyro.tables.columns import TextColumn, first_stray
-from nrd_pyro.tables.errors import TableError, TableWarning, place
-from nrd_pyro.tables.layout import table_of
+from nrd_pyro.tables.columns import TextColumn, code_notices, first_stray, grouped
+from nrd_pyro.tables.errors import TableError, TableWarning, as_list, place
+from nrd_pyro.tables.layout import Cells, table_of
+from nrd_pyro.tables.long_files import quick_cells
+from nrd_pyro.tables.readings import Reading, remember
+from nrd_pyro.tables.totals import without_totals
 
-MOST_BYTES = 2**31
-_LARGE_TEXT = 5_000_000
+_LONG_TEXT = 1_000_000
+_HEAD = 300_000
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
+
+@dataclass(frozen=True)
+class Options:
+    """Each that is None is worked out from the file. `known` has a model's readings."""
+
+    missing: Collection[object] = ()
+    header_row: int | None = None
+    sheet: str | int | None = None
+    encoding: str | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    date_format: str | None = None
+    categorical: Collection[str] = ()
+    known: Mapping[str, Reading] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise TableError(f"--decimal must be . or , and not {self.decimal!r}")
+        if self.separator is not None and len(self.one_separator or "") != 1:
+            raise TableError(f"--separator must be one character, or tab, not {self.separator!r}")
+        if self.date_format is not None and "%" not in self.date_format:
+            raise TableError(f"--date-format must be such as %d/%m/%Y, not {self.date_format!r}")
+
+    @property
+    def one_separator(self) -> str | None:
+        return {"tab": "\t", "\\t": "\t", "space": " "}.get(self.separator or "", self.separator)
 
 
 class Table(NamedTuple):
@@ -29,96 +60,141 @@ class Table(NamedTuple):
     strays: tuple[str, ...] = ()
 
 
-def read_table(path: str | os.PathLike[str], missing: Collection[object] = ()) -> pd.DataFrame:
-    """Read CSV, TSV, xlsx or Parquet. `missing` lists further codes for a missing value.
+def read_table(
+    path: str | os.PathLike[str],
+    missing: Collection[object] = (),
+    *,
+    header_row: int | None = None,
+    sheet: str | int | None = None,
+    encoding: str | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    date_format: str | None = None,
+    categorical: Collection[str] = (),
+    like: Any = None,
+) -> pd.DataFrame:
+    """Read CSV, TSV, a workbook, Stata or Parquet. Each guess is reported as a `TableWarning`.
 
-    Every guess and every skipped line is reported as a `TableWarning`.
+    `missing` lists further codes for a missing value. `header_row` is a line number from 1, or 0
+    for none. `sheet` is a name or a number from 1. `categorical` names columns to take as they
+    are written. `like` is a fitted model: columns are then read as they were for its fit.
     """
-    frame, notices, strays = read(Path(path), as_list(missing))
+    schema = like._fitted.schema if like is not None else None
+    options = Options(
+        [*as_list(missing), *(schema.missing if schema else ())],
+        header_row,
+        sheet,
+        encoding,
+        separator,
+        decimal,
+        date_format,
+        list(map(str, as_list(categorical))),
+        schema.readings if schema else {},
+    )
+    frame, notices, strays = read(Path(path), options)
     for notice in (*notices, *strays):
         warnings.warn(notice, TableWarning, stacklevel=2)
     return frame.reset_index(drop=True)
 
 
-def as_list(values: object) -> list[object]:
-    """Let one name or code stand for a list of one."""
-    if values is None:
-        return []
-    return (
-        list(values) if isinstance(values, Collection) and not isinstance(values, str) else [values]
-    )
-
-
-def read(path: Path, missing: Collection[object] = ()) -> Table:
-    codes = Codes(missing)
+def read(path: Path, options: Options) -> Table:
+    if path.is_dir():
+        return _stored(pd.read_parquet, path, "folder is not Parquet, or", options)
     try:
-        if path.stat().st_size > MOST_BYTES:
+        if path.stat().st_size > files.MOST_BYTES:
             raise TableError("The file is over 2 GB. Fit it from Python, as a Dask DataFrame.")
-        data = path.read_bytes()
+        data = files.unpacked(path.read_bytes())
     except OSError as error:
         raise TableError(f"Cannot read {path}: {error.strerror}") from error
     if data.startswith(b"PAR1"):
-        return _parquet(data, codes)
+        return _stored(pd.read_parquet, io.BytesIO(data), "Parquet file", options)
+    if data.startswith(b"<stata_dta>") or re.match(b"[n-s][\x01\x02]\x01", data):
+        return _stored(pd.read_stata, io.BytesIO(data), "Stata file", options)
     if data.startswith(_WORKBOOKS):
-        lines, notices = files.workbook_lines(path)
-        table = _typed(lines, "\t", codes)
-        return table._replace(notices=notices + table.notices)
-    text = files.decoded(data)
-    separator = files.separator_of(text)
-    quick = _quickly(text, separator, codes) if len(text) > _LARGE_TEXT else None
-    return quick or _typed(files.text_lines(text, separator), separator, codes)
+        lines, notices = files.workbook_lines(data, options.sheet)
+        return _typed(table_of(lines, "\t", options.header_row), "\t", options, notices)
+    text, notices = files.decoded(data, options.encoding)
+    del data
+    separator = options.one_separator or files.separator_of(text)
+    cells, readings = None, {}
+    if (
+        len(text) > _LONG_TEXT
+        and len(start := files.text_lines(text[:_HEAD], separator, False)) > 20
+    ):
+        head = table_of(start, separator, options.header_row)
+        readings = _readings(_columns(head.frame, options), separator, options)[0]
+        cells = quick_cells(text, separator, head, readings, Codes(options.missing))
+    if cells is None:
+        cells = table_of(files.text_lines(text, separator), separator, options.header_row)
+    del text
+    return _typed(cells, separator, options, notices, readings)
 
 
-def _parquet(data: bytes, codes: Codes) -> Table:
+def _stored(reader: Any, source: Any, words: str, options: Options) -> Table:
     try:
-        frame = pd.read_parquet(io.BytesIO(data))
-    except (ValueError, OSError) as error:
-        raise TableError(f"The Parquet file is damaged: {error}") from error
-    frame = frame.reset_index(drop=not any(frame.index.names)).rename(columns=str)
-    return Table(frame.mask(frame.isin([*codes.numbers, *codes.texts])), [])
+        frame = reader(source)
+    except Exception as error:  # these readers raise many kinds on damage
+        raise TableError(f"The {words} is damaged: {error}") from error
+    if isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex):
+        frame = frame.rename_axis(frame.index.name or "time")
+    unnamed = not any(frame.index.names) or set(frame.index.names) <= set(frame)
+    frame, codes = frame.reset_index(drop=unnamed).rename(columns=str), Codes(options.missing)
+    if isinstance(source, Path):
+        # A folder's name makes a category of a number that it is partitioned by.
+        keys = {part.split("=")[0] for path in source.rglob("*=*") for part in path.parts}
+        frame = frame.astype({key: frame[key].cat.categories.dtype for key in keys & set(frame)})
+    frame = frame.mask(frame.isin([*codes.numbers, *codes.texts])) if codes.texts else frame
+    return Table(frame, code_notices(frame))
 
 
-def _typed(lines: files.Lines, separator: str, codes: Codes) -> Table:
-    cells, notices = table_of(lines, separator)
-    columns = [TextColumn(cells[name], codes) for name in cells]
-    marks = {column.mark for column in columns} - {None}
-    usual = "," if marks == {","} else "."
-    if not marks and separator == ";" and cells.map(lambda cell: "," in cell).any(axis=None):
-        usual = ","
-    quiet = usual == "." and (separator != ";" or marks == {"."})
-    frame = pd.DataFrame({column.name: column.typed(usual, quiet) for column in columns})
-    strays = []
-    for column in columns:
-        notices += [f"Column {column.name!r} {notice}." for notice in column.notices]
-        if (at := first_stray(frame[column.name])) is not None:
-            word = frame[column.name].iloc[at]
-            strays.append(
-                f"Column {column.name!r} has the stray text {word!r} on {place(frame.index, at)}."
-            )
-    return Table(frame, notices, tuple(strays))
+def _columns(cells: pd.DataFrame, options: Options) -> list[TextColumn]:
+    codes = Codes(options.missing)
+    return [TextColumn(column, codes) for _, column in cells.items() if column.dtype != float]
 
 
-def _quickly(text: str, separator: str, codes: Codes) -> Table | None:
-    """pandas's reader, for a large file of plain numbers on whose start it agrees with ours."""
-    try:
-        head = _typed(
-            files.text_lines(text[: text.rindex("\n", 0, 200_000)], separator), separator, codes
-        )
-        with warnings.catch_warnings(action="error"):
-            frame = pd.read_csv(
-                io.BytesIO(text.encode()),
-                sep=separator,
-                index_col=False,
-                dtype=float,
-                skip_blank_lines=False,
-            )
-    except (ValueError, Warning):
-        return None
-    frame.index = pd.RangeIndex(2, len(frame) + 2, name="line")
-    frame = frame.mask(frame.isin(codes.numbers)).dropna(how="all")
-    complete = text.count(separator) == (len(frame) + 1) * (frame.shape[1] - 1)
-    start = frame.iloc[: len(head.frame)]
-    if not complete or list(start) != list(head.frame) or (head.frame.dtypes != "float64").any():
-        return None
-    agrees = start.shape == head.frame.shape and np.allclose(start, head.frame, 1e-14, 0, True)
-    return Table(frame, head.notices) if agrees else None
+def _readings(
+    columns: list[TextColumn], separator: str, options: Options, marks: Collection[str] = ()
+) -> tuple[dict[str, Reading], list[str]]:
+    """`marks` are those that other columns have proved."""
+    proved = {*marks, *(column.mark for column in columns)} - {None}
+    commas = separator == ";" and any(column.judged.str.contains(",").any() for column in columns)
+    usual = options.decimal or ("," if proved == {","} or (not proved and commas) else ".")
+    quiet = usual == "." and (separator != ";" or proved == {"."})
+    declared = {name.casefold() for name in options.categorical}
+    known = {name.casefold(): reading for name, reading in options.known.items()}
+
+    def reading(column: TextColumn) -> Reading:
+        if column.name.casefold() in declared:
+            return Reading("level")
+        if found := options.known.get(column.name, known.get(column.name.casefold())):
+            form = options.date_format if found.kind == "date" else None
+            mark = options.decimal or found.mark
+            return found._replace(mark=mark, form=form or found.form, guessed=False)
+        return column.reading(usual, quiet, bool(options.decimal), options.date_format or "")
+
+    readings = {column.name: reading(column) for column in columns}
+    return readings, grouped([notice for column in columns for notice in column.notices])
+
+
+def _typed(
+    cells: Cells,
+    separator: str,
+    options: Options,
+    notices: list[str],
+    of_head: Mapping[str, Reading] = {},
+) -> Table:
+    """A long file's plain numbers arrive as floats already, read as `of_head` says."""
+    table, totals = without_totals(cells.frame)
+    columns = _columns(table, options)
+    done = {name: of_head[name] for name, column in table.items() if column.dtype == float}
+    readings, guesses = _readings(columns, separator, options, {r.mark for r in done.values()})
+    typed = {column.name: column.read(readings[column.name]) for column in columns}
+    frame = pd.DataFrame({name: typed.get(name, table[name]) for name in table}, copy=False)
+    strays = tuple(
+        f"Column {name!r} has the stray text {column.iloc[at]!r} on {place(frame.index, at)}."
+        for name, column in typed.items()
+        if (at := first_stray(column)) is not None
+    )
+    notices = [*notices, *cells.notices, *totals, *guesses, *code_notices(frame)]
+    remember(frame, done | readings)
+    return Table(frame, notices, strays)

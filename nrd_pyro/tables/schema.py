@@ -3,8 +3,9 @@
 import re
 import unicodedata
 import warnings
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ import pandas as pd
 from pandas.api import types
 
 from nrd_pyro.tables.cells import Codes, tidy
-from nrd_pyro.tables.columns import TextColumn, first_stray
+from nrd_pyro.tables.columns import TextColumn, first_stray, grouped
 from nrd_pyro.tables.errors import TableError, TableWarning, listed, place
+from nrd_pyro.tables.readings import ANY_UNIT, Reading, readings_of
 
 MOST_ROWS = 20_000_000
 MOST_COLUMNS = 10_000
@@ -35,28 +37,43 @@ def label(cell: object) -> str:
     return f"{float(text):.15g}" if re.fullmatch(r"-?\d{1,15}(\.\d*)?", text) else text
 
 
-def typed(column: pd.Series, codes: Codes, numeric: bool = False) -> pd.Series:
-    """Numbers and dates that arrive as text or as Python objects, in their own type."""
+def _is_text(column: pd.Series) -> bool:
+    return column.dtype == object or isinstance(column.dtype, pd.StringDtype)
+
+
+def typed(
+    column: pd.Series, codes: Codes, reading: Reading | None = None
+) -> tuple[pd.Series, Reading | None]:
+    """Numbers and dates that arrive as text or as Python objects, in their own type.
+
+    Text is read by the `reading` given, or else by one that is worked out, and returned.
+    """
     if column.dtype == object:
         kind = types.infer_dtype(column, skipna=True)
         if kind in ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"):
-            return column.where(column.notna(), np.nan).astype(float)
+            return column.where(column.notna(), np.nan).astype(float), reading
         if kind in ("date", "datetime", "datetime64"):
-            return pd.to_datetime(column, utc=True)
+            return pd.to_datetime(column, utc=True), reading
         odd = column.map(lambda cell: isinstance(cell, dict | list | set | tuple | complex))
         if odd.any():
             where = f"{column.name!r}, {place(column.index, int(odd.argmax()))}"
             raise TypeError(f"Column {where}: the argument must be a string or a real number")
-    if column.dtype == object or isinstance(column.dtype, pd.StringDtype | pd.CategoricalDtype):
-        return TextColumn(column, codes).typed(numeric=numeric)
-    return column
+    if not (_is_text(column) or isinstance(column.dtype, pd.CategoricalDtype)):
+        return column, reading
+    text = TextColumn(column, codes)
+    reading = reading or text.reading()
+    for notice in grouped(text.notices):
+        warnings.warn(notice, TableWarning, stacklevel=2)
+    return text.read(reading), reading
 
 
-def numbers(column: pd.Series, codes: Codes, advice: str = "") -> np.ndarray:
+def numbers(
+    column: pd.Series, codes: Codes, reading: Reading | None = None, advice: str = ""
+) -> np.ndarray:
     """Floats, with NaN for missing. Dates become days since 1970."""
     if column.dtype != float:
-        column = typed(column, codes)
-    if column.dtype == object or isinstance(column.dtype, pd.StringDtype):
+        column = typed(column, codes, reading)[0]
+    if _is_text(column):
         at = first_stray(column)
         at = int(column.notna().argmax()) if at is None else at
         raise TableError(
@@ -66,10 +83,16 @@ def numbers(column: pd.Series, codes: Codes, advice: str = "") -> np.ndarray:
         )
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.to_timestamp()
-    if types.is_datetime64_any_dtype(column):
+    is_date = types.is_datetime64_any_dtype(column)
+    if reading and is_date != (reading.kind == "date") and column.notna().any():
+        held = "dates, but now holds numbers" if not is_date else "numbers, but now holds dates"
+        raise TableError(f"Column {column.name!r} held {held}")
+    if is_date:
         column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
     if types.is_timedelta64_dtype(column):
-        column = column / _DAY
+        column = column / (
+            pd.Timedelta(seconds=1) if reading and reading.kind == "duration" else _DAY
+        )
     if types.is_complex_dtype(column):
         raise TableError(f"Complex data not supported: column {column.name!r}")
     values = column.to_numpy(float, na_value=np.nan)
@@ -82,12 +105,29 @@ def numbers(column: pd.Series, codes: Codes, advice: str = "") -> np.ndarray:
     return np.where(np.isin(values, codes.numbers), np.nan, values) if codes.numbers else values
 
 
-def labels(column: pd.Series, codes: Codes) -> tuple[np.ndarray, list[str]]:
-    """Each row's place in a list of labels, which may repeat. The last stands for missing."""
+def _as_written(cell: object) -> str:
+    return f"{cell:.15g}" if isinstance(cell, float) else tidy(str(cell))
+
+
+def labels(column: pd.Series, codes: Codes, declared: bool = False) -> tuple[np.ndarray, list[str]]:
+    """Each row's place in a list of labels, which may repeat. The last stands for missing.
+
+    A `declared` category's labels are taken as they are.
+    """
     which, distinct = pd.factorize(column)
-    absent = {"", "na", "n/a", "nan", "?", *map(label, codes.texts)}
-    texts = [NO_LEVEL if text.casefold() in absent else text for text in map(label, distinct)]
-    return which, [*texts, NO_LEVEL]
+    absent = {"", *map(label, codes.texts), *(() if declared else ("na", "n/a", "nan", "?"))}
+    written = map(_as_written if declared else label, distinct)
+    return which, [*(NO_LEVEL if label(t).casefold() in absent else t for t in written), NO_LEVEL]
+
+
+def twins(names: Iterable[str]) -> tuple[str, str] | None:
+    """Two names that differ only in case, spaces or a last full stop."""
+    plain: dict[str, str] = {}
+    for name in names:
+        key = tidy(unicodedata.normalize("NFKC", name)).casefold().rstrip(".")
+        if (twin := plain.setdefault(key, name)) != name:
+            return twin, name
+    return None
 
 
 def is_constant(values: np.ndarray) -> bool:
@@ -103,42 +143,95 @@ class Column:
     name: str
     levels: tuple[str, ...] = ()
     dated: bool = False
+    reading: Reading = Reading("number")
 
     def codes(self, column: pd.Series, missing: Codes) -> np.ndarray:
         if not self.levels:
-            return numbers(column, missing, ", or drop the column or declare it categorical")
-        which, texts = labels(column, missing)
-        known = {level: code for code, level in enumerate(self.levels)}
-        return np.array([known.get(text, -1) for text in texts], float)[which]
+            advice = ", or drop the column or declare it categorical"
+            return numbers(column, missing, self.reading, advice)
+        which, texts = labels(column, missing, self.reading.kind == "level")
+        # Another reader may have made 7 of 007. That is safe unless two levels come to the same.
+        plain = Counter(map(label, self.levels))
+        known = {
+            label(level): at for at, level in enumerate(self.levels) if plain[label(level)] == 1
+        }
+        known |= {level: code for code, level in enumerate(self.levels)}
+        return np.array([known.get(t, known.get(label(t), -1)) for t in texts], float)[which]
 
 
 @dataclass(frozen=True)
 class Schema:
-    """`names` lists every column that the fit was given. `aside` says why some are unused."""
+    """`names` lists every column that the fit was given. `aside` says why some are unused.
+
+    `others` has the readings of columns that are no inputs, such as the targets.
+    """
 
     names: tuple[str, ...]
     columns: tuple[Column, ...]
     aside: dict[str, str]
     missing: tuple[str, ...] = ()
+    others: dict[str, Reading] = field(default_factory=dict)
+
+    @property
+    def readings(self) -> dict[str, Reading]:
+        """Columns that are set aside are never read, so nothing in them can be wrong."""
+        unread = dict.fromkeys(self.aside, Reading("label"))
+        return unread | self.others | {column.name: column.reading for column in self.columns}
+
+    def check_readings(self, frame: pd.DataFrame) -> None:
+        """A frame from `read_table` may have been guessed at in another way than the fit's was."""
+        theirs = readings_of(frame)
+        for column in self.columns:
+            own, new = column.reading, theirs.get(column.name, column.reading)
+            other_guess = (
+                new.guessed
+                and new.kind == own.kind
+                and (new.mark, new.form) != (own.mark, own.form or new.form)
+            )
+            other_unit = new.unit and (
+                own.unit not in ("", ANY_UNIT, new.unit)
+                or own.scaled
+                or (new.unit == "%" and own.points != new.points)
+            )
+            if other_guess or (
+                other_unit and not column.levels and not (own.scaled and new.scaled)
+            ):
+                raise TableError(
+                    f"Column {column.name!r} was read as {new.described()}, but for the fit as "
+                    f"{own.described()}. Use read_table(path, like=model)."
+                )
 
     @classmethod
     def of(
         cls,
         frame: pd.DataFrame,
-        drop: Collection[str],
+        drop: Mapping[str, str],
         categorical: Collection[str],
         missing: Collection[Any],
     ) -> "Schema":
-        codes = Codes(missing)
+        codes, known = Codes(missing), readings_of(frame)
         found = {
-            name: "dropped on request"
+            name: drop[name]
             if name in drop
-            else _classify(cells, codes, name in categorical)
+            else classified(cells, codes, name in categorical, known.get(name))
             for name, cells in frame.items()
         }
         columns = tuple(column for column in found.values() if isinstance(column, Column))
         aside = {name: reason for name, reason in found.items() if isinstance(reason, str)}
-        return cls(tuple(found), columns, aside, tuple(map(str, missing)))
+        others = {name: reading for name, reading in known.items() if name not in found}
+        others |= {
+            name: known.get(name, Reading("number"))
+            for name, why in drop.items()
+            if "request" not in why
+        }
+        return cls(tuple(found), columns, aside, tuple(map(str, missing)), others)
+
+    def ids(self, names: Collection[str], purpose: str) -> tuple[int, ...]:
+        if unused := sorted(set(names) & set(self.aside)):
+            raise TableError(
+                f"{purpose} names {unused[0]!r}, which is set aside: {self.aside[unused[0]]}"
+            )
+        return tuple(id for id, column in enumerate(self.columns) if column.name in names)
 
     def codes(self, frame: pd.DataFrame, only: Collection[int] | None = None) -> np.ndarray:
         """Rows × inputs. Inputs outside `only` are not read, and count as missing."""
@@ -162,14 +255,19 @@ def check_size(rows: int, columns: int) -> None:
         raise TableError(f"The table has {rows:,} rows; past {MOST_ROWS:,}, pass a Dask DataFrame")
 
 
-def _classify(cells: pd.Series, codes: Codes, categorical: bool) -> Column | str:
+def classified(cells: pd.Series, codes: Codes, forced: bool, known: Reading | None) -> Column | str:
     """A column's definition as an input, or the reason to set it aside."""
-    name, declared = str(cells.name), categorical or isinstance(cells.dtype, pd.CategoricalDtype)
-    column = cells if declared else typed(cells, codes)
-    is_text = column.dtype == object or isinstance(column.dtype, pd.StringDtype)
-    if declared or (is_text and first_stray(column) is None):
-        return _category(name, cells, codes, categorical)
-    values = Column(name).codes(column, codes)
+    name, forced = str(cells.name), forced or known == Reading("level")
+    if forced or isinstance(cells.dtype, pd.CategoricalDtype):
+        return _category(name, cells, codes, forced, declared=True)
+    column, reading = typed(cells, codes, known)
+    if _is_text(column) and first_stray(column) is None:
+        return _category(name, cells, codes, forced, declared=False)
+    dated = types.is_datetime64_any_dtype(column) or isinstance(column.dtype, pd.PeriodDtype)
+    if not reading or reading.kind == "label" or dated != (reading.kind == "date"):
+        reading = Reading("date" if dated else "truth" if types.is_bool_dtype(column) else "number")
+    found = Column(name, dated=dated, reading=reading)
+    values = found.codes(column, codes)
     present = values[~np.isnan(values)]
     if not len(present):
         return "empty"
@@ -178,12 +276,22 @@ def _classify(cells: pd.Series, codes: Codes, categorical: bool) -> Column | str
     whole = _IDENTIFIER.fullmatch(name) and len(present) >= 10 and (present % 1 == 0).all()
     if whole and len(np.unique(present)) == len(values):
         return "an identifier"
-    return Column(name, dated=types.is_datetime64_any_dtype(column))
+    return found
 
 
-def _category(name: str, cells: pd.Series, codes: Codes, forced: bool) -> Column | str:
-    which, texts = labels(cells, codes)
-    levels = sorted({texts[at] for at in np.unique(which)})
+def _natural(level: str) -> tuple[bool, float, str]:
+    number = re.fullmatch(r"-?\d+(\.\d*)?", level)
+    return level == NO_LEVEL, float(level) if number else np.inf, level
+
+
+def _category(
+    name: str, cells: pd.Series, codes: Codes, forced: bool, declared: bool
+) -> Column | str:
+    which, texts = labels(cells, codes, declared)
+    levels = sorted({texts[at] for at in np.unique(which)}, key=_natural)
+    if isinstance(cells.dtype, pd.CategoricalDtype) and cells.cat.ordered:
+        order = {_as_written(level): at for at, level in enumerate(cells.cat.categories)}
+        levels.sort(key=lambda level: order.get(level, len(order)))
     present = int((np.array(texts)[which] != NO_LEVEL).sum())
     if len(levels) == 1:
         return "constant" if present else "empty"
@@ -198,12 +306,9 @@ def _category(name: str, cells: pd.Series, codes: Codes, forced: bool) -> Column
             f"Column {name!r} has {len(levels):,} categories; the limit is {MOST_LEVELS:,}. "
             "Drop it, or group them."
         )
-    plain: dict[str, str] = {}
-    for level in levels:
-        twin = plain.setdefault(unicodedata.normalize("NFKC", level).casefold().rstrip("."), level)
-        if twin != level:
-            message = (
-                f"Column {name!r} has both {twin!r} and {level!r}, which count as two categories."
-            )
-            warnings.warn(message, TableWarning, stacklevel=2)
-    return Column(name, tuple(levels))
+    if pair := twins(levels):
+        message = (
+            f"Column {name!r} has both {pair[0]!r} and {pair[1]!r}, which count as two categories."
+        )
+        warnings.warn(message, TableWarning, stacklevel=2)
+    return Column(name, tuple(levels), reading=Reading("level" if declared else "label"))

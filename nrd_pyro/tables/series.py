@@ -1,59 +1,22 @@
 """A series on an even grid of times, and its lagged values as inputs."""
 
-import re
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from nrd_pyro.tables.calendar import TIME_NAME, Calendar, calendar_of, found_times
 from nrd_pyro.tables.cells import Codes
-from nrd_pyro.tables.errors import TableError, TableWarning, find_column, listed, place
-from nrd_pyro.tables.reading import as_list
+from nrd_pyro.tables.errors import TableError, TableWarning, as_list, find_column, listed, place
+from nrd_pyro.tables.frames import as_frame
 from nrd_pyro.tables.schema import MOST_COLUMNS, numbers, typed
-
-_TIME_NAME = re.compile(
-    r"time|t|year|yr|date|day|week|month|quarter|period|step|timestamp", re.IGNORECASE
-)
 
 
 def _warn(message: str) -> None:
     warnings.warn(message, TableWarning, stacklevel=4)
-
-
-def _time_column(frame: pd.DataFrame, used: Sequence[str]) -> str | None:
-    """A column of dates, or else one that is named like a time and never repeats."""
-    free = [name for name in frame if name not in used]
-    dated = [name for name in free if types.is_datetime64_any_dtype(typed(frame[name], Codes()))]
-    named = [n for n in free if _TIME_NAME.fullmatch(n) and types.is_numeric_dtype(frame[n])]
-    mostly_distinct = [name for name in named if frame[name].nunique() > 0.9 * len(frame)]
-    return next(iter(dated + mostly_distinct), None)
-
-
-def _date_step(dates: pd.Series) -> tuple[np.ndarray, Any]:
-    """The dates as a count of their natural unit, and the offset of a given number of those."""
-    at_midnight, gaps = (dates == dates.dt.normalize()).all(), dates.diff().dropna()
-    months = (dates.dt.year * 12 + dates.dt.month).to_numpy(float)
-    if gaps.min() >= pd.Timedelta(days=28) and (
-        dates.dt.is_month_end.all() or dates.dt.day.nunique() == 1
-    ):
-        ends = dates.dt.is_month_end.all()
-        return (
-            months,
-            lambda n: pd.offsets.MonthEnd(round(n)) if ends else pd.DateOffset(months=round(n)),
-        )
-    if (
-        at_midnight
-        and gaps.median() == pd.Timedelta(days=1)
-        and len(dates) > 10
-        and dates.dt.dayofweek.max() < 5
-    ):
-        days = dates.dt.tz_localize(None).to_numpy().astype("datetime64[D]")
-        return np.busday_count(days[0], days).astype(float), lambda n: pd.offsets.BDay(round(n))
-    return (dates - dates.iloc[0]).dt.total_seconds().to_numpy(), lambda n: pd.Timedelta(seconds=n)
 
 
 @dataclass(frozen=True)
@@ -62,7 +25,20 @@ class Series:
 
     values: pd.DataFrame
     times: pd.Series
-    step: Any
+    calendar: Calendar
+    tick: float = 1.0  # the calendar's units in one step
+
+    @property
+    def period(self) -> int | None:
+        """The steps in a season, if the calendar says."""
+        steps = (self.calendar.cycle or 0) / self.tick
+        return round(steps) if 0.98 < steps <= 60 and abs(steps - round(steps)) < 0.05 else None
+
+    def with_values(self, values: pd.DataFrame) -> "Series":
+        return replace(self, values=values)
+
+    def places(self, times: pd.Index) -> np.ndarray:
+        return np.asarray(self.times.index[pd.Index(self.times).get_indexer(times)])
 
     @classmethod
     def of(
@@ -71,12 +47,8 @@ class Series:
         frame = pd.DataFrame(
             data.to_frame(data.name or "y") if isinstance(data, pd.Series) else data
         )
-        frame = (
-            frame.set_axis(["y"], axis=1)
-            if list(frame.columns) == [0]
-            else frame.rename(columns=str)
-        )
-        if isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex) or _TIME_NAME.fullmatch(
+        frame = frame.set_axis(["y"], axis=1) if list(frame.columns) == [0] else as_frame(frame)
+        if isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex) or TIME_NAME.fullmatch(
             str(frame.index.name)
         ):
             stamps = (
@@ -92,10 +64,15 @@ class Series:
         names = list(dict.fromkeys(find_column(name, list(frame)) for name in wanted))
         codes = Codes(as_list(missing))
         values = pd.DataFrame({name: numbers(frame[name], codes) for name in names})
-        time = _time_column(frame, names) if time is None else find_column(time, list(frame))
-        if time is None or len(frame) < 3:
-            return cls(values, pd.Series(np.arange(1, len(frame) + 1), name="step"), 1)
-        return cls._on_grid(values, typed(frame[time], codes))
+        if time is None:
+            times = found_times(frame, names)
+        else:
+            times = typed(frame[find_column(time, list(frame))], codes)[0]
+        if times is None or len(frame) < 3:
+            times = pd.Series(np.arange(1, len(frame) + 1), name="step")
+            return cls(values, times, calendar_of(times))
+        is_period = isinstance(times.dtype, pd.PeriodDtype)
+        return cls._on_grid(values, times.dt.to_timestamp() if is_period else times)
 
     @classmethod
     def _on_grid(cls, values: pd.DataFrame, times: pd.Series) -> "Series":
@@ -111,18 +88,17 @@ class Series:
         if (np.diff(plain) < 0).any():
             _warn(f"The rows were put in order of {name!r}.")
         order = np.argsort(plain)
-        values, times, ticks = values.iloc[order], times.iloc[order], plain[order]
-        offset: Any = float
-        if types.is_datetime64_any_dtype(times):
-            ticks, offset = _date_step(times)
-        elif (ticks % 1 == 0).all() and np.abs(ticks).max() < 2**53:
-            times, offset = times.astype(int), round
+        values, times = values.iloc[order], times.iloc[order]
+        if types.is_numeric_dtype(times) and (plain % 1 == 0).all() and np.abs(plain).max() < 2**53:
+            times = times.astype(int)
+        calendar = calendar_of(times)
+        ticks = calendar.ticks
         tick = float(np.quantile(np.diff(ticks), 0.5, method="lower"))
         steps = np.diff(ticks) / tick
         if np.mean(np.abs(steps - steps.round().clip(min=1)) > 0.2) > 0:
             _warn(
                 f"The times in {name!r} are unevenly spaced. "
-                f"Each row counts as at least one step of {offset(tick)}."
+                f"Each row counts as at least one step of the usual length."
             )
         steps = steps.round().clip(1, None)
         if gaps := np.flatnonzero(steps > 1).tolist():
@@ -133,7 +109,7 @@ class Series:
         # A gap longer than any lag can be shortened without effect.
         places = np.cumsum([0, *steps.clip(max=MOST_COLUMNS + 1)]).astype(int)
         grid = np.arange(places[-1] + 1)
-        return cls(values.set_axis(places).reindex(grid), times.set_axis(places), offset(tick))
+        return cls(values.set_axis(places).reindex(grid), times.set_axis(places), calendar, tick)
 
     def inputs(self, lags: int) -> pd.DataFrame:
         """For every step, the values of the `lags` steps before it."""
@@ -161,7 +137,10 @@ class Series:
         return inputs[known].set_axis(index), self.values[known].set_axis(index)
 
     def future(self, last: int, steps: int) -> pd.Index:
-        times = [self.times[last] + self.step * ahead for ahead in range(1, steps + 1)]
+        times = [
+            self.calendar.after(self.times[last], self.tick * ahead)
+            for ahead in range(1, steps + 1)
+        ]
         return pd.Index(times, name=self.times.name)
 
 

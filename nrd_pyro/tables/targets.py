@@ -6,6 +6,11 @@ import numpy as np
 
 from nrd_pyro.tables.scaling import PIVOTS, Scale, skewness, without_wild
 
+# In fewer rows, a target can stay on one side of zero by chance.
+_LEAST_FOR_BOUNDS = 20
+# In lengths of the training range.
+_REACH = 3.0
+
 
 @dataclass(frozen=True)
 class Targets:
@@ -47,6 +52,16 @@ class Targets:
     def bounded(self, values: np.ndarray) -> np.ndarray:
         return values.clip(*np.array(self.bounds).T[:, :, None]) if self.bounds else values
 
+    def reach(self, k: int) -> tuple[float, float]:
+        """Where a mean stops counting a tail, which on a log scale could otherwise swamp it."""
+        (low, high), bend = (
+            self.bounds[k] if self.bounds else (-np.inf, np.inf),
+            self.scales[k].bend,
+        )
+        if bend is None:
+            return low, high
+        return max(low, bend.pivot - _REACH * bend.far), min(high, bend.pivot + _REACH * bend.far)
+
     def log_slopes(self, values: np.ndarray) -> np.ndarray:
         """For each cell, what turns a density in standard units into one in the user's."""
         if self.classes:
@@ -55,7 +70,16 @@ class Targets:
 
 
 def real_targets(names: tuple[str, ...], values: np.ndarray) -> Targets:
-    return Targets(names, tuple(Scale.of(without_wild(column)) for column in values.T))
+    """A target that comes near 0, or near 1 from below, and never passes it, is held there."""
+    bounds = tuple(
+        (
+            0.0 if 0 <= low < high - low else -np.inf,
+            1.0 if low >= 0 and 0 <= 1 - high < high - low else np.inf,
+        )
+        for low, high in zip(values.min(0).tolist(), values.max(0).tolist(), strict=True)
+    )
+    scales = tuple(Scale.of(without_wild(column)) for column in values.T)
+    return Targets(names, scales, bounds=bounds if len(values) >= _LEAST_FOR_BOUNDS else ())
 
 
 def heavily_tied(values: np.ndarray) -> bool:

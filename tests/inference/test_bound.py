@@ -167,7 +167,9 @@ def test_a_linear_network_is_bayesian_linear_regression(family, tensors):
 def test_batches_and_threads_change_nothing(tensors):
     x, y = (part.repeat(150, *[1] * (part.ndim - 1)) for part in tensors)
     start = Fit(Guide(Network(SMALL)).posterior())
-    whole, threaded = (optimise(start, Rows.of(x, y, threads=threads), Pace(3)) for threads in (1, 2))
+    whole, threaded = (
+        optimise(start, Rows.of(x, y, threads=threads), Pace(3)) for threads in (1, 2)
+    )
     weighted = optimise(start, Rows.of(*tensors, torch.full((60,), 150.0).double()), Pace(3))
     assert whole.score == threaded.score
     assert whole.score.total == pytest.approx(weighted.score.total, rel=1e-6)

@@ -38,7 +38,9 @@ def test_a_rejected_removal_leaves_the_old_fit_untouched(tensors):
     assert not search.trials[-1].accepted
     for name in ("mean", "shape", "rate"):
         assert torch.equal(getattr(fit.posterior, name), getattr(before, name))
-    assert fit.posterior.score(expected_fit(fit.posterior, search.space.rows)) == pytest.approx(fit.score)
+    assert fit.posterior.score(expected_fit(fit.posterior, search.space.rows)) == pytest.approx(
+        fit.score
+    )
 
 
 def test_the_local_estimate_is_near_a_refit_on_a_linear_network(tensors):

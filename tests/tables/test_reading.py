@@ -134,7 +134,7 @@ def test_ambiguous_marks_and_dates_get_a_notice(read):
     frame, notices = read('a,b\n"1,5",25.461\n"2,25",3.000\n')
     assert frame["b"].tolist() == [25461, 3000] and "25.461" in notices
     frame, notices = read("d,v\n01/01/2024,1\n01/02/2024,2\n01/03/2024,3\n01/04/2024,3\n")
-    assert "01/01/2024" in notices and frame["d"].is_monotonic_increasing
+    assert "--date-format" in notices and frame["d"].dt.month.tolist() == [1, 2, 3, 4]
 
 
 @pytest.mark.parametrize(
@@ -154,15 +154,19 @@ def test_grouped_numbers(cents, marks):
     assert as_number(text).value(marks[1]) == cents / 100
 
 
-def test_the_quick_path_agrees(read):
-    text = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 3)), columns=list("abc")).to_csv(
-        index=False
-    )
-    text = text + "-9999,1,\n"
+@pytest.mark.parametrize(
+    "ending", ["", "-9999,1,,north\n", "1,oops,2,south\n", "Source: us\n", '1,2,3,"two\nlines"\n']
+)
+@pytest.mark.parametrize("marks", [",.", ";,"])
+def test_the_quick_path_agrees(ending, marks, read, monkeypatch):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(300, 3)).round(4), columns=list("abc"))
+    text = table.assign(shop=rng.choice(["north", "south"], 300)).to_csv(index=False)
+    text = ("A title\n" + text + ending).translate(str.maketrans(",.", marks))
     careful = read(text, missing=[-9999])[0]
-    quick = reading._quickly(text, ",", reading.Codes([-9999])).frame
-    pd.testing.assert_frame_equal(quick.reset_index(drop=True), careful)
-    assert reading._quickly(text + "1,2\n", ",", reading.Codes()) is None
+    monkeypatch.setattr(reading, "_LONG_TEXT", 100)
+    monkeypatch.setattr(reading, "_HEAD", 2000)
+    pd.testing.assert_frame_equal(read(text, missing=[-9999])[0], careful, check_dtype=False)
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,9 @@ class Packing(NamedTuple):
         rare, linear = [c for c in read if c in sparse], [c for c in read if c not in first]
         counts = [nodes, *([structure.deep] if structure.deep else []), 0, 0]
         widths = [-(-(count + columns) // LANES) * LANES for count in counts]
-        shapes = list(zip([1 + len(dense) + len(rare), *widths[:-2], len(linear)], widths, strict=True))
+        shapes = list(
+            zip([1 + len(dense) + len(rare), *widths[:-2], len(linear)], widths, strict=True)
+        )
         starts = np.cumsum([0, *(rows * width for rows, width in shapes)])
         grids = [
             (start + np.arange(rows * width).reshape(rows, width))[:, : count + columns]
@@ -79,7 +81,9 @@ class Packing(NamedTuple):
             from_hidden[: nodes if structure.curved_noise else 0, outputs:],
         ]
         places = np.concatenate([block.T.ravel() for block in blocks])
-        return cls(places, np.column_stack([starts[:-1], shapes, counts]), columns, dense, rare, linear)
+        return cls(
+            places, np.column_stack([starts[:-1], shapes, counts]), columns, dense, rare, linear
+        )
 
     def packed(self, values: np.ndarray) -> np.ndarray:
         start, rows, columns, _ = self.layers[-1]

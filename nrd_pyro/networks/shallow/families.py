@@ -34,7 +34,9 @@ def _drawn_fit(posterior: Posterior, weights: Tensor, batch: Batch) -> _Drawn:
     likelihood, values = posterior.model.likelihood, []
     for some in weights.split(_DRAWS // 4):
         output, spread = posterior.model.function(some, batch.x.T)
-        found, y = likelihood.observe(output, spread, likelihood.latents(posterior.noise), batch.y.T)
+        found, y = likelihood.observe(
+            output, spread, likelihood.latents(posterior.noise), batch.y.T
+        )
         values.append(found.log_prob(y) @ batch.weight)
     return _Drawn(torch.cat(values))
 

@@ -8,8 +8,8 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from nrd_pyro.networks.shallow.posterior import Posterior
 from nrd_pyro.networks.shallow.model import Network
+from nrd_pyro.networks.shallow.posterior import Posterior
 
 
 class Guide:

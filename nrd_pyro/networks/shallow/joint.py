@@ -11,11 +11,13 @@ import torch
 from torch import Tensor
 
 from nrd_pyro.core import precisions
+from nrd_pyro.likelihoods.base import Belief
 from nrd_pyro.networks.shallow import algebra
+from nrd_pyro.networks.shallow.activation import activation, own_slope, slope
 from nrd_pyro.networks.shallow.objective import (
     ATTEMPTS,
-    Pass,
     OutputSums,
+    Pass,
     State,
     Sums,
     curvature_of,
@@ -27,8 +29,6 @@ from nrd_pyro.networks.shallow.objective import (
 )
 from nrd_pyro.networks.shallow.posterior import Posterior
 from nrd_pyro.networks.shallow.rows import BATCH_ROWS, Batch, Rows
-from nrd_pyro.networks.shallow.activation import activation, own_slope, slope
-from nrd_pyro.likelihoods.base import Belief
 
 # The full Occam term switches nodes off before they have learned.
 _OCCAM_SHARE = 0.6
@@ -162,13 +162,9 @@ class Joint:
             held = bare.map(partial(_hold_constant, (doubt / total_tau).view(1, 1)))
             value = sums.value + 0.5 * (held_doubt - doubt)
         else:
-            held = bare.map(
-                VariancePass(new, algebra.safe_dtype(curvature, new.variance)).hold
-            )
+            held = bare.map(VariancePass(new, algebra.safe_dtype(curvature, new.variance)).hold)
             value = held.sum(HeldPass(new).value).value
-        return State(
-            new, new.score(value), held, sums, curvature, damping, bare, settled=True
-        )
+        return State(new, new.score(value), held, sums, curvature, damping, bare, settled=True)
 
 
 def _occam_precision(posterior: Posterior) -> Tensor:

@@ -96,7 +96,9 @@ def _forward(
             for n in range(rows):
                 add_multiple(z, n * width, F(1), shift, ZERO, width)
                 for at in range(x.starts[low + n], x.starts[low + n + 1]):
-                    add_multiple(z, n * width, x.values[at], w, (depth + x.columns[at]) * width, width)
+                    add_multiple(
+                        z, n * width, x.values[at], w, (depth + x.columns[at]) * width, width
+                    )
         for k in range(outputs):
             for n in range(rows):
                 f[n, k] += z[np.uint64(n * width + nodes + k)]
@@ -124,7 +126,9 @@ def _backward(
         if layer < last - 1:
             above, slopes = layers[layer + 1], work[2 * layer + 1]
             given = work[2 * layer + 2]
-            multiply(given, above[2], ONE, turned[above[0] :], by_z, rows, above[3] + outputs, width)
+            multiply(
+                given, above[2], ONE, turned[above[0] :], by_z, rows, above[3] + outputs, width
+            )
             for at in range(rows * width):
                 by_z[at] *= slopes[at]
         for k in range(outputs):
@@ -141,7 +145,9 @@ def _backward(
             multiply(x.usual, ONE, depth, gradient, sparse, len(x.usual), ONE, width)
             for n in range(rows):
                 for at in range(x.starts[low + n], x.starts[low + n + 1]):
-                    add_multiple(sparse, x.columns[at] * width, x.values[at], by_z, n * width, width)
+                    add_multiple(
+                        sparse, x.columns[at] * width, x.values[at], by_z, n * width, width
+                    )
 
 
 @compiled

@@ -6,11 +6,13 @@ import torch
 from torch import Tensor
 
 from nrd_pyro.core import precisions
+from nrd_pyro.likelihoods.base import Belief
 from nrd_pyro.networks.shallow import algebra
+from nrd_pyro.networks.shallow.activation import Moments, OwnMoments
 from nrd_pyro.networks.shallow.objective import (
     ATTEMPTS,
-    Pass,
     OutputSums,
+    Pass,
     State,
     Sums,
     curvature_of,
@@ -22,8 +24,6 @@ from nrd_pyro.networks.shallow.objective import (
 )
 from nrd_pyro.networks.shallow.posterior import Posterior
 from nrd_pyro.networks.shallow.rows import Batch, Rows
-from nrd_pyro.networks.shallow.activation import Moments, OwnMoments
-from nrd_pyro.likelihoods.base import Belief
 
 AnyMoments = Moments | OwnMoments
 

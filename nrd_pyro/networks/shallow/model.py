@@ -71,7 +71,9 @@ class Network:
     def rebuilt(self, **changes: Any) -> Self:
         """A copy, of the same subclass, with another structure, prior, likelihood or device."""
         other = copy.copy(self)
-        given = {name: getattr(self, name) for name in ("structure", "prior", "likelihood", "device")}
+        given = {
+            name: getattr(self, name) for name in ("structure", "prior", "likelihood", "device")
+        }
         Network.__init__(other, **given | changes)
         return other
 

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from nrd_pyro.core.score import Score
+from nrd_pyro.likelihoods.base import Belief, Likelihood, Noise, Terms
 from nrd_pyro.networks.shallow import algebra
 from nrd_pyro.networks.shallow.posterior import Posterior
-from nrd_pyro.core.score import Score
 from nrd_pyro.networks.shallow.rows import Batch, Rows
-from nrd_pyro.likelihoods.base import Belief, Likelihood, Noise, Terms
 from nrd_pyro.networks.shallow.structure import Layers
 
 ATTEMPTS = 8

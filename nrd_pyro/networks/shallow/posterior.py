@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nrd_pyro.networks.shallow.algebra import precision_of, root_of
 from nrd_pyro.core import precisions
 from nrd_pyro.core.score import Score
 from nrd_pyro.likelihoods.base import Noise
+from nrd_pyro.networks.shallow.algebra import precision_of, root_of
 from nrd_pyro.networks.shallow.model import Network
 from nrd_pyro.networks.shallow.structure import Layers, Structure
 

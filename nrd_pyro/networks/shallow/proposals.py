@@ -7,18 +7,18 @@ import torch
 from torch import Tensor
 
 from nrd_pyro.core import precisions
+from nrd_pyro.core.graph import Node
+from nrd_pyro.likelihoods.base import Terms
 from nrd_pyro.networks.shallow.families import objective_for
 from nrd_pyro.networks.shallow.posterior import Posterior
 from nrd_pyro.networks.shallow.rows import Batch, Rows, narrowing
-from nrd_pyro.likelihoods.base import Terms
-from nrd_pyro.core.graph import Node
-from nrd_pyro.networks.shallow.structure import Structure
 from nrd_pyro.networks.shallow.screening import (
     Wave,
     dependence,
     linear_dependence,
     strongest,
 )
+from nrd_pyro.networks.shallow.structure import Structure
 
 # A step costs the square of the number of weights, so a wide table starts from an active set.
 ACTIVE_COLUMNS = 24

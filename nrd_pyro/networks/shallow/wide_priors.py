@@ -8,8 +8,11 @@ from nrd_pyro.core.priors import NRD, HyperPrior, Prior
 
 _INPUT_RATE = "rate of the inputs"
 _INTO_DEEP, _FROM_DEEP, _CURVED_NOISE = "into deep nodes", "from deep nodes", "into the noise"
+_KEPT = "kept inputs"
+# So sharp as to be fixed, at an sd of 2 in standard units.
+_KEPT_HYPER_PRIOR = HyperPrior(1000.0, 4000.0)
+XX = {}
 
-XX={}
 
 @dataclass(frozen=True)
 class WideNRD(NRD):
@@ -46,11 +49,33 @@ class WideNRD(NRD):
             _INPUT_RATE: HyperPrior(0.5, (self.inputs + 1) / 10),
             "hidden": HyperPrior(1.5, 1.5),
             "deep": HyperPrior(1.5, 1.5),
-            "output": HyperPrior(0.25, 1 / (16 * self.nodes)),
+            "output": HyperPrior(1.0, 0.5 / self.nodes),
             "hidden bias": HyperPrior(0.5, 5.0),
             _INTO_DEEP: HyperPrior(0.5, 0.5 / self.nodes),
-            _FROM_DEEP: HyperPrior(0.25, 1 / (16 * self.deep)),
+            _FROM_DEEP: HyperPrior(1.0, 0.3 / self.deep),
             _CURVED_NOISE: HyperPrior(0.5, 0.05 / self.nodes),
             "noise": HyperPrior(0.5, 0.01),
             **XX,
         }.get(getattr(key, "kind", key), self.hyper)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Keeping(Prior):
+    """Another prior, but for a wide and fixed one on the skip weights of some inputs."""
+
+    inner: Prior = NRD()
+    inputs: tuple[int, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.inner.name
+
+    def factors(self, weight: Weight) -> Sequence[Hashable]:
+        kept = weight.block == "skip" and weight.source.id in self.inputs
+        return [_KEPT] if kept else self.inner.factors(weight)
+
+    def hyper_prior(self, key: Hashable) -> HyperPrior:
+        return _KEPT_HYPER_PRIOR if key == _KEPT else self.inner.hyper_prior(key)
+
+    def learned_rate(self, key: Hashable) -> Hashable | None:
+        return None if key == _KEPT else self.inner.learned_rate(key)

@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from nrd_pyro.core.graph import Node
 from nrd_pyro.predict.fitted import Fitted
+from nrd_pyro.report.effects import sizes
 from nrd_pyro.report.plots.style import (
     BLUE,
     GREEN,
@@ -25,12 +26,9 @@ _MOST_ROWS = 20
 
 
 def _shown_inputs(fitted: Fitted) -> list[int]:
-    """Kept inputs by effect, then dropped ones by how near they came, as far as room allows."""
-    rows = fitted.relevance
-    ranked = sorted(
-        range(len(rows)),
-        key=lambda id: (not rows[id].kept, -rows[id].effect, -(rows[id].nats or -1e300)),
-    )
+    """Kept inputs and then dropped ones, each by size, as far as room allows."""
+    rows, size = fitted.relevance, sizes(fitted)
+    ranked = sorted(range(len(rows)), key=lambda id: (not rows[id].kept, -size[id]))
     return ranked[: min(40, max(_MOST_ROWS, len(fitted.kept)))]
 
 
@@ -120,19 +118,18 @@ def relevance(fitted: Fitted, ax: Axes) -> Axes:
     shown, targets = _shown_inputs(fitted), fitted.predictor.targets
     if not shown:
         return remark(ax, "There is no usable input")
-    rows = [fitted.relevance[id] for id in shown]
-    ax.barh(range(len(rows)), [row.effect for row in rows], 0.65, color=BLUE)
+    rows, size = [fitted.relevance[id] for id in shown], sizes(fitted)[shown]
+    ax.barh(range(len(rows)), size, 0.65, color=[BLUE if row.kept else GREY for row in rows])
     for at, row in enumerate(rows):
-        words = ["dropped"] * (not row.kept) + (
+        words = ([] if row.kept else ["dropped"]) + (
             [] if row.nats is None else [f"{row.nats:+.0f} nats"]
         )
-        words += [f"{row.restarts:.0%} of restarts"] + ["drives the noise"] * (
-            row.noise_nats is not None
-        )
+        words += [f"{row.restarts:.0%} of restarts"] if len(fitted.committee) > 1 else []
+        words += ["drives the noise"] if row.noise_nats is not None else []
         colour = "black" if row.kept else "grey"
         ax.annotate(
             ", ".join(words),
-            (row.effect, at),
+            (size[at], at),
             (4, 0),
             textcoords="offset points",
             va="center",
@@ -140,7 +137,7 @@ def relevance(fitted: Fitted, ax: Axes) -> Axes:
             color=colour,
         )
     named_rows(ax, [fitted.names[id] for id in shown])
-    ax.set_xlim(0, 2.2 * max(row.effect for row in rows) or 1)
+    ax.set_xlim(0, 2.2 * size.max() or 1)
     unit = (
         "probability"
         if targets.classes
@@ -148,7 +145,7 @@ def relevance(fitted: Fitted, ax: Axes) -> Axes:
         if len(targets.names) == 1
         else "the targets, in sd"
     )
-    return labelled(ax, f"effect on {unit}", title=_title(fitted, "Relevance", len(shown)))
+    return labelled(ax, f"size, in {unit}", title=_title(fitted, "Relevance", len(shown)))
 
 
 def search(fitted: Fitted, ax: Axes) -> Axes:

@@ -79,5 +79,7 @@ class Committee(Predictor):
             (means + means.mean(0)) / 2,
             np.stack([belief.variance.numpy() for _, belief in pairs]).clip(max=most),
             torch.stack(noises).numpy().clip(max=most),
-            torch.stack([m.noise.get("freedom", gaussian) for m in self.members])[:, :, None].numpy(),
+            torch.stack([m.noise.get("freedom", gaussian) for m in self.members])[
+                :, :, None
+            ].numpy(),
         )

@@ -24,7 +24,10 @@ _PRIORS = {
 
 def _likelihood(name: str) -> Data:
     if name not in _NOISES:
-        return {"class": {"bernoulli": "Bernoulli", "categorical": "Categorical"}[name], "given": {}}
+        return {
+            "class": {"bernoulli": "Bernoulli", "categorical": "Categorical"}[name],
+            "given": {},
+        }
     kind, varying = _NOISES[name]
     return {"class": kind, "given": {"varying": varying, "hyper": _NOISE_HYPER_PRIOR}}
 
@@ -49,24 +52,39 @@ def _member(old: Data) -> Data:
 
 def _doubt(old: Data) -> Data:
     """Its arrays covered only the columns that some member read."""
-    widths = [len(c["shown"]) if "shown" in c else 1 + (c["share_missing"] > 0) for c in old["coders"]]
+    widths = [
+        len(c["shown"]) if "shown" in c else 1 + (c["share_missing"] > 0) for c in old["coders"]
+    ]
     structures = [member["structure"] for member in old["members"]]
     read = np.zeros(len(widths), bool)
     read[[id for each in structures for id in each["inputs"] + each["spread"]]] = True
     read, doubt = np.repeat(read, widths), old["doubt"]
     slopes, anchors = np.zeros(len(read)), np.zeros((len(doubt["anchors"]), len(read)))
     slopes[read], anchors[:, read] = doubt["slopes"], doubt["anchors"]
-    return {"slopes": slopes, "anchors": anchors, "radius": doubt["radius"], "plane": None}
+    return {"slopes": slopes, "anchors": anchors, "radius": doubt["radius"], "correlations": None}
+
+
+def _reading(column: Data) -> list[Any]:
+    """Format 1 kept none: any unit was left off, 12% was 12, and dates were day first."""
+    if column["levels"]:
+        return ["label"]
+    return (
+        ["date", ".", "", False, False, "day/month"]
+        if column["dated"]
+        else ["number", ".", "*", False, True]
+    )
 
 
 def migrated(whole: Data) -> Data:
     old = whole["fitted"]
     codes, values, weight = old["sample"]
-    columns = [column | {"reading": None, "ordered": False} for column in old["schema"]["columns"]]
-    same = ("start", "score", "bound", "relevance", "moves", "rows", "notes", "discounted")
-    fitted = {name: old[name] for name in (*same, "stopped_early", "coders", "extrapolate")} | {
-        "schema": old["schema"] | {"columns": columns, "readings": {}},
+    columns = [column | {"reading": _reading(column)} for column in old["schema"]["columns"]]
+    same = ("start", "score", "bound", "moves", "rows", "notes", "discounted")
+    fitted = {name: old[name] for name in (*same, "stopped_early", "extrapolate")} | {
+        "schema": old["schema"] | {"columns": columns, "others": {}},
         "targets": old["targets"] | {"bounds": [], "given": None, "given_scale": 1.0},
+        "coders": [coder | {"grouping": False} for coder in old["coders"]],
+        "relevance": [[row[0], *row[2:]] for row in old["relevance"]],
         "committee": [_member(member) for member in old["members"]],
         "predicts": {"by": "format 1 committee"},
         "neighbourhood": old["doubt"] and _doubt(old),

@@ -1,0 +1,79 @@
+"""Reading a command's table, and `nrd inspect`. Nothing here imports torch."""
+
+from dataclasses import fields
+from typing import Any
+
+import pandas as pd
+
+from nrd_pyro.cli.messages import note
+from nrd_pyro.cli.output import print_json, records, table_text
+from nrd_pyro.tables import reading
+from nrd_pyro.tables.cells import Codes
+from nrd_pyro.tables.errors import TableError, listed
+from nrd_pyro.tables.frames import as_frame
+from nrd_pyro.tables.readings import readings_of
+from nrd_pyro.tables.schema import Schema, classified
+
+Options = dict[str, Any]
+
+
+def table(options: Options, like: Schema | None = None) -> pd.DataFrame:
+    """`like` is a model's schema, whose columns are read as they were for its fit."""
+    given = {
+        f.name: options[f.name] for f in fields(reading.Options) if options.get(f.name) is not None
+    }
+    given["categorical"] = [*given.get("categorical", ()), *(options.get("groups") or ())]
+    if like:
+        given |= {"missing": [*like.missing, *given.get("missing", ())], "known": like.readings}
+    frame, notices, options["strays"] = reading.read(options["table"], reading.Options(**given))
+    options["notices"] = notices
+    for notice in notices:
+        note(notice)
+    return as_frame(frame)
+
+
+def _described(cells: pd.Series, frame: pd.DataFrame, options: Options) -> dict[str, Any]:
+    known, present = readings_of(frame).get(str(cells.name)), cells.dropna()
+    try:
+        found = classified(
+            cells,
+            Codes(options["missing"] or ()),
+            cells.name in (options["categorical"] or ()),
+            known,
+        )
+    except TableError as error:
+        use = f"unusable: {error}"
+    else:
+        use = (
+            f"set aside: {found}"
+            if isinstance(found, str)
+            else f"{len(found.levels):,} levels"
+            if found.levels
+            else "input"
+        )
+    ordered = len(present) and present.dtype.kind in "fiMm"
+    values = f"{present.min()} to {present.max()}" if ordered else listed(present.unique()[:4], 3)
+    return {
+        "column": cells.name,
+        "read_as": known.described() if known else str(cells.dtype),
+        "missing": len(cells) - len(present),
+        "values": values.replace(" 00:00:00", "")[:60],
+        "use": use,
+    }
+
+
+def inspect(options: Options) -> None:
+    frame = table(options)
+    found = pd.DataFrame(
+        [_described(cells, frame, options) for _, cells in frame.items()]
+    ).set_index("column")
+    if options["json"]:
+        print_json(
+            {
+                "rows": len(frame),
+                "columns": records(found),
+                "notices": [*options["notices"], *options["strays"]],
+            }
+        )
+    else:
+        print(f"{len(frame):,} rows, {frame.shape[1]:,} columns\n\n{table_text(found)}")

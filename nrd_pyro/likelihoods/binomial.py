@@ -1,0 +1,72 @@
+"""Successes out of a number of trials."""
+
+import math
+
+import numpy as np
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from nrd_pyro.core.priors import HyperPrior
+from nrd_pyro.likelihoods.base import MOST_LOG, Latents, Likelihood, Parameter, elementwise
+from nrd_pyro.likelihoods.digamma import digamma
+
+# Past this many trials, the cdf comes from draws and not from a sum.
+_MOST_SUMMED = 300
+
+
+class Binomial(Likelihood):
+    """Beta-binomial, with a mean chance of σ(f). A large concentration is the plain binomial."""
+
+    conditioned = True
+
+    @property
+    def name(self) -> str:
+        return "proportion"
+
+    def parameters(self, outputs: int) -> dict[str, Parameter]:
+        return {"concentration": Parameter(30.0, HyperPrior(0.5, 5e-4), outputs)}
+
+    def distribution(
+        self, output: Tensor, spread: Tensor, latents: Latents
+    ) -> dist.TorchDistribution:
+        logit, size = output.clamp(-MOST_LOG, MOST_LOG), latents["concentration"]
+        shapes = size * logit.sigmoid(), size * (-logit).sigmoid()
+        return dist.BetaBinomial(*shapes, latents["given"], validate_args=False).to_event(1)
+
+    def cdf(self, found: dist.TorchDistribution, y: Tensor) -> Tensor:
+        own = elementwise(found)
+        if own.total_count.max() > _MOST_SUMMED:
+            raise NotImplementedError
+        top, total = torch.minimum(y, own.total_count), torch.zeros_like(own.total_count)
+        for count in range(int(top.max()) + 1):
+            total += own.log_prob(own.total_count.clamp(max=count)).exp() * (count <= top)
+        return total
+
+    def links(self) -> tuple[str, ...]:
+        return ("logit",)
+
+    def ratio(self) -> str:
+        return "odds"
+
+    @staticmethod
+    def kernel(
+        f: np.ndarray, y: np.ndarray, theta: np.ndarray, gradient: np.ndarray, value: np.ndarray
+    ) -> None:
+        for k in range(f.shape[1]):
+            size = theta[k]
+            for n in range(len(f)):
+                hits, trials = float(y[n, k]), float(y[n, -1])
+                odds, misses = (
+                    math.exp(min(max(float(f[n, k]), -MOST_LOG), MOST_LOG)),
+                    trials - hits,
+                )
+                a, b = size * odds / (1 + odds), size / (1 + odds)
+                pull = digamma(a + hits) - digamma(a) - digamma(b + misses) + digamma(b)
+                gradient[n, k] = pull * a * b / size
+                if len(value):
+                    value[n] += (
+                        math.lgamma(trials + 1) - math.lgamma(hits + 1) - math.lgamma(misses + 1)
+                    )
+                    value[n] += math.lgamma(a + hits) - math.lgamma(a) + math.lgamma(b + misses)
+                    value[n] += math.lgamma(size) - math.lgamma(b) - math.lgamma(size + trials)

@@ -1,0 +1,57 @@
+"""Counts."""
+
+import math
+
+import numpy as np
+import pyro.distributions as dist
+from scipy import special
+from torch import Tensor
+
+from nrd_pyro.core.priors import HyperPrior
+from nrd_pyro.likelihoods.base import MOST_LOG, Latents, Likelihood, Parameter, elementwise
+
+
+class Counts(Likelihood):
+    """Negative binomial, of mean μ = exposure·exp(f) and variance μ + μ²/concentration.
+
+    The prior on the concentration reaches far enough for the Poisson limit.
+    """
+
+    conditioned = True
+
+    def parameters(self, outputs: int) -> dict[str, Parameter]:
+        return {"concentration": Parameter(5.0, HyperPrior(0.3, 1e-4), outputs)}
+
+    def distribution(
+        self, output: Tensor, spread: Tensor, latents: Latents
+    ) -> dist.TorchDistribution:
+        count = latents["concentration"]
+        logits = output.clamp(-MOST_LOG, MOST_LOG) + (latents["given"] / count).log()
+        return dist.NegativeBinomial(count, logits=logits).to_event(1)
+
+    def cdf(self, found: dist.TorchDistribution, y: Tensor) -> Tensor:
+        own = elementwise(found)
+        return special.betainc(
+            own.total_count, (y.floor() + 1).clamp(min=0), (-own.logits).sigmoid()
+        )
+
+    def links(self) -> tuple[str, ...]:
+        return ("log",)
+
+    def ratio(self) -> str:
+        return "rate"
+
+    @staticmethod
+    def kernel(
+        f: np.ndarray, y: np.ndarray, theta: np.ndarray, gradient: np.ndarray, value: np.ndarray
+    ) -> None:
+        for k in range(f.shape[1]):
+            count = theta[k]
+            constant = math.lgamma(count)
+            for n in range(len(f)):
+                seen = float(y[n, k])
+                odds = y[n, -1] * math.exp(min(max(f[n, k], -MOST_LOG), MOST_LOG)) / count
+                gradient[n, k] = seen - (seen + count) * odds / (1 + odds)
+                if len(value):
+                    ways = math.lgamma(seen + count) - constant - math.lgamma(seen + 1)
+                    value[n] += ways + seen * math.log(odds) - (seen + count) * math.log1p(odds)

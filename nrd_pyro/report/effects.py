@@ -1,0 +1,263 @@
+"""How much each input moves the prediction, in which direction, and how surely."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from nrd_pyro.predict.fitted import Fitted
+from nrd_pyro.report.probe import Probe, Response, distinct_rows, probe, remembered
+from nrd_pyro.tables.cells import Codes
+from nrd_pyro.tables.errors import TableError, find_column, listed
+from nrd_pyro.tables.schema import NO_LEVEL
+
+# Rows and draws: for a contrast that a user asks for, for every input, and for sizes alone.
+_CLOSE, _USUAL, _ROUGH = (2000, 1000), (400, 300), (600, 40)
+# Past the steepest so many, an input's size is taken to go with its slope.
+_MOST_MEASURED = 100
+_BINS, _MOST_WITHIN = 16, 50
+
+
+def tails(coverage: float) -> tuple[float, float]:
+    if not 0 < coverage < 1:
+        raise ValueError(f"coverage must lie between 0 and 1, such as 0.9, not {coverage!r}")
+    return (1 - coverage) / 2, (1 + coverage) / 2
+
+
+def outcomes(fitted: Fitted) -> dict[int, str]:
+    """What an effect is on. Of two classes, the first one's chance only mirrors the second's."""
+    targets = fitted.predictor.targets
+    names = dict(enumerate(targets.classes or targets.names))
+    return {1: names[1]} if len(targets.classes) == 2 else names
+
+
+def _quantiles(fitted: Fitted, id: int, levels: Any) -> np.ndarray:
+    sample = distinct_rows(fitted)
+    codes, known = sample.codes[:, id], ~np.isnan(sample.codes[:, id])
+    order = np.argsort(codes[known])
+    ends = sample.weight[known][order].cumsum()
+    return np.asarray(
+        codes[known][order][
+            np.searchsorted(ends, np.multiply(levels, ends[-1])).clip(max=len(ends) - 1)
+        ]
+    )
+
+
+def points(fitted: Fitted, id: int) -> dict[float, str] | None:
+    """For a category or an input of two values: each code with its name, in order."""
+    column, codes = fitted.schema.columns[id], fitted.sample.codes[:, id]
+    if column.levels:
+        return {float(code): level for code, level in enumerate(column.levels)}
+    values = np.unique(codes[~np.isnan(codes)]).tolist()
+    if column.reading.kind == "truth":
+        return {0.0: "False", 1.0: "True"}
+    if len(values) < 2:
+        return dict(zip([*values, np.nan], [f"{v:g}" for v in values] + [NO_LEVEL], strict=True))
+    return {value: f"{value:g}" for value in values} if len(values) == 2 else None
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.2g}")
+
+
+def _step(seen: Probe, id: int) -> float:
+    """The quartiles' distance, less as far as the other inputs hold this one in place."""
+    least, low, high, most = _quantiles(seen.fitted, id, [0.02, 0.25, 0.75, 0.98])
+    coder, column = seen.predictor.encoder.coders[id], seen.starts[id]
+    width = (high - low) or (most - least) or (coder.high - coder.low)  # type: ignore[union-attr]
+    free = seen.sd(seen.free_parts[:, column]) / (seen.sd(seen.x[:, column]) + 1e-12)
+    step = _rounded(width * np.clip(free, 0.01, 1))
+    whole = not (np.nan_to_num(seen.sample.codes[:, id]) % 1).any()
+    return float(max(1, round(step))) if whole else step
+
+
+def _change(
+    seen: Probe, before: Response, after: Response, share: np.ndarray
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Draws × targets: the average difference, and the customary ratio if there is one."""
+    share, kind = share / share.sum(), seen.predictor.likelihood.ratio()
+    difference = (after.mean - before.mean) @ share
+    if kind is None:
+        return difference, None
+    if after.output.shape[1] == len(seen.predictor.targets.names):
+        logs = after.output - before.output
+    else:
+        link = special.logit if kind == "odds" else np.log
+        most = 1 - 1e-12 if kind == "odds" else None
+        logs = np.subtract(*(link(each.mean.clip(1e-12, most)) for each in (after, before)))
+    return difference, np.broadcast_to(np.exp(logs @ share), difference.shape)
+
+
+def _records(
+    seen: Probe, change: tuple[np.ndarray, np.ndarray | None], coverage: float
+) -> Iterator[dict[str, Any]]:
+    differences, ratios = change
+    for at, name in outcomes(seen.fitted).items():
+        draws, (lower, upper) = differences[:, at], np.quantile(differences[:, at], tails(coverage))
+        agreeing = np.mean(np.sign(draws) == np.sign(draws.mean())) if draws.any() else 0.5
+        record = {
+            "target": name,
+            "estimate": draws.mean(),
+            "lower": lower,
+            "upper": upper,
+            "probability": agreeing,
+        }
+        if ratios is not None:
+            found = np.quantile(ratios[:, at], [0.5, *tails(coverage)])
+            record |= dict(zip(("ratio", "ratio_lower", "ratio_upper"), found, strict=True))
+        yield record
+
+
+def _changes(seen: Probe, id: int, most_levels: int | None) -> Iterator[tuple[dict[str, Any], Any]]:
+    column, codes = seen.fitted.schema.columns[id], seen.sample.codes[:, id]
+    if (named := points(seen.fitted, id)) is None:
+        coder, step, known = seen.predictor.encoder.coders[id], _step(seen, id), ~np.isnan(codes)
+        start = (codes - step / 2).clip(coder.low, max(coder.low, coder.high - step))  # type: ignore[union-attr]
+        before, after = (seen.respond(seen.with_codes(id, at)) for at in (start, start + step))
+        unit = " days" if column.dated else " s" if column.reading.kind == "duration" else ""
+        yield (
+            {"change": f"+{step:g}{unit}", "step": step},
+            _change(seen, before, after, seen.share * known + 1e-300),
+        )
+        return
+    (reference, first), *others = named.items()
+    before = seen.respond(seen.with_codes(id, reference))
+    common = sorted(others, key=lambda pair: -seen.share @ (codes == pair[0]))[:most_levels]
+    for code, name in (pair for pair in others if pair in common):
+        after = seen.respond(seen.with_codes(id, code))
+        step = 1.0 if column.levels or np.isnan(code) else code - reference
+        yield (
+            {"change": f"{name} vs {first}", "step": step},
+            _change(seen, before, after, seen.share),
+        )
+
+
+def effects(
+    fitted: Fitted,
+    coverage: float,
+    ids: Iterable[int] | None = None,
+    most_levels: int | None = None,
+) -> pd.DataFrame:
+    tails(coverage)
+    seen, rows = probe(fitted, *_USUAL), []
+    for id in range(len(fitted.names)) if ids is None else ids:
+        for words, change in _changes(seen, id, most_levels):
+            head = {"input": fitted.names[id]} | words
+            rows += [head | record for record in _records(seen, change, coverage)]
+    columns = ["input", "change", "step", "target", "estimate", "lower", "upper", "probability"]
+    return pd.DataFrame(rows, columns=None if rows else columns).set_index("input")
+
+
+def input_id(fitted: Fitted, name: str | int) -> int:
+    if isinstance(name, int | np.integer) and str(name) not in fitted.schema.names:
+        name = fitted.schema.names[name]
+    name = find_column(name, fitted.schema.names)
+    return fitted.schema.ids([name], "The request")[0]
+
+
+def _code(fitted: Fitted, id: int, value: Any) -> float:
+    column = fitted.schema.columns[id]
+    code = column.codes(pd.Series([value], name=column.name), Codes(fitted.schema.missing))[0]
+    if column.levels and code < 0:
+        raise TableError(
+            f"{column.name!r} has no level {value!r}, only {listed(map(repr, column.levels))}"
+        )
+    if (
+        fitted.predictor.encoder.coders[id].strange(np.array([code]))[0]
+        and not fitted.predictor.extrapolate
+    ):
+        raise TableError(
+            f"{value!r} is outside the training range of {column.name!r}. Fit with extrapolate=True."
+        )
+    return float(code)
+
+
+def contrast(
+    fitted: Fitted, name: str | int, before: Any, after: Any, coverage: float, within: str | None
+) -> pd.DataFrame:
+    seen, id = probe(fitted, *_CLOSE), input_id(fitted, name)
+    ends = [
+        seen.respond(seen.with_codes(id, _code(fitted, id, value))) for value in (before, after)
+    ]
+    if within is None:
+        return pd.DataFrame(
+            _records(seen, _change(seen, ends[0], ends[1], seen.share), coverage)
+        ).set_index("target")
+    other = input_id(fitted, within)
+    codes = seen.sample.codes[:, other]
+    named = points(fitted, other) or {
+        value: f"{value:g}" for value in np.unique(codes[~np.isnan(codes)])
+    }
+    if len(named) > _MOST_WITHIN and not fitted.schema.columns[other].levels:
+        raise TableError(
+            f"{within!r} has {len(named):,} values. `within` needs an input with a few levels."
+        )
+    rows = [
+        {"within": level} | record
+        for code, level in named.items()
+        if (codes == code).any()
+        for record in _records(
+            seen, _change(seen, ends[0], ends[1], seen.share * (codes == code)), coverage
+        )
+    ]
+    return pd.DataFrame(rows).set_index("within").rename_axis(fitted.names[other])
+
+
+@remembered
+def sizes(fitted: Fitted) -> np.ndarray:
+    """The root of half the mean squared change when an input's free part is shuffled.
+
+    For an independent input that acts alone, that is the sd of its contribution. Several targets
+    count in their own sds.
+    """
+    seen = probe(fitted, *_ROUGH)
+    base, found = seen.respond(seen.x).mean.mean(0), np.zeros(len(fitted.names))
+    units = seen.sd(base) + 1e-300 if len(seen.predictor.targets.scales) > 1 else 1.0
+    measured, others = seen.ranked[:_MOST_MEASURED], seen.ranked[_MOST_MEASURED:]
+    for id in measured:
+        turns = range(max(1, 400 // len(seen.x)))
+        changes = [seen.respond(seen.shuffled(id, turn=turn)).mean.mean(0) - base for turn in turns]
+        found[id] = np.mean(seen.rms(np.array(changes)) / units) / 2**0.5
+    if others:
+        found[others] = seen.slopes[others] * np.median(
+            found[measured] / (seen.slopes[measured] + 1e-300)
+        )
+    return found
+
+
+class Curve(NamedTuple):
+    """`draws` is draws × targets × places. `names` is given where the places are separate points."""
+
+    places: np.ndarray
+    draws: np.ndarray
+    names: list[str] | None
+
+
+@remembered
+def curve(fitted: Fitted, id: int) -> Curve:
+    """The accumulated local effect (Apley and Zhu 2020), which moves no row out of its own bin."""
+    seen = probe(fitted, *_USUAL)
+    codes = seen.sample.codes[:, id]
+    if named := points(fitted, id):
+        shown = sorted(sorted(named, key=lambda code: -seen.share @ (codes == code))[:12])
+        each = [seen.respond(seen.with_codes(id, code)).mean @ seen.share for code in shown]
+        return Curve(np.array(shown), np.stack(each, -1), [named[code] for code in shown])
+    coder = seen.predictor.encoder.coders[id]
+    edges = np.unique(
+        _quantiles(fitted, id, np.linspace(0, 1, _BINS + 1)).clip(coder.low, coder.high)
+    )  # type: ignore[union-attr]
+    bins = (np.searchsorted(edges, codes) - 1).clip(0, len(edges) - 2)
+    low, high = (seen.respond(seen.with_codes(id, edges[bins + side])).mean for side in (0, 1))
+    members = (bins[:, None] == np.arange(len(edges) - 1)) * (seen.share * ~np.isnan(codes))[
+        :, None
+    ]
+    mass = members.sum(0)
+    heights = np.pad(
+        ((high - low) @ members / (mass + 1e-300)).cumsum(-1), ((0, 0), (0, 0), (1, 0))
+    )
+    middle = (heights[..., 1:] + heights[..., :-1]) / 2 @ mass / mass.sum()
+    return Curve(
+        edges, heights + (seen.respond(seen.x).mean @ seen.share - middle)[..., None], None
+    )

@@ -1,0 +1,233 @@
+"""The small network's formula as Python, LaTeX, C or a spreadsheet formula."""
+
+import re
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nrd_pyro.predict.fitted import Fitted
+from nrd_pyro.report.expressions import Language
+from nrd_pyro.report.formula import Formula, formula
+from nrd_pyro.tables.errors import TableWarning
+from nrd_pyro.tables.printing import printable
+
+# Rounding is reported once it moves a prediction by this share of the predictions' sd.
+_NOTICEABLE = 0.005
+_LONGEST_CELL = 8192
+# A spreadsheet's serial number for the first day of 1970.
+_EPOCH = 25569
+_PLAIN = {"*": "{}*{}", "/": "{}/{}", "erf": "erf({})", "log": "log({})", "exp": "exp({})"}
+
+
+def _short(value: float) -> str:
+    return repr(float(value)).removesuffix(".0")
+
+
+def _legend(found: Formula) -> list[str]:
+    units = {"date": ", in days since 1970", "duration": ", in seconds"}
+    return [
+        f"{given.name} is the column {given.column.name!r}{units.get(given.column.reading.kind, '')}"
+        for given in found.inputs
+        if given.name != given.column.name or given.column.reading.kind in units
+    ]
+
+
+def _python(found: Formula, remarks: list[str], columns: tuple[str, ...]) -> list[str]:
+    own = {"is": "({} == {})", "is text": "({} == {})", "missing": "isnan({})"}
+    own |= {"filled": "where(isnan({0}), {1}, {0})", "clip": "clip({}, {}, {})"}
+    language = Language(
+        _PLAIN | own, str, _short, lambda v: _short(v) if isinstance(v, float) else repr(v)
+    )
+    lines = [f"# {words}" for words in (*remarks, *_legend(found))]
+    for name, expression, remark in found.steps:
+        lines += [f"# {name} {remark}"] if remark else []
+        lines.append(f"{name} = {language.written(expression)}")
+    return lines
+
+
+def _c(found: Formula, remarks: list[str], columns: tuple[str, ...]) -> list[str]:
+    def level(value: Any) -> str:
+        if not isinstance(value, str):
+            return repr(float(value))
+        return (
+            '"'
+            + "".join(
+                chr(b) if re.match(rb"[\w .,+-]", bytes([b])) else f"\\{b:03o}"
+                for b in value.encode()
+            )
+            + '"'
+        )
+
+    def comment(words: str) -> str:
+        return f"/* {re.sub(r'[*?]', '.', words)} */"
+
+    own = {"is": "({} == {})", "is text": "(strcmp({}, {}) == 0)", "missing": "(isnan({}) ? 1 : 0)"}
+    own |= {"filled": "(isnan({0}) ? {1} : {0})", "clip": "fmin(fmax({}, {}), {})"}
+    language = Language(_PLAIN | own, str, lambda value: repr(float(value)), level)
+    given = [
+        f"const char *{each.name}" if each.is_text else f"double {each.name}"
+        for each in found.inputs
+    ]
+    several = len(found.outputs) > 1
+    head = (
+        f"void predict({', '.join([*given, 'double *out'])})"
+        if several
+        else f"double predict({', '.join(given) or 'void'})"
+    )
+    lines = [
+        "#include <math.h>",
+        "#include <string.h>",
+        "",
+        *map(comment, (*remarks, *_legend(found))),
+        head,
+        "{",
+    ]
+    for name, expression, remark in found.steps:
+        lines += [f"    {comment(f'{name} {remark}')}"] if remark else []
+        lines.append(f"    const double {name} = {language.written(expression)};")
+    ends = [f"    out[{at}] = {name};" for at, name in enumerate(found.outputs)]
+    return [*lines, *(ends if several else [f"    return {found.outputs[0]};"]), "}"]
+
+
+def _latex(found: Formula, remarks: list[str], columns: tuple[str, ...]) -> list[str]:
+    def text(words: Any) -> str:
+        special = {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
+        return (
+            r"\text{"
+            + re.sub(
+                r"[\\^~#$%&_{}]", lambda m: special.get(m[0], "\\" + m[0]), printable(str(words))
+            )
+            + "}"
+        )
+
+    def number(value: float) -> str:
+        if abs(value) >= 1e300:
+            return r"-\infty" if value < 0 else r"\infty"
+        return re.sub(r"e\+?(-?)0?(\d+)", r" \\times 10^{\1\2}", _short(value))
+
+    templates = {
+        name: rf"\operatorname{{{{{name}}}}}\left({{}}\right)" for name in ("erf", "log", "exp")
+    }
+    templates |= {
+        "*": r"{}\,{}",
+        "/": r"\frac{{{}}}{{{}}}",
+        "is": "[{} = {}]",
+        "is text": "[{} = {}]",
+    }
+    templates |= {
+        "missing": r"[{}\text{{ is missing}}]",
+        "filled": r"({}\text{{, or if missing }}{})",
+    }
+    templates |= {"clip": r"\operatorname{{clip}}\left({}, {}, {}\right)"}
+    shown = {given.name: given.column.name for given in found.inputs}
+
+    def name(word: str) -> str:
+        return (
+            f"h_{{{word[1:]}}}"
+            if re.fullmatch(r"h\d+", word) and word not in shown
+            else text(shown.get(word, word))
+        )
+
+    language = Language(
+        templates,
+        name,
+        number,
+        lambda v: _short(v) if isinstance(v, float) else text(v),
+        r"\left({}\right)",
+    )
+    rows = [f"{name(step.name)} &= {language.written(step.expression)}" for step in found.steps]
+    remarks = [*remarks, *(f"{step.name} {step.remark}" for step in found.steps if step.remark)]
+    return [
+        *(f"% {words}" for words in remarks),
+        r"\begin{aligned}",
+        " \\\\\n".join(rows),
+        r"\end{aligned}",
+    ]
+
+
+def _letters(number: int) -> str:
+    return (_letters(number // 26 - 1) if number >= 26 else "") + chr(ord("A") + number % 26)
+
+
+def _spreadsheet(found: Formula, remarks: list[str], columns: tuple[str, ...]) -> list[str]:
+    def level(value: Any) -> str:
+        return (
+            '"' + value.replace('"', '""') + '"'
+            if isinstance(value, str)
+            else _short(value)
+            if isinstance(value, float)
+            else str(value).upper()
+        )
+
+    templates = {"*": "{}*{}", "/": "{}/{}", "erf": "ERF({})", "log": "LN({})", "exp": "EXP({})"}
+    templates |= {
+        "is": "IF({}={},1,0)",
+        "is text": "IF(EXACT({},{}),1,0)",
+        "missing": "IF(ISNUMBER({}),0,1)",
+    }
+    templates |= {"filled": "IF(ISNUMBER({0}),{0},{1})", "clip": "MIN(MAX({},{}),{})"}
+    places = {
+        given.name: f"{_letters(columns.index(given.column.name))}2" for given in found.inputs
+    }
+    cells = dict(places)
+    for name, column, *_ in found.inputs:
+        if column.dated or column.reading.kind in ("truth", "duration"):
+            value = (
+                f"{cells[name]}-{_EPOCH}"
+                if column.dated
+                else f"{cells[name]}*{1 if column.reading.kind == 'truth' else 86400}"
+            )
+            cells[name] = f'IF(ISBLANK({cells[name]}),"",{value})'
+    inline, named = (
+        dict(cells),
+        cells | {step.name: f"step_{at}" for at, step in enumerate(found.steps)},
+    )
+    lets = []
+    for name, expression, _ in found.steps:
+        inline[name] = Language(templates, inline.__getitem__, _short, level).written(
+            expression, name not in found.outputs
+        )
+        lets += [
+            named[name],
+            Language(templates, named.__getitem__, _short, level).written(expression),
+        ]
+    where = ", ".join(f"{given.column.name!r} in {places[given.name]}" for given in found.inputs)
+    lines = [
+        *remarks,
+        f"With {where or 'no input'}, the formula for {', '.join(found.outputs)} is:",
+    ]
+    for name in found.outputs:
+        lines.append(
+            f"={inline[name]}"
+            if len(inline[name]) < _LONGEST_CELL
+            else f"=LET({','.join(lets)},{named[name]})"
+        )
+    if max(map(len, lines)) > _LONGEST_CELL:
+        raise ValueError(
+            f"A cell holds {_LONGEST_CELL:,} characters, too few for this network. Ask for fewer digits."
+        )
+    return lines
+
+
+LANGUAGES: dict[str, Callable[[Formula, list[str], tuple[str, ...]], list[str]]] = {
+    "python": _python,
+    "latex": _latex,
+    "c": _c,
+    "spreadsheet": _spreadsheet,
+}
+
+
+def written(fitted: Fitted, digits: int, language: str) -> str:
+    if str(language).lower() not in LANGUAGES:
+        raise ValueError(f"language must be one of {', '.join(LANGUAGES)}, not {language!r}")
+    language, remarks = language.lower(), []
+    found, exact = formula(fitted, digits, language == "c"), formula(fitted, 17).values()
+    error, unit = np.abs(found.values() - exact).max(), np.abs(exact).max() or 1.0
+    if error / unit > _NOTICEABLE * (exact / unit).std() > 0:
+        remarks.append(
+            f"Rounding to {digits} digits moves predictions by up to {error:.2g}. Ask for more."
+        )
+        warnings.warn(remarks[0], TableWarning, stacklevel=3)
+    return "\n".join(LANGUAGES[language](found, remarks, fitted.schema.names))

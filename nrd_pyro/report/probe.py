@@ -1,0 +1,133 @@
+"""Questions put to the network's draws, on training rows with one input or two changed."""
+
+from collections.abc import Callable
+from functools import cached_property, wraps
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from sklearn.covariance import ledoit_wolf
+
+from nrd_pyro.fitting.views import canonical
+from nrd_pyro.predict.fitted import Fitted, Sample
+from nrd_pyro.predict.posteriors import Draws
+
+# The steepest so many inputs are measured against each other's correlations.
+_MOST_CORRELATED = 300
+_Result = TypeVar("_Result")
+
+
+def remembered(function: Callable[..., _Result]) -> Callable[..., _Result]:
+    """Worked out once for each fitted model and arguments."""
+
+    @wraps(function)
+    def wrapper(fitted: Fitted, *given: Any) -> Any:
+        key = (function.__name__, *given)
+        if key not in fitted.cache:
+            fitted.cache[key] = function(fitted, *given)
+        return fitted.cache[key]
+
+    return wrapper
+
+
+@remembered
+def distinct_rows(fitted: Fitted) -> Sample:
+    return canonical(fitted.sample)
+
+
+def representative(sample: Sample, most: int) -> Sample:
+    """At most so many rows, which stand for the shuffled sample and its weights."""
+    if len(sample.weight) <= most:
+        return sample
+    marks = (np.arange(most) + 0.5) * (sample.weight.sum() / most)
+    rows, counts = np.unique(np.searchsorted(sample.weight.cumsum(), marks), return_counts=True)
+    return sample.take(rows)._replace(weight=counts.astype(float))
+
+
+class Response(NamedTuple):
+    """Draws × targets × rows: expected targets or chances; and the network's own outputs."""
+
+    mean: np.ndarray
+    output: np.ndarray
+
+
+class Probe:
+    """`x` is the rows as the network reads them, and `share` their weights, which sum to 1."""
+
+    def __init__(self, fitted: Fitted, rows: int, draws: int) -> None:
+        self.fitted, self.predictor = fitted, fitted.predictor
+        self.sample = representative(distinct_rows(fitted), rows)
+        self.share = self.sample.weight / self.sample.weight.sum()
+        self.x = self.predictor.held(self.sample.codes)
+        self.draws: Draws = self.predictor.network.draws(draws, np.random.default_rng(0))
+        self.starts = np.cumsum([0, *self.predictor.encoder.widths])
+
+    def columns(self, id: int) -> slice:
+        return slice(self.starts[id], self.starts[id + 1])
+
+    def respond(self, x: np.ndarray) -> Response:
+        output, spread = self.predictor.network.outputs(self.draws, x)
+        mixture = self.predictor.of_outputs(self.draws, output, spread, self.sample.given)
+        return Response(mixture.means(), output.mT.numpy())
+
+    def with_codes(
+        self, id: int, codes: np.ndarray | float, x: np.ndarray | None = None
+    ) -> np.ndarray:
+        x, encoder = (self.x if x is None else x).copy(), self.predictor.encoder
+        columns = np.array(encoder.coders[id].encode(np.broadcast_to(codes, len(x))))
+        held = columns if self.predictor.extrapolate else columns.clip(*encoder.limits([id]))
+        x[:, self.columns(id)] = held.T
+        return x
+
+    @cached_property
+    def ranked(self) -> list[int]:
+        """The inputs, those that the small network keeps first, and then by their slopes."""
+        slopes, kept = self.slopes, set(self.fitted.best.structure.read)
+        return sorted(range(len(slopes)), key=lambda id: (id not in kept, -slopes[id]))
+
+    @cached_property
+    def slopes(self) -> np.ndarray:
+        squares = self.predictor.column_slopes(self.x) ** 2 * self.x.var(0)
+        return np.sqrt(np.add.reduceat(squares, self.starts[:-1])) if len(squares) else squares
+
+    @cached_property
+    def free_parts(self) -> np.ndarray:
+        """Each encoded column, less what the other inputs predict of it linearly."""
+        fitted, encoder = self.fitted, self.predictor.encoder
+        free = self.x - self.share @ self.x
+        ids = [id for id in self.ranked[:_MOST_CORRELATED] if encoder.widths[id] <= 12]
+        columns = np.array(fitted.best.structure.columns(ids), int)
+        if len(ids) < 2:
+            return free
+        many = representative(distinct_rows(fitted), 2000)
+        x = self.predictor.held(many.codes)[:, columns]
+        share = many.weight / many.weight.sum()
+        covariance = ledoit_wolf(
+            (x - share @ x) * np.sqrt(share * len(x))[:, None], assume_centered=True
+        )[0]
+        precision = np.linalg.inv(covariance + 1e-6 * np.eye(len(columns)))
+        pulled, start = free[:, columns] @ precision, 0
+        for id in ids:
+            own = slice(start, start := start + encoder.widths[id])
+            free[:, self.columns(id)] = np.linalg.solve(precision[own, own], pulled[:, own].T).T
+        return free
+
+    def shuffled(self, id: int, x: np.ndarray | None = None, turn: int = 0) -> np.ndarray:
+        """With only the input's free part taken from another row, so that rows stay plausible."""
+        x, own = (self.x if x is None else x).copy(), self.columns(id)
+        partners = np.random.default_rng([id, turn]).choice(len(x), len(x), p=self.share)
+        x[:, own] += self.free_parts[partners, own] - self.free_parts[:, own]
+        x[:, own] = x[:, own].clip(self.x[:, own].min(0), self.x[:, own].max(0))
+        return x
+
+    def rms(self, values: np.ndarray) -> np.ndarray:
+        """Over rows, without overflow."""
+        unit = np.abs(values).max() or 1.0
+        return np.asarray(unit * np.sqrt((values / unit) ** 2 @ self.share))
+
+    def sd(self, values: np.ndarray) -> np.ndarray:
+        return self.rms(values - (values @ self.share)[..., None])
+
+
+@remembered
+def probe(fitted: Fitted, rows: int, draws: int) -> Probe:
+    return Probe(fitted, rows, draws)

@@ -1,0 +1,81 @@
+"""What a user says of each row besides its inputs: a weight, an exposure, trials, censoring."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nrd_pyro.tables.cells import Codes
+from nrd_pyro.tables.errors import TableError, TableWarning, place
+from nrd_pyro.tables.frames import as_array
+from nrd_pyro.tables.schema import numbers
+
+WEIGHT_KINDS = ("repeats", "survey")
+
+
+def _refuse(bad: np.ndarray, name: str, values: Any, index: pd.Index, need: str) -> None:
+    if bad.any():
+        at = int(bad.argmax())
+        raise TableError(f"{name} is {values[at]} on {place(index, at)}; it must be {need}")
+
+
+def _for_each_row(name: str, values: np.ndarray, index: pd.Index) -> np.ndarray:
+    values = np.full(len(index), values) if values.ndim == 0 else values
+    if values.shape != (len(index),):
+        raise TableError(f"{name} has shape {values.shape}, but there are {len(index):,} rows")
+    return values
+
+
+def row_weights(sample_weight: Any, index: pd.Index, whole_table: bool = True) -> np.ndarray:
+    if sample_weight is None:
+        return np.ones(len(index))
+    weight = _for_each_row("sample_weight", as_array(sample_weight).astype(float), index)
+    bad = ~(np.isfinite(weight) & (weight >= 0))
+    _refuse(bad, "sample_weight", weight, index, "finite and not negative")
+    if whole_table and not weight.any():
+        raise TableError("Every sample weight is zero")
+    return weight
+
+
+def weight_factor(weight: np.ndarray, kind: str | None) -> float:
+    """Survey weights are scaled to sum to Kish's effective number of rows."""
+    if kind not in (None, *WEIGHT_KINDS):
+        raise ValueError(f"weight_kind must be one of {', '.join(WEIGHT_KINDS)}, not {kind!r}")
+    like_repeats = not (weight % 1).any() and weight.min() == 1
+    if kind is None and not like_repeats:
+        message = (
+            f"The weights count as repeats, so {len(weight):,} rows stand for {weight.sum():.4g}. "
+            'Say weight_kind="survey" (--weight-kind) if they are survey weights, or "repeats".'
+        )
+        warnings.warn(message, TableWarning, stacklevel=5)
+    if kind == "survey" and like_repeats and weight.max() > 1:
+        message = "The survey weights are whole numbers from 1, as counts of repeats would be."
+        warnings.warn(message, TableWarning, stacklevel=5)
+    return float(weight.sum() / (weight @ weight)) if kind == "survey" else 1.0
+
+
+def given_values(frame: pd.DataFrame, role: str | None, name: str, codes: Codes) -> np.ndarray:
+    """An exposure, or a number of trials."""
+    if name not in frame:
+        raise TableError(f"The table lacks {name!r}, the model's {role}")
+    values = numbers(frame[name], codes)
+    bad, whole = ~(values > 0), role == "trials"
+    need = "a whole number from 1" if whole else "above 0"
+    _refuse(bad | (whole & (values % 1 != 0)), f"The {role} {name!r}", values, frame.index, need)
+    return values
+
+
+def event_seen(
+    censored: Any, index: pd.Index, used: np.ndarray | slice = slice(None)
+) -> np.ndarray:
+    """1 where the event came, and 0 where it had not yet."""
+    given, index = _for_each_row("censored", as_array(censored), index)[used], index[used]
+    words = pd.Series(given, dtype=object).astype(str).str.strip().str.casefold()
+    seen = words.map(
+        dict.fromkeys(("true", "yes", "1", "1.0"), 0)
+        | dict.fromkeys(("false", "no", "0", "0.0"), 1)
+    )
+    need = "true or 1 where the event had not yet come, and false or 0 where it had"
+    _refuse(seen.isna().to_numpy(), "censored", given, index, need)
+    return np.asarray(seen, float)

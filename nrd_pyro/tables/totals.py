@@ -1,0 +1,58 @@
+"""Rows that sum up other rows."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from nrd_pyro.tables.cells import as_number
+from nrd_pyro.tables.errors import listed, place
+
+_TOTAL = re.compile(
+    r"\s*(?:(?:grand |sub-? ?)?totals?\b.*|.*\btotal|gesamt|summe)\s*", re.IGNORECASE
+)
+# A label that fills more rows than this is a level, whatever it says.
+_MOST_SHARE = 0.25
+
+
+def _values(cells: pd.Series) -> np.ndarray:
+    if cells.dtype == float:
+        return np.asarray(cells.fillna(0))
+    numbers = (as_number(cell.strip()) for cell in cells)
+    return np.array(
+        [0 if not n else n.comma if n.point is None else n.point for n in numbers], float
+    )
+
+
+def _adds_up(cells: pd.DataFrame, row: int, since: int) -> int:
+    """The number of columns in which the row is the sum of the rows from `since`."""
+    found = 0
+    for _, column in cells.iloc[:, :20].items():
+        if row - since > 1 and (total := _values(column.iloc[row : row + 1])[0]):
+            near = _values(column.iloc[max(since, row - 20) : row])
+            if np.abs(near).max() < abs(total):
+                found += np.isclose(_values(column.iloc[since:row]).sum(), total, rtol=1e-3)
+    return int(found)
+
+
+def without_totals(cells: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """A row goes if it is labelled a total and adds up, or is last and adds up in two columns."""
+    labelled = np.zeros(len(cells), bool)
+    for _, column in cells.iloc[:, :3].items():
+        if column.dtype != float:
+            labelled |= column.isin(filter(_TOTAL.fullmatch, column.unique())).to_numpy()
+    places, gone, since = np.flatnonzero(labelled), [], 0
+    for row in places if len(places) <= max(3, _MOST_SHARE * len(cells)) else ():
+        kept = cells.iloc[: row + 1].drop(cells.index[gone])
+        if _adds_up(cells, row, since) or _adds_up(kept, len(kept) - 1, 0):
+            gone.append(row)
+        since = row + 1
+    last = len(cells) - 1
+    if last > 4 and not gone and _adds_up(cells, last, 0) > 1:
+        gone.append(last)
+    notices = []
+    if gone:
+        notices.append(f"Skipped {listed(place(cells.index, row) for row in gone)}: totals.")
+    if left := [place(cells.index, row) for row in places if row not in gone]:
+        notices.append(f"Rows that are labelled as totals were kept: {listed(left, 4)}.")
+    return cells.drop(cells.index[gone]) if gone else cells, notices
