@@ -10,14 +10,18 @@ from .core.priors import PerWeight as PerWeight
 from .core.priors import Prior as Prior
 from .core.priors import Single as Single
 from .datasets import sunspots as sunspots
+from .estimators.causes import BeliefNetwork as BeliefNetwork
+from .estimators.causes import BoltzmannMachine as BoltzmannMachine
 from .estimators.choosing import load as load
 from .estimators.classifier import NRDClassifier as NRDClassifier
 from .estimators.forecasting import forecast as forecast
+from .estimators.pruning import prune_module as prune_module
 from .estimators.regressor import NRDRegressor as NRDRegressor
 from .estimators.validation import compare_priors as compare_priors
 from .fitting.selecting import select as select
 from .inference.elbo import ClosedFormELBO as ClosedFormELBO
 from .inference.gibbs_hmc import GibbsHMC as GibbsHMC
+from .inference.local_elbo import LocalELBO as LocalELBO
 from .inference.optimiser import Newton as Newton
 from .likelihoods.base import Likelihood as Likelihood
 from .likelihoods.base import Parameter as Parameter
@@ -25,6 +29,8 @@ from .likelihoods.bernoulli import Bernoulli as Bernoulli
 from .likelihoods.categorical import Categorical as Categorical
 from .likelihoods.gaussian import Gaussian as Gaussian
 from .likelihoods.student import Student as Student
+from .networks.module.model import ModuleGuide as ModuleGuide
+from .networks.module.model import ModuleNetwork as ModuleNetwork
 from .networks.shallow.guide import Guide as Guide
 from .networks.shallow.model import Network as Network
 from .networks.shallow.structure import Structure as Structure

@@ -14,7 +14,7 @@ from nrd_pyro.predict.held_out import Checked, checked
 from nrd_pyro.report.plots import effects as _effects
 from nrd_pyro.report.plots import predictions as _predictions
 from nrd_pyro.report.plots import structure as _structure
-from nrd_pyro.report.plots.style import remark
+from nrd_pyro.report.plots.style import axes, remark
 from nrd_pyro.report.summary import left_out, shown_inputs
 from nrd_pyro.tables.errors import find_column
 
@@ -32,14 +32,6 @@ __all__ = [
 ]
 
 
-def _axes(ax: Axes | None, size: tuple[float, float] = (6.0, 4.0)) -> Axes:
-    if ax is not None:
-        return ax
-    from matplotlib import pyplot
-
-    return pyplot.figure(figsize=size, layout="constrained").add_subplot()
-
-
 def _place(name: str | int, names: Sequence[str]) -> int:
     return (
         range(len(names))[name] if isinstance(name, int) else names.index(find_column(name, names))
@@ -48,17 +40,17 @@ def _place(name: str | int, names: Sequence[str]) -> int:
 
 def network(model: Estimator, ax: Axes | None = None) -> Axes:
     """The small network, with pruned nodes faded and edges as wide as their weights."""
-    return _structure.network(model._fitted, _axes(ax))
+    return _structure.network(model._fitted, axes(ax))
 
 
 def relevance(model: Estimator, ax: Axes | None = None) -> Axes:
     """Each input's size, with the small network's verdict and the nats at stake."""
-    return _structure.relevance(model._fitted, _axes(ax))
+    return _structure.relevance(model._fitted, axes(ax))
 
 
 def search(model: Estimator, ax: Axes | None = None) -> Axes:
     """The objective through the search, with each move marked."""
-    return _structure.search(model._fitted, _axes(ax))
+    return _structure.search(model._fitted, axes(ax))
 
 
 def _target(model: Estimator, target: str | int) -> int:
@@ -76,9 +68,9 @@ def effect(
     """
     fitted = model._fitted
     if not fitted.names:
-        return remark(_axes(ax), "There is no usable input")
+        return remark(axes(ax), "There is no usable input")
     id = shown_inputs(fitted)[0] if input is None else _place(input, fitted.names)
-    return _effects.effect(fitted, id, _target(model, target), None, _axes(ax))
+    return _effects.effect(fitted, id, _target(model, target), None, axes(ax))
 
 
 def effects(model: Estimator, ax: Axes | None = None, *, target: str | int = -1) -> Axes:
@@ -87,11 +79,11 @@ def effects(model: Estimator, ax: Axes | None = None, *, target: str | int = -1)
     ids = [id for id in shown_inputs(fitted) if fitted.relevance[id].kept][:12]
     columns = max(1, min(3, len(ids)))
     rows = max(1, -(-len(ids) // columns))
-    ax = _axes(ax, (3.6 * columns, 2.8 * rows))
+    ax = axes(ax, (3.6 * columns, 2.8 * rows))
     ax.set_axis_off()
     for at, id in enumerate(ids):
         corner = (at % columns + 0.2) / columns, (rows - 0.8 - at // columns) / rows
-        panel = ax.inset_axes((*corner, 0.76 / columns, 0.76 / rows))
+        panel = ax.insetaxes((*corner, 0.76 / columns, 0.76 / rows))
         _effects.effect(fitted, id, place, _effects.shared_limits(fitted, ids, place), panel)
     return ax if ids else remark(ax, "No input was kept")
 
@@ -112,10 +104,10 @@ def interaction(
             name = fitted.names[_place(name, fitted.names)]
             table = table[(table["first"] == name) | (table["second"] == name)]
         if table.empty:
-            return remark(_axes(ax), "There is no pair of inputs")
+            return remark(axes(ax), "There is no pair of inputs")
         first, second = table.iloc[0][["first", "second"]]
     ids = _place(first, fitted.names), _place(second, fitted.names)
-    return _effects.pair(fitted, *ids, _target(model, target), _axes(ax))
+    return _effects.pair(fitted, *ids, _target(model, target), axes(ax))
 
 
 def _checked(model: Estimator, x: Any, y: Any) -> tuple[Checked, str]:
@@ -133,21 +125,21 @@ def predictions(
 ) -> Axes:
     """Predicted against observed, for the given rows or else each training row left out."""
     targets, (found, rows) = model._fitted.predictor.targets, _checked(model, X, y)
-    return _predictions.predictions(found, targets, _place(target, targets.names), rows, _axes(ax))
+    return _predictions.predictions(found, targets, _place(target, targets.names), rows, axes(ax))
 
 
 def calibration(model: Estimator, X: Any = None, y: Any = None, ax: Axes | None = None) -> Axes:
     """How often intervals, or classes' probabilities, come true."""
-    return _predictions.calibration(*_checked(model, X, y), _axes(ax))
+    return _predictions.calibration(*_checked(model, X, y), axes(ax))
 
 
 def comparison(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """The table that `compare_priors` returns."""
-    return _structure.comparison(table, _axes(ax, (6.0, 3.2)))
+    return _structure.comparison(table, axes(ax, (6.0, 3.2)))
 
 
 def fan(forecast: Forecast, ax: Axes | None = None) -> Axes:
     """The recent past, and the spread of the forecast's paths."""
     return _predictions.fan(
-        forecast.history, forecast.table.index, forecast.paths, _axes(ax, (8.0, 3.6))
+        forecast.history, forecast.table.index, forecast.paths, axes(ax, (8.0, 3.6))
     )

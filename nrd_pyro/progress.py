@@ -1,5 +1,6 @@
 """A progress bar on standard error."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -7,8 +8,9 @@ from nrd_pyro.search.watch import Progress
 
 
 @contextmanager
-def progress_bar(shown: bool) -> Iterator[Callable[[Progress], None] | None]:
-    if not shown:
+def progress_bar(shown: bool | None) -> Iterator[Callable[[Progress], None] | None]:
+    """None shows it on a terminal only."""
+    if not (sys.stderr.isatty() if shown is None else shown):
         yield None
         return
     from rich import console, progress

@@ -159,6 +159,7 @@ def causes(
         flags.CausesName, Option("--model", help="The kind of network.")
     ] = flags.CausesName.belief,
     links: Annotated[bool, Option("--links", help="Allow direct links between items.")] = False,
+    hidden: Annotated[int, Option(min=0, max=12, help="The most causes allowed.")] = 12,
     prior: flags.OnePrior = flags.PriorName.nrd,
     drop: flags.Drop = None,
     missing: flags.Missing = None,

@@ -1,7 +1,6 @@
 """A fit that Ctrl-C or SIGTERM ends in good order, with its work saved."""
 
 import signal
-import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -43,7 +42,7 @@ def _interruptible() -> Iterator[Path]:
 def fit_and_save(fit: Callable[[Watch], Any], out: Path | None) -> bool:
     """`fit` returns the model. True if it was interrupted, and so saved even with no `out`."""
     with _interruptible() as flag:
-        with progress_bar(sys.stderr.isatty()) as listener:
+        with progress_bar(None) as listener:
             model = fit(Watch(flag=str(flag), listener=listener))
         interrupted = flag.exists()
         if interrupted and not out:

@@ -22,7 +22,8 @@ from nrd_pyro.report.summary import as_data
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.storage.writing import write_atomically
 from nrd_pyro.tables.cells import Codes
-from nrd_pyro.tables.errors import TableError, find_column, listed, place, printable
+from nrd_pyro.tables.errors import TableError, find_column, listed, place
+from nrd_pyro.tables.printing import printable
 from nrd_pyro.tables.readings import readings_of, remember
 from nrd_pyro.tables.schema import label, numbers
 from nrd_pyro.tables.series import Series

@@ -3,7 +3,7 @@
 import copy
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -35,6 +35,39 @@ from nrd_pyro.tables.row_facts import event_seen, given_values
 # In a model file, this stands for a likelihood that was given as an object.
 OWN = "(own)"
 _READ_CELLS = 2**20
+
+
+def by_name(model: BaseEstimator, x: Any, names: tuple[str, ...]) -> pd.DataFrame:
+    """With the training names: matched by name if both sides have names, or else by place."""
+    frame = as_frame(x)
+    same_names = column_names(x) and set(frame) == set(names)
+    if same_names or (hasattr(model, "feature_names_in_") and has_names(x)):
+        absent = {name.casefold(): name for name in names if name not in frame}
+        others = (name for name in frame if name not in names and name.casefold() in absent)
+        return frame.rename(columns={name: absent.pop(name.casefold()) for name in others})
+    if frame.shape[1] != len(names):
+        raise TableError(
+            f"X has {frame.shape[1]} features, "
+            f"but {type(model).__name__} is expecting {len(names)} features as input"
+        )
+    return frame.set_axis(names, axis=1)
+
+
+def saved_parameters(model: BaseEstimator) -> dict[str, Any]:
+    """As plain data. Objects are kept with the fitted network, or not at all."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, Prior | np.random.RandomState | np.random.Generator):
+            return None
+        if isinstance(value, Likelihood):
+            return OWN
+        return (
+            as_list(value)
+            if isinstance(value, Collection) and not isinstance(value, str)
+            else value
+        )
+
+    return {name: plain(value) for name, value in model.get_params(deep=False).items()}
 
 
 class Estimator(Answers, BaseEstimator):
@@ -72,24 +105,9 @@ class Estimator(Answers, BaseEstimator):
         return self
 
     def _frame(self, x: Any) -> pd.DataFrame:
-        """With the training names: matched by name if both sides have names, or else by place."""
-        names, frame = self._fitted.schema.names, as_frame(x)
+        frame = by_name(self, x, self._fitted.schema.names)
         self._fitted.schema.check_readings(frame)
-        same_names = column_names(x) and set(frame) == set(names)
-        if same_names or (hasattr(self, "feature_names_in_") and has_names(x)):
-            absent = {name.casefold(): name for name in names if name not in frame}
-            renamed = {
-                name: absent.pop(name.casefold())
-                for name in frame
-                if name not in names and name.casefold() in absent
-            }
-            return frame.rename(columns=renamed)
-        if frame.shape[1] != len(names):
-            raise TableError(
-                f"X has {frame.shape[1]} features, "
-                f"but {type(self).__name__} is expecting {len(names)} features as input"
-            )
-        return frame.set_axis(names, axis=1)
+        return frame
 
     def _codes(self, frame: pd.DataFrame) -> np.ndarray:
         fitted = self._fitted
@@ -243,19 +261,9 @@ class Estimator(Answers, BaseEstimator):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model file, for `nrd_pyro.load`. It holds up to 5,000 training rows."""
-        parameters = self.get_params(deep=False)
-        if isinstance(parameters["prior"], Prior):
-            parameters["prior"] = None
-        if isinstance(parameters["random_state"], np.random.RandomState | np.random.Generator):
-            parameters["random_state"] = None
-        if isinstance(parameters["likelihood"], Likelihood):
-            parameters["likelihood"] = OWN
-        for name in ("categorical", "drop", "missing", "prune"):
-            if parameters[name] is not None:
-                parameters[name] = as_list(parameters[name])
         classes = getattr(self, "classes_", None)
         estimator = {
-            "parameters": parameters,
+            "parameters": saved_parameters(self),
             "named": hasattr(self, "feature_names_in_"),
             "classes": None if classes is None else classes.tolist(),
             "lagging": self._lagging,

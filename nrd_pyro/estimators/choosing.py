@@ -8,10 +8,12 @@ import pandas as pd
 from pandas.api import types
 
 from nrd_pyro.estimators.base import OWN
+from nrd_pyro.estimators.causes import BeliefNetwork, BoltzmannMachine
 from nrd_pyro.estimators.classifier import NRDClassifier
 from nrd_pyro.estimators.regressor import NRDRegressor
 from nrd_pyro.likelihoods import Likelihood
 from nrd_pyro.storage import model_file
+from nrd_pyro.storage.causes import causes_from
 from nrd_pyro.storage.tables import fitted_from
 from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.columns import first_stray
@@ -50,9 +52,20 @@ def load(path: str | os.PathLike[str], likelihood: Likelihood | None = None) -> 
     """
     data = model_file.read(path)
     with model_file.blaming(path):
+        if data["kind"] != "table":
+            kind = {"belief": BeliefNetwork, "boltzmann": BoltzmannMachine}[data["kind"]]
+            found, given = (
+                causes_from(data["fitted"], kind._network),
+                data["estimator"]["parameters"],
+            )
+            causes = kind(**given | {"prior": given["prior"] or found.model.prior})
+            return causes._adopt(found, data["estimator"]["named"])
         fitted, saved = fitted_from(data["fitted"], likelihood), data["estimator"]
         given, classes = saved["parameters"], saved["classes"]
-        own = {"prior": given["prior"] or fitted.best.model.prior, "prune": tuple(given["prune"])}
+        own = {
+            "prior": given["prior"] or fitted.best.model.prior,
+            "prune": tuple(as_list(given["prune"])),
+        }
         if given.get("likelihood") == OWN:
             own["likelihood"] = fitted.best.model.likelihood
         model = estimator_for(classes is not None, **given | own)

@@ -50,19 +50,25 @@ def whole(name: str, value: Any, least: int, most: int) -> int:
     return int(value)
 
 
-def _one_of(name: str, value: Any, choices: tuple[Any, ...], default: Any) -> Any:
+def one_of(name: str, value: Any, choices: tuple[Any, ...], default: Any) -> Any:
     if value is not None and value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}")
     return default if value is None else value
 
 
-def _seed(random_state: Any) -> int:
+def seed_of(random_state: Any) -> int:
     """None draws from the system, since numpy's global generator is the caller's."""
     if random_state is None:
         return int(np.random.default_rng().integers(2**32))
     if isinstance(random_state, np.random.RandomState | np.random.Generator):
         return int.from_bytes(random_state.bytes(4))
     return whole("random_state", random_state, 0, 2**64)
+
+
+def seconds(max_time: Any) -> float:
+    if max_time is not None and not (isinstance(max_time, Real) and float(max_time) > 0):
+        raise ValueError(f"max_time must be a positive number of seconds, not {max_time!r}")
+    return float("inf") if max_time is None else float(max_time)
 
 
 def _device(device: Any) -> str:
@@ -79,12 +85,12 @@ def _likelihood(given: dict[str, Any]) -> Any:
     """Only the regressor has `noise`."""
     asked, noise = (
         given["likelihood"],
-        _one_of("noise", given.get("noise"), ("auto", *NOISES), None),
+        one_of("noise", given.get("noise"), ("auto", *NOISES), None),
     )
     if asked is not None and noise not in (None, "auto", asked):
         raise ValueError("Give noise or likelihood, not both")
     names = FOR_NUMBERS if "noise" in given else FOR_CLASSES
-    return asked if isinstance(asked, Likelihood) else _one_of("likelihood", asked, names, noise)
+    return asked if isinstance(asked, Likelihood) else one_of("likelihood", asked, names, noise)
 
 
 @dataclass(frozen=True)
@@ -107,16 +113,10 @@ class Settings:
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> "Settings":
-        search, max_time, restarts = (
-            as_procedure(given["search"]),
-            given["max_time"],
-            given["restarts"],
-        )
-        if max_time is not None and not (isinstance(max_time, Real) and float(max_time) > 0):
-            raise ValueError(f"max_time must be a positive number of seconds, not {max_time!r}")
+        search, restarts = as_procedure(given["search"]), given["restarts"]
         if given["n_jobs"] is not None and not whole("n_jobs", given["n_jobs"], -1024, 1024):
             raise ValueError("n_jobs must not be 0")
-        effort = EFFORTS[_one_of("effort", given["effort"], tuple(EFFORTS), "normal")]
+        effort = EFFORTS[one_of("effort", given["effort"], tuple(EFFORTS), "normal")]
         family, usual_restarts = _USUAL[given["search"]]
         restarts = (usual_restarts or effort.restarts) if restarts is None else restarts
         prior = as_prior(given["prior"])
@@ -125,17 +125,17 @@ class Settings:
             effort=effort,
             hidden=whole("hidden", given["hidden"], 0, MOST_HIDDEN),
             search=search,
-            posterior=_one_of("posterior", given["posterior"], FAMILIES, family),
+            posterior=one_of("posterior", given["posterior"], FAMILIES, family),
             skip=bool(
-                _one_of("skip", given["skip"], (True, False), search.adapts or not given["hidden"])
+                one_of("skip", given["skip"], (True, False), search.adapts or not given["hidden"])
             ),
             prune=as_prunable(given["prune"]),
             restarts=whole("restarts", restarts, 1, 1000),
             likelihood=_likelihood(given),
-            warp=bool(_one_of("warp", given["warp"], (True, False), search.adapts)),
-            extrapolate=bool(_one_of("extrapolate", given["extrapolate"], (True, False), False)),
-            max_time=float("inf") if max_time is None else float(max_time),
+            warp=bool(one_of("warp", given["warp"], (True, False), search.adapts)),
+            extrapolate=bool(one_of("extrapolate", given["extrapolate"], (True, False), False)),
+            max_time=seconds(given["max_time"]),
             n_jobs=given["n_jobs"],
             device=_device(given["device"]),
-            seed=_seed(given["random_state"]),
+            seed=seed_of(given["random_state"]),
         )

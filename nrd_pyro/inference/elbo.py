@@ -82,6 +82,7 @@ class ClosedFormELBO(ELBO):
 
     def differentiable_loss(self, model: Network, guide: Guide, *data: Any, **named: Any) -> Tensor:
         check_visible(model, guide)
+        guide.linearised = guide.family == "joint"
         posterior = guide.decode(guide.parameters())
         return -expected_fit(posterior, as_rows(*data, **named)) - sum(posterior.penalties())
 

@@ -46,7 +46,7 @@ class _SharedLoss(ClosedFormELBO):
             raise TypeError(_PAIRING)
         parameters = guide.parameters()
         state = self._state(guide, parameters, data, named)
-        self.waiting = guide, parameters
+        self.waiting, guide.linearised = (guide, parameters), guide.family == "joint"
         return -state.score.total
 
 

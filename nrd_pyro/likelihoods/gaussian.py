@@ -142,4 +142,4 @@ class Gaussian(Likelihood):
 
 def noise_scale(spread: Tensor, latents: Latents) -> Tensor:
     # Draws from a broad Gamma underflow; the floor is far below any posterior value.
-    return (latents["noise_precision"] * spread.exp()).clamp(1e-100, 1e100).rsqrt()
+    return (latents["noise_precision"] * spread.exp()).clamp(1e-30, 1e30).rsqrt()

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nrd_pyro.likelihoods.base import Belief, Latents, elementwise
+from nrd_pyro.likelihoods.base import Belief, Latents, Likelihood, Noise, elementwise
 from nrd_pyro.networks.shallow.dynamics import compiled_outputs
 from nrd_pyro.networks.shallow.families import objective_for
 from nrd_pyro.networks.shallow.model import Network, forward
@@ -44,6 +44,22 @@ class Draws(NamedTuple):
             latents={name: value[places] for name, value in self.latents.items()},
             diverging=self.diverging[places],
         )
+
+
+def gamma_draws(shape: Tensor, rate: Tensor, count: int, rng: np.random.Generator) -> Tensor:
+    return torch.from_numpy(rng.gamma(shape.numpy(), size=(count, len(shape)))) / rate
+
+
+def drawn_latents(
+    likelihood: Likelihood, noise: Noise, count: int, rng: np.random.Generator
+) -> Latents:
+    """Draws of those that have a posterior, and copies of the others."""
+    latents = {name: value.expand(count, -1) for name, value in likelihood.latents(noise).items()}
+    for name, own in likelihood.latent_posteriors(noise).items():
+        latents[name] = gamma_draws(
+            elementwise(own).concentration, elementwise(own).rate, count, rng
+        )
+    return latents
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,21 +104,13 @@ class Variational:
 
     def draws(self, most: int, rng: np.random.Generator) -> Draws:
         """Weights come in mirrored pairs, so that their mean is exact."""
-        posterior, likelihood = self.posterior, self.model.likelihood
-
-        def gamma(shape: Tensor, rate: Tensor) -> Tensor:
-            return torch.from_numpy(rng.gamma(shape.numpy(), size=(most, len(shape)))) / rate
-
+        posterior = self.posterior
         normal = rng.standard_normal((-(-most // 2), len(posterior.mean)))
         normal = np.concatenate([normal, -normal])[rng.permutation(most)]
-        fixed = likelihood.latents(posterior.noise).items()
-        latents = {name: value.expand(most, -1) for name, value in fixed}
-        for name, own in likelihood.latent_posteriors(posterior.noise).items():
-            latents[name] = gamma(elementwise(own).concentration, elementwise(own).rate)
         return Draws(
             posterior.mean + torch.from_numpy(normal) @ posterior.dense_root().T,
-            gamma(posterior.shape, posterior.rate),
-            latents,
+            gamma_draws(posterior.shape, posterior.rate, most, rng),
+            drawn_latents(self.model.likelihood, posterior.noise, most, rng),
             torch.zeros(most, dtype=torch.bool),
             linearised=posterior.family == "joint",
         )

@@ -25,6 +25,27 @@ _SLOPE_ROWS, _SLOPE_DRAWS = 300, 10
 _WATCHED = 0.15
 
 
+def mixture_of(
+    targets: Targets,
+    likelihood: Likelihood,
+    output: Tensor,
+    spread: Tensor,
+    latents: Latents,
+    share: np.ndarray,
+    given: np.ndarray | None = None,
+    held: bool = False,
+) -> Mixture:
+    """From parts × rows × outputs."""
+    if targets.classes:
+        return class_mixture(targets, share, likelihood, output, latents)
+    if not likelihood.outdated and (noise := likelihood.location_scale(spread, latents)):
+        return real_mixture(
+            targets, share, output, output.new_zeros(1, 1, targets.count), *noise, held
+        )
+    given = np.ones(output.shape[1]) if given is None else given
+    return GeneralMixture(targets, share, likelihood, output, latents, given)
+
+
 @dataclass(frozen=True)
 class Predictor:
     """`given` is a number for each row that the likelihood may read, such as an exposure."""
@@ -60,23 +81,6 @@ class Predictor:
         """With this network in place of its own."""
         return replace(self, network=Variational(posterior), neighbourhood=None)
 
-    def _of_parts(
-        self,
-        output: Tensor,
-        spread: Tensor,
-        latents: Latents,
-        share: np.ndarray,
-        given: np.ndarray | None,
-    ) -> Mixture:
-        targets, likelihood = self.targets, self.likelihood
-        if targets.classes:
-            return class_mixture(targets, share, likelihood, output, latents)
-        if noise := likelihood.location_scale(spread, latents):
-            exact = output.new_zeros(1, 1, targets.count)
-            return real_mixture(targets, share, output, exact, *noise, not self.extrapolate)
-        given = np.ones(output.shape[1]) if given is None else given
-        return GeneralMixture(targets, share, likelihood, output, latents, given)
-
     def drawn(self, draws: Draws, codes: np.ndarray, given: np.ndarray | None = None) -> Mixture:
         """One part for each of the draws."""
         return self.of_outputs(draws, *self.network.outputs(draws, self.held(codes)), given)
@@ -85,7 +89,10 @@ class Predictor:
         self, draws: Draws, output: Tensor, spread: Tensor, given: np.ndarray | None
     ) -> Mixture:
         latents = {name: value[:, None] for name, value in draws.latents.items()}
-        return self._of_parts(output, spread, latents, np.full(len(output), 1 / len(output)), given)
+        share, held = np.full(len(output), 1 / len(output)), not self.extrapolate
+        return mixture_of(
+            self.targets, self.likelihood, output, spread, latents, share, given, held
+        )
 
     def mixture(self, codes: np.ndarray, given: np.ndarray | None = None) -> Mixture:
         network, likelihood = self.network, self.likelihood
@@ -98,7 +105,7 @@ class Predictor:
         output, share = mean + variance.sqrt() * points[:, None], weights.numpy()
         shape = likelihood.location_scale(0 * mean[:, :1], latents)
         if shape is None:
-            return self._of_parts(output, 0 * output, latents, share, given)
+            return mixture_of(self.targets, likelihood, output, 0 * output, latents, share, given)
         # Gaussian noise absorbs the doubt about the function exactly.
         if shape[1].isinf().all():
             output, share = mean, np.ones(1)

@@ -5,6 +5,8 @@ from typing import Any
 import arviz as az
 import numpy as np
 
+from nrd_pyro.predict.mixture import Mixture
+
 # For each variable, its array and the names of its axes. Draws run along a first, unnamed axis.
 Labelled = dict[str, tuple[np.ndarray, list[str]]]
 _FIXED = ("observed_data", "constant_data")
@@ -13,7 +15,7 @@ _OLD = az.__version__.startswith("0.")
 
 def assembled(groups: dict[str, Labelled], coords: dict[str, Any], chains: int) -> Any:
     datasets = {}
-    for group, variables in groups.items():
+    for group, variables in sorted(groups.items(), key=lambda pair: pair[0] != "posterior"):
         lead = (1 if group.startswith("prior") else chains, -1)
         variables = {name: pair for name, pair in variables.items() if pair[0].size}
         arrays = {
@@ -33,3 +35,32 @@ def assembled(groups: dict[str, Labelled], coords: dict[str, Any], chains: int) 
     import xarray
 
     return xarray.DataTree.from_dict(datasets)
+
+
+def _by_row(array: np.ndarray, axis: str = "target") -> tuple[np.ndarray, list[str]]:
+    if array.shape[-2] == 1:
+        return array[..., 0, :], ["row"]
+    return np.swapaxes(array, -1, -2), ["row", axis]
+
+
+def implied(mixture: Mixture, rng: np.random.Generator) -> Labelled:
+    name, axis = ("probability", "class") if mixture.targets.classes else ("f", "target")
+    return {"y": _by_row(mixture.draws(rng)), name: _by_row(mixture.means(), axis)}
+
+
+def row_groups(
+    mixture: Mixture,
+    values: np.ndarray | None,
+    rng: np.random.Generator,
+    weight: np.ndarray | float = 1.0,
+) -> dict[str, Labelled]:
+    """What the draws say of some rows, and of their targets if those are given."""
+    groups = {"posterior_predictive": implied(mixture, rng)}
+    if values is None:
+        return groups
+    observed = values.T.astype(int) if mixture.targets.classes else values.T
+    logs = mixture.log_likelihoods(values) * weight
+    return groups | {
+        "log_likelihood": {"y": _by_row(logs)},
+        "observed_data": {"y": _by_row(observed)},
+    }

@@ -14,10 +14,10 @@ from nrd_pyro.fitting.views import View
 from nrd_pyro.inference.nuts import run_chain
 from nrd_pyro.networks.shallow.model import Network
 from nrd_pyro.predict.fitted import Fitted, Sample
-from nrd_pyro.predict.mixture import Mixture, RealMixture
+from nrd_pyro.predict.mixture import RealMixture
 from nrd_pyro.predict.posteriors import Draws
 from nrd_pyro.predict.predictor import Predictor
-from nrd_pyro.report.inference_data import Labelled, assembled
+from nrd_pyro.report.inference_data import Labelled, assembled, implied, row_groups
 from nrd_pyro.tables.encoding import LevelCoder
 
 
@@ -74,17 +74,6 @@ def _unknowns(fitted: Fitted, model: Network, draws: Draws) -> tuple[Labelled, d
     }
 
 
-def _by_row(array: np.ndarray, axis: str = "target") -> tuple[np.ndarray, list[str]]:
-    if array.shape[-2] == 1:
-        return array[..., 0, :], ["row"]
-    return np.swapaxes(array, -1, -2), ["row", axis]
-
-
-def _implied(mixture: Mixture, rng: np.random.Generator) -> Labelled:
-    name, axis = ("probability", "class") if mixture.targets.classes else ("f", "target")
-    return {"y": _by_row(mixture.draws(rng)), name: _by_row(mixture.means(), axis)}
-
-
 def _prior_draws(model: Network, count: int, rng: np.random.Generator) -> Draws:
     parameters = model.likelihood.parameters(model.structure.outputs).items()
     with seeded(int(rng.integers(2**62))):
@@ -112,19 +101,15 @@ def exported(
     if isinstance(mixture, RealMixture) and not any(scale.bend for scale in targets.scales):
         spreads = np.array([scale.spread for scale in targets.scales])
         unknowns["noise_sd"] = spreads * np.sqrt(np.median(mixture.noise, 2)), ["output"]
-    observed = sample.values.T.astype(int) if targets.classes else sample.values.T
-    groups: dict[str, Labelled] = {
+    groups = row_groups(mixture, sample.values, rng, sample.weight) | {
         "posterior": unknowns,
-        "posterior_predictive": _implied(mixture, rng),
-        "log_likelihood": {"y": _by_row(mixture.log_likelihoods(sample.values) * sample.weight)},
         "sample_stats": {"diverging": (draws.diverging.numpy(), [])},
-        "observed_data": {"y": _by_row(observed)},
         "constant_data": {"x": (sample.codes, ["row", "table_input"])},
     }
     if with_prior:
         before = _prior_draws(model, len(draws.weights), rng)
         groups["prior"] = _unknowns(fitted, model, before)[0]
-        groups["prior_predictive"] = _implied(
+        groups["prior_predictive"] = implied(
             predictor.drawn(before, sample.codes, sample.given), rng
         )
     coords |= {"table_input": fitted.names, "target": list(targets.names)}

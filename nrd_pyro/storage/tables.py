@@ -45,12 +45,12 @@ def _plain(value: Any, **more: Any) -> Data:
     return {name: getattr(value, name) for name in _FIELDS[type(value)]} | more
 
 
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+def frozen(value: Any) -> Any:
+    return tuple(map(frozen, value)) if isinstance(value, list) else value
 
 
 def _built(kind: type, data: Data, **more: Any) -> Any:
-    return kind(**{name: _frozen(data[name]) for name in _FIELDS[kind]}, **more)
+    return kind(**{name: frozen(data[name]) for name in _FIELDS[kind]}, **more)
 
 
 def likelihood_data(likelihood: Likelihood) -> Data:
@@ -62,7 +62,7 @@ def likelihood_from(data: Data, own: Likelihood | None) -> Likelihood:
     if data["given"] is not None:
         given = data["given"].items()
         return BUILT_IN[data["class"]](
-            **{n: HyperPrior(*v) if n == "hyper" else _frozen(v) for n, v in given}
+            **{n: HyperPrior(*v) if n == "hyper" else frozen(v) for n, v in given}
         )
     if type(own).__name__ != data["class"] or own is None:
         raise ModelFileError(

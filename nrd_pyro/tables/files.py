@@ -103,18 +103,14 @@ def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
         start = reader.line_num + 1
 
 
-def check_quotes(line: int, cells: list[str], separator: str, width: int) -> None:
-    """A field of several lines is refused if, without its quotes, each would be a whole row."""
-    parts = separator.join(cells).rstrip("\n").split("\n")
-    if (
-        len(parts) > 1
-        and width > 1
-        and all(part.count(separator) == width - 1 for part in parts if part)
-    ):
-        raise TableError(
-            f"A quote on line {line} runs over {len(parts)} lines that look like rows. "
-            'Remove it, or write it as "" within quotes.'
-        )
+def swallowed_rows(cells: list[str], separator: str, width: int) -> list[list[str]]:
+    """The rows within a field of several lines, if without its quotes each line is a whole row."""
+    rows = [part.split(separator) for part in separator.join(cells).rstrip("\n").split("\n")]
+    return (
+        rows
+        if len(rows) > 1 and width > 1 and all(len(row) == width for row in rows if any(row))
+        else []
+    )
 
 
 def separator_of(text: str) -> str:
@@ -145,7 +141,7 @@ def separator_of(text: str) -> str:
     return best if best and merits[best] > 0 else "\t"
 
 
-def text_lines(text: str, separator: str, whole: bool = True) -> Lines:
+def text_lines(text: str, separator: str, whole: bool = True) -> tuple[Lines, list[str]]:
     """Unless the text is `whole`, its last record may be cut short, and is left out."""
     # A quote that never closes swallows this closing record too.
     with _long_fields():
@@ -153,11 +149,14 @@ def text_lines(text: str, separator: str, whole: bool = True) -> Lines:
     if whole and end != ["end"]:
         raise TableError(f"A quote on line {last} is never closed")
     width = Counter(len(cells) for _, cells in lines[:500]).most_common(1)[0][0] if lines else 0
+    found, opened = [], []
     for (line, cells), (after, _) in zip(lines, [*lines[1:], (last, end)], strict=False):
-        if after > line + 1:
-            check_quotes(line, cells, separator, width)
-    lines = lines if whole else lines[:-1]
-    return lines[1:] if re.match(r'"?sep=', text) else lines
+        rows = swallowed_rows(cells, separator, width) if after > line + 1 else []
+        found += list(enumerate(rows or [cells], line))
+        opened += [line] if rows else []
+    found = found[1 if re.match(r'"?sep=', text) else 0 : None if whole else -1]
+    notice = f"A quote on line {listed(opened)} runs over lines that look like rows, so they were read as rows."
+    return found, [notice] if opened else []
 
 
 def _cell_text(cell: object) -> str:

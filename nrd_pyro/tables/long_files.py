@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from nrd_pyro.tables.cells import MISSING_NUMBER, Codes
-from nrd_pyro.tables.files import check_quotes
+from nrd_pyro.tables.files import swallowed_rows
 from nrd_pyro.tables.layout import Cells
 from nrd_pyro.tables.readings import Reading
 
@@ -58,8 +58,11 @@ def quick_cells(
     if data.count(b"\n") + (not data.endswith(b"\n")) == len(frame):
         frame.index = pd.RangeIndex(first, first + len(frame), name="line")
     else:
-        for at in np.flatnonzero(frame[texts].apply(lambda c: c.str.contains("\n")).any(axis=1)):
-            check_quotes(first + at, list(map(str, frame.iloc[at])), separator, head.fields)
+        broken = frame[frame[texts].apply(lambda cells: cells.str.contains("\n")).any(axis=1)]
+        if any(
+            swallowed_rows(list(map(str, row)), separator, head.fields) for row in broken.to_numpy()
+        ):
+            return None
     filled = np.zeros(len(frame), bool)
     for name in head.frame:
         filled |= (frame[name].notna() if name in numbers else frame[name] != "").to_numpy(bool)

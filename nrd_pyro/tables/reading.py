@@ -119,13 +119,14 @@ def read(path: Path, options: Options) -> Table:
     cells, readings = None, {}
     if (
         len(text) > _LONG_TEXT
-        and len(start := files.text_lines(text[:_HEAD], separator, False)) > 20
+        and len(start := files.text_lines(text[:_HEAD], separator, False)[0]) > 20
     ):
         head = table_of(start, separator, options.header_row)
         readings = _readings(_columns(head.frame, options), separator, options)[0]
         cells = quick_cells(text, separator, head, readings, Codes(options.missing))
     if cells is None:
-        cells = table_of(files.text_lines(text, separator), separator, options.header_row)
+        lines, quotes = files.text_lines(text, separator)
+        cells, notices = table_of(lines, separator, options.header_row), notices + quotes
     del text
     return _typed(cells, separator, options, notices, readings)
 

@@ -8,6 +8,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
+from nrd_pyro.core.diagonal import stored
 from nrd_pyro.networks.shallow.model import Network
 from nrd_pyro.networks.shallow.posterior import Posterior
 
@@ -19,6 +20,9 @@ class Guide:
     (those that enter one node) or "joint" (all).
     """
 
+    # Whether the closed form fitted a joint guide, for the network linearised at its mean.
+    linearised = False
+
     def __init__(self, model: Network, family: str = "node", seed: int = 0) -> None:
         self._begin(Posterior.initial(model, family, np.random.default_rng(seed)))
 
@@ -26,6 +30,7 @@ class Guide:
     def starting_at(cls, posterior: Posterior) -> "Guide":
         guide = cls.__new__(cls)
         guide._begin(posterior)
+        guide.linearised = posterior.family == "joint"
         return guide
 
     def _begin(self, posterior: Posterior) -> None:
@@ -36,14 +41,7 @@ class Guide:
 
     def parameters(self) -> dict[str, Tensor]:
         """The tensors in Pyro's store, all unconstrained."""
-        found = {name: pyro.param(name, first.clone) for name, first in self._first_values.items()}
-        for name, value in found.items():
-            if value.shape != self._first_values[name].shape:
-                raise ValueError(
-                    f"Pyro's store holds {name!r} from another network: "
-                    "call pyro.clear_param_store(), or fit inside the store's scope()"
-                )
-        return found
+        return stored(self._first_values)
 
     def posterior(self, parameters: dict[str, Tensor] | None = None) -> Posterior:
         """A copy of the present state, as a value that later steps leave alone."""
@@ -98,6 +96,12 @@ class Guide:
         )
 
     def __call__(self, *data: Tensor | None, **named: Tensor | None) -> dict[str, Tensor]:
+        predicting = len(data) + len(named) > 0 and named.get("y", [*data[1:], None][0]) is None
+        if predicting and self.linearised and self.model.structure.hidden:
+            raise ValueError(
+                "This joint guide holds only for the linearised network, so its draws would "
+                'predict far too widely. Use the "node" family, or GibbsHMC.'
+            )
         sites = distributions(self.decode(self.parameters()))
         return {name: pyro.sample(name, distribution) for name, distribution in sites.items()}
 

@@ -6,12 +6,11 @@ from contextlib import ExitStack
 from typing import Any, Self
 
 import pyro
-import pyro.distributions as dist
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from nrd_pyro.core.precisions import Precisions
+from nrd_pyro.core.diagonal import sample_weights
 from nrd_pyro.core.priors import Prior, as_prior
 from nrd_pyro.core.tying import tie
 from nrd_pyro.likelihoods.base import Likelihood
@@ -91,12 +90,12 @@ class Network:
         return forward(self.structure, weights, x.to(weights), self.activation)
 
     def __call__(self, x: Tensor, y: Tensor | None = None, weight: Tensor | None = None) -> Tensor:
-        precision = self.tying.product(pyro.sample("precisions", Precisions(self.tying)))
-        prior = dist.Normal(torch.zeros_like(precision), precision.rsqrt()).to_event(1)
-        weights = pyro.sample("weights", prior)
-        latents = self.likelihood.sample_latents(precision.new_ones(self.structure.outputs))
-        # Vectorised particles arrive with a unit dimension where the rows go.
+        weights = sample_weights(self.tying)
+        latents = self.likelihood.sample_latents(weights.new_ones(self.structure.outputs))
+        # Vectorised particles arrive with a unit dimension where the rows go, but `Predictive`
+        # leaves it out.
         output, spread = self.function(weights.squeeze(-2) if weights.ndim > 1 else weights, x)
+        latents = {n: v if v.ndim < 2 else v.squeeze(-2).unsqueeze(-2) for n, v in latents.items()}
         y = None if y is None else y.reshape(len(x), -1).to(output)
         with pyro.plate("rows", len(x), dim=-1), ExitStack() as repeats:
             if weight is not None:

@@ -210,3 +210,20 @@ def comparison(table: pd.DataFrame, ax: Axes) -> Axes:
     named_rows(ax, [str(name) for name in table.index])
     ax.margins(x=0.2)
     return labelled(ax, "held-out log density per row (± 1 standard error)", title="Priors")
+
+
+def layers(table: pd.DataFrame, ax: Axes) -> Axes:
+    """The share of each layer's nodes that a pruned module keeps."""
+    before, after = (
+        [table[f"inputs_{when}"].iloc[0], *table[f"outputs_{when}"]] for when in ("before", "after")
+    )
+    ax.barh(range(len(before)), 1, 0.65, color=GREY, alpha=0.3)
+    bars = ax.barh(range(len(before)), np.divide(after, before), 0.65, color=BLUE)
+    ax.bar_label(
+        bars,
+        [f" {kept:,} of {every:,}" for kept, every in zip(after, before, strict=True)],
+        fontsize=8,
+    )
+    named_rows(ax, ["inputs", *(f"layer {name}" for name in table.index)])
+    ax.set_xlim(0, 1.2)
+    return labelled(ax, "share of nodes kept")

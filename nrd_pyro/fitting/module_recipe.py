@@ -1,0 +1,171 @@
+"""The pruning of a module, on one page."""
+
+import copy
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from nrd_pyro.core.priors import Prior
+from nrd_pyro.fitting.module_data import likelihood_for, rows_for
+from nrd_pyro.fitting.module_space import BATCH, ModuleFit, ModuleSpace
+from nrd_pyro.inference.local_elbo import sampled_rows
+from nrd_pyro.likelihoods import Likelihood
+from nrd_pyro.likelihoods.base import Belief
+from nrd_pyro.networks.module.model import ModuleGuide, ModuleNetwork
+from nrd_pyro.predict.general import observed
+from nrd_pyro.search.pruning import prune
+from nrd_pyro.search.schedule import SAMPLED, Pace
+from nrd_pyro.search.trials import Search, Trial
+from nrd_pyro.search.watch import Watch
+from nrd_pyro.tables.scaling import Scale
+from nrd_pyro.tables.targets import Targets
+
+# Mini-batches in a round of training, for each effort, and at least so many passes over the rows.
+ROUND_STEPS = {"quick": (150, 0.7), "normal": (500, 2.5), "thorough": (1500, 8.0)}
+_MOST_ROUNDS, _IDLE_ROUNDS = 10, 2
+# Mean field underfits a deep network, so a last refit may weaken the prior to this weight.
+_WEAKENED = 0.1
+# Rows are held back to decide that, if there are enough.
+_HELD_SHARE, _LEAST_HELD, _MOST_HELD = 0.05, 50, 2000
+
+
+@dataclass
+class _Search(Search[ModuleFit]):
+    errors: list[float] = field(default_factory=list)
+
+    def judge(self, move: str, parts: Any, old: ModuleFit, new: ModuleFit) -> ModuleFit:
+        assert (
+            isinstance(self.space, ModuleSpace) and old.terms is not None and new.terms is not None
+        )
+        self.errors.append(self.space.error(new.terms - old.terms))
+        return super().judge(move, parts, old, new)
+
+
+class Pruning(NamedTuple):
+    """`chosen` is the search's result, and `last` predicts: it had the prior at `prior_weight`."""
+
+    start: ModuleNetwork
+    chosen: ModuleFit
+    error: float
+    last: ModuleFit
+    prior_weight: float
+    targets: Targets
+    trials: list[Trial]
+    errors: list[float]
+    stopped_early: bool
+
+
+@torch.no_grad()
+def rescale(layer: Any, scales: tuple[Scale, ...], to_user: bool) -> None:
+    """Change the units of a last layer's outputs."""
+    centre, spread = layer.weight.new_tensor([(s.centre, s.spread) for s in scales]).T
+    centre, spread = (centre, spread) if to_user else (-centre / spread, 1 / spread)
+    layer.weight.mul_(spread.view(-1, *[1] * (layer.weight.ndim - 1)))
+    layer.bias.mul_(spread).add_(centre)
+
+
+@torch.no_grad()
+def _in_standard_units(model: ModuleNetwork, targets: Targets, x: Tensor, y: Tensor) -> Targets:
+    """If the last layer gives the output, it takes on the targets' scale. Else they go unscaled.
+
+    A trained module already speaks in the user's units, and a fresh one in none.
+    """
+    layer, unscaled = (
+        model.anatomy.layer(model.anatomy.layers[-1]),
+        (Scale(0.0, 1.0),) * len(targets.scales),
+    )
+    if targets.scales == unscaled or layer.bias is None or len(layer.weight) != len(targets.scales):
+        return replace(targets, scales=unscaled)
+    fresh, before = (
+        copy.deepcopy(layer.state_dict()),
+        model.function(model.weights(), x).double().cpu().numpy(),
+    )
+    rescale(layer, targets.scales, to_user=False)
+    after, wanted = (
+        model.function(model.weights(), x).double().cpu().numpy(),
+        targets.forward(y.numpy()),
+    )
+    is_last = np.allclose(after, targets.forward(before), 1e-3, 1e-3)
+    if not is_last or np.mean((before - wanted) ** 2) < np.mean((after - wanted) ** 2):
+        layer.load_state_dict(fresh)
+    return targets if is_last else replace(targets, scales=unscaled)
+
+
+def _first_fit(model: ModuleNetwork, x: Tensor, y: Tensor) -> ModuleFit:
+    guide, likelihood = ModuleGuide(model), model.likelihood
+    posterior, noise = guide.start, guide.noise
+    if likelihood.latent_posteriors(noise):
+        with torch.no_grad():
+            output = model.function(posterior.mean, x).T.double()
+        weight = output.new_full((len(x),), (model.rows or len(x)) / len(x))
+        sums = likelihood.statistics(y.T.double(), Belief(output, 0 * output), noise, weight)
+        noise = likelihood.update(sums, model.rows or len(x), noise)
+    return ModuleFit(model, posterior, noise)
+
+
+@torch.no_grad()
+def _held_out(fit: ModuleFit, x: Tensor, y: Tensor) -> float:
+    pairs = list(zip(x.split(BATCH), y.split(BATCH), strict=True))
+    draws = [
+        torch.cat([sampled_rows(fit.model, fit.posterior, fit.noise, *pair) for pair in pairs])
+        for _ in range(10)
+    ]
+    return float(torch.stack(draws).logsumexp(0).sum())
+
+
+def pruned(
+    module: nn.Module,
+    data: Any,
+    asked: str | Likelihood,
+    prior: Prior,
+    effort: str,
+    watch: Watch,
+    seed: int,
+) -> Pruning:
+    # 1. A copy of the module as a Pyro model, and the rows as its likelihood reads them.
+    rng, (x, values) = np.random.default_rng(seed), rows_for(module, data)
+    model = ModuleNetwork(module, x, prior)
+    model.likelihood, targets = likelihood_for(asked, values, model.outputs)
+    order = torch.from_numpy(rng.permutation(len(x)))
+    targets = _in_standard_units(model, targets, x[order[:BATCH]], values[order[:BATCH]])
+    y = observed(model.likelihood, targets, values.numpy(), np.ones(len(x))).to(model.weights())
+    count = min(_MOST_HELD, int(_HELD_SHARE * len(x)))
+    held, used = order.tensor_split([count if count >= _LEAST_HELD else 0])
+    model.rows, space = len(used), ModuleSpace(x[used], y[used], model, rng)
+    search = _Search(space, ("hidden", "inputs"), SAMPLED, watch.share(0.75))
+    least, passes = ROUND_STEPS[effort]
+    steps = max(least, round(passes * len(used) / BATCH))
+
+    # 2. Train as the prior comes in. Then prune and train in turn, until nothing more goes.
+    fit, idle = _first_fit(model, space.x[:BATCH], space.y[:BATCH]), 0
+    fit = search.refit(fit, Pace(2 * steps, hold=steps))
+    for done in range(_MOST_ROUNDS):
+        search.watch = search.watch.at((done + 2) / (_MOST_ROUNDS + 4))
+        before, fit = fit, prune(search, fit)
+        idle = idle + 1 if fit is before else 0
+        if idle == _IDLE_ROUNDS or search.watch.expired():
+            break
+        fit = search.refit(fit, Pace(steps))
+
+    # 3. A refit under a weaker prior, which stays only if it predicts unseen rows better.
+    last, weight, search.watch = fit, 1.0, watch
+    if len(held) and not watch.expired():
+        space.prior_weight = _WEAKENED
+        weakened = search.refit(fit, Pace(4 * steps))
+        if _held_out(weakened, x[held], y[held]) > _held_out(fit, x[held], y[held]):
+            last, weight = weakened, _WEAKENED
+    assert fit.terms is not None
+    return Pruning(
+        model,
+        fit,
+        space.error(fit.terms),
+        last,
+        weight,
+        targets,
+        search.trials,
+        search.errors,
+        bool(watch.missed),
+    )

@@ -1,0 +1,1 @@
+"""Sigmoid belief networks and Boltzmann machines, for tables of yes and no."""

@@ -1,0 +1,1 @@
+"""Any torch module, with NRD on its Linear and Conv layers."""

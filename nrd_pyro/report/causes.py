@@ -1,0 +1,161 @@
+"""A fitted network of causes, in tables and in words."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import stats
+from torch import Tensor
+
+from nrd_pyro.core.diagonal import Diagonal
+from nrd_pyro.core.score import Score
+from nrd_pyro.networks.causes.layout import Matrices
+from nrd_pyro.networks.causes.model import CausesNetwork
+from nrd_pyro.predict.fitted import Move
+from nrd_pyro.report.effects import tails
+from nrd_pyro.report.text import Block, Facts, Grid, figure
+from nrd_pyro.tables.errors import listed
+from nrd_pyro.tables.items import Items
+
+_MOST_SHOWN = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Causes:
+    """`root` is of the weights' joint covariance, where that was affordable.
+
+    `shares` is how often each cause is on, and `log_likelihood` is the training rows' mean.
+    """
+
+    items: Items
+    model: CausesNetwork
+    posterior: Diagonal
+    root: Tensor | None
+    score: Score
+    moves: tuple[Move, ...]
+    rows: int
+    shares: tuple[float, ...]
+    log_likelihood: float
+    exact: bool
+    notes: tuple[str, ...]
+
+    @cached_property
+    def matrices(self) -> Matrices:
+        return self.model.layout.split(self.posterior.mean)
+
+    @cached_property
+    def sd(self) -> Matrices:
+        return self.model.layout.split(
+            self.posterior.log_sd.exp() if self.root is None else self.root.norm(dim=1)
+        )
+
+    @property
+    def names(self) -> list[str]:
+        return [f"cause {number}" for number in range(1, len(self.shares) + 1)]
+
+    def draws(self, count: int, rng: np.random.Generator) -> Tensor:
+        normal = torch.from_numpy(rng.standard_normal((count, len(self.posterior.mean))))
+        return self.posterior.mean + (
+            normal * self.posterior.log_sd.exp() if self.root is None else normal @ self.root.T
+        )
+
+
+def _with_intervals(rows: list[tuple[Any, ...]], names: list[str], coverage: float) -> pd.DataFrame:
+    table = pd.DataFrame(rows, columns=[*names, "estimate", "sd"]).astype(
+        {"estimate": float, "sd": float}
+    )
+    reach = stats.norm.ppf(tails(coverage)[1]) * table["sd"]
+    return table.assign(lower=table["estimate"] - reach, upper=table["estimate"] + reach)
+
+
+def loadings(found: Causes, coverage: float) -> pd.DataFrame:
+    mean, sd, names = (
+        found.matrices.loadings.tolist(),
+        found.sd.loadings.tolist(),
+        found.items.names,
+    )
+    rows = [
+        (cause, names[i], mean[h][i], sd[h][i])
+        for h, cause in enumerate(found.names)
+        for i in found.model.layout.reached
+    ]
+    return _with_intervals(rows, ["cause", "item"], coverage)
+
+
+def edges(found: Causes, coverage: float) -> pd.DataFrame:
+    mean, sd, names = found.matrices.links.tolist(), found.sd.links.tolist(), found.items.names
+    rows = [(names[j], names[i], mean[i][j], sd[i][j]) for i, j in found.model.layout.links]
+    return _with_intervals(rows, ["first", "second"], coverage).sort_values(
+        "estimate", key=lambda e: -e.abs(), ignore_index=True
+    )
+
+
+def unreached(found: Causes) -> list[str]:
+    return [
+        name for id, name in enumerate(found.items.names) if id not in found.model.layout.reached
+    ]
+
+
+def blocks(found: Causes) -> list[Block]:
+    layout, table = found.model.layout, loadings(found, 0.99)
+    clear = table[table["lower"] * table["upper"] > 0].sort_values(
+        "estimate", key=lambda e: -e.abs()
+    )
+    facts = [
+        ("Table", f"{found.rows:,} rows of {layout.items} items"),
+        ("Network", f"{found.model.name}: {layout}"),
+        (
+            "Fit",
+            f"log likelihood {found.log_likelihood:.3f} a training row ({'exact' if found.exact else 'an estimate'})",
+        ),
+    ]
+    rows = []
+    for cause, share in zip(found.names, found.shares, strict=True):
+        own = clear[clear["cause"] == cause]
+        own = own[own["estimate"].abs() > own["estimate"].abs().max() / 3]
+        rows.append(
+            [
+                cause,
+                f"{share:.0%}",
+                listed((f"{r.item} {r.estimate:+.1f}" for r in own.itertuples()), _MOST_SHOWN),
+            ]
+        )
+    links = [
+        [r.first, r.second, figure(r.estimate, "+"), f"{figure(r.lower)} to {figure(r.upper)}"]
+        for r in edges(found, 0.95)[:_MOST_SHOWN].itertuples()
+    ]
+    alone = (
+        [f"No cause reaches {listed(map(repr, unreached(found)), 20)}."]
+        if unreached(found) and layout.hidden
+        else []
+    )
+    evidence = f"{found.score.total:.1f} nats ({found.model.objective}; an estimate, not a bound), {found.model.prior.name} prior"
+    return [
+        Facts(facts),
+        Grid(["cause", "on in", "its clear, large loadings, in log odds of a yes"], rows, [1]),
+        Grid(["strongest links", "with", "log odds", "95% interval"], links, [2, 3]),
+        [*alone, *found.notes],
+        Facts([("Evidence", evidence)]),
+    ]
+
+
+def as_data(found: Causes) -> dict[str, Any]:
+    return {
+        "model": found.model.name,
+        "rows": found.rows,
+        "items": list(found.items.names),
+        "yes": [yes for _, yes in found.items.values],
+        "hidden_nodes": len(found.shares),
+        "shares": list(found.shares),
+        "loadings": loadings(found, 0.95).to_dict("records"),
+        "edges": edges(found, 0.95).to_dict("records"),
+        "unreached": unreached(found),
+        "log_likelihood": found.log_likelihood,
+        "log_likelihood_is": "exact" if found.exact else "estimate",
+        "estimate": found.score.total,
+        "prior": found.model.prior.name,
+        "notes": list(found.notes),
+    }

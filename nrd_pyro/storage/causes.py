@@ -1,0 +1,52 @@
+"""A fitted network of causes as data, and back. The names spelt out here are format 2."""
+
+import torch
+
+from nrd_pyro.core.diagonal import Diagonal
+from nrd_pyro.core.score import Score
+from nrd_pyro.networks.causes.layout import Layout
+from nrd_pyro.networks.causes.model import CausesNetwork
+from nrd_pyro.predict.fitted import Move
+from nrd_pyro.report.causes import Causes
+from nrd_pyro.storage.model_file import Data
+from nrd_pyro.storage.priors import prior_data, prior_from
+from nrd_pyro.storage.tables import frozen
+from nrd_pyro.tables.items import Items
+
+_SAME = ("rows", "shares", "log_likelihood", "exact", "notes")
+
+
+def causes_data(found: Causes) -> Data:
+    model, items, layout = found.model, found.items, found.model.layout
+    return {name: getattr(found, name) for name in (*_SAME, "score", "moves")} | {
+        "items": [items.names, items.values, items.missing],
+        "layout": [layout.items, layout.hidden, layout.reached, layout.links],
+        "prior": prior_data(model.prior, model.tying),
+        "centre": model.centre.numpy(),
+        "with_links": model.with_links,
+        "posterior": [part.numpy() for part in found.posterior],
+        "root": None if found.root is None else found.root.numpy(),
+    }
+
+
+def causes_from(data: Data, kind: type[CausesNetwork]) -> Causes:
+    layout, posterior = (
+        Layout(*frozen(data["layout"])),
+        Diagonal._make(map(torch.from_numpy, data["posterior"])),
+    )
+    if len(posterior.mean) != sum(layout.sizes) or not posterior.mean.isfinite().all():
+        raise ValueError("the weights do not fit the network")
+    return Causes(
+        items=Items(*frozen(data["items"])),
+        model=kind(
+            layout,
+            prior_from(data["prior"], layout.weights),
+            torch.from_numpy(data["centre"]),
+            data["with_links"],
+        ),
+        posterior=posterior,
+        root=None if data["root"] is None else torch.from_numpy(data["root"]),
+        score=Score(*data["score"]),
+        moves=tuple(Move(*row) for row in data["moves"]),
+        **{name: frozen(data[name]) for name in _SAME},
+    )
