@@ -1,6 +1,9 @@
 """What the benchmarks share: the data, a resumable runner, and Markdown tables."""
 
 import argparse
+import ast
+import hashlib
+import inspect
 import json
 import os
 from collections.abc import Callable, Iterable
@@ -14,16 +17,43 @@ from joblib import Parallel, delayed, parallel_config
 ROOT = Path(__file__).resolve().parents[1]
 DATA = Path(os.environ.get("NRD_DATA", ROOT.parent / "shared" / "data"))
 RESULTS = ROOT / "benchmarks" / "results"
+WARMED: list[bool] = []
 Record = dict[str, Any]
 
 
-def arguments(description: str | None, **choices: Iterable[str]) -> argparse.Namespace:
+def arguments(
+    description: str | None, usual: Iterable[str] = (), **choices: Iterable[str]
+) -> argparse.Namespace:
     """Parse `--jobs`, and one flag for each list of which a user may run a part."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--jobs", type=int, default=2, help="cases at a time, one thread each")
     for name, values in choices.items():
-        parser.add_argument(f"--{name}", nargs="*", default=list(values), choices=list(values))
+        parser.add_argument(
+            f"--{name}", nargs="*", default=list(usual or values), choices=list(values)
+        )
     return parser.parse_args()
+
+
+def code_key(measure: Callable[..., Record]) -> str:
+    """A digest of the library and of the benchmark, without their comments and layout."""
+    paths = [
+        *sorted((ROOT / "nrd_pyro").rglob("*.py")),
+        Path(inspect.getfile(measure)),
+        ROOT / "benchmarks" / "peers.py",
+    ]
+    trees = (ast.dump(ast.parse(path.read_text("utf-8"))) for path in paths)
+    return hashlib.sha256("".join(trees).encode()).hexdigest()[:10]
+
+
+def warm_up() -> None:
+    """Load the kernels, so that no timed fit pays for that."""
+    from nrd_pyro import NRDClassifier, NRDRegressor
+
+    if not WARMED:
+        WARMED.append(True)
+        x, y = friedman(60, 5, 0)
+        NRDRegressor(effort="quick", random_state=0).fit(x, y).predict_interval(x)
+        NRDClassifier(effort="quick", random_state=0).fit(x, y > 14)
 
 
 def uci_split(name: str, split: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -45,16 +75,20 @@ def rmse(predicted: Any, observed: Any) -> float:
     return float(np.sqrt(np.mean((np.asarray(predicted) - np.asarray(observed)) ** 2)))
 
 
-def run(name: str, measure: Callable[..., Record], cases: list[Record], jobs: int) -> pd.DataFrame:
-    """Measure each case that `results/NAME.jsonl` lacks, and return all that it holds."""
+def run(
+    name: str, measure: Callable[..., Record], cases: list[Record], jobs: int, warm: bool = False
+) -> pd.DataFrame:
+    """Measure each case that `results/` lacks for this very code, and return the cases' records."""
     RESULTS.mkdir(exist_ok=True)
-    path = RESULTS / f"{name}.jsonl"
+    path = RESULTS / f"{name}-{code_key(measure)}.jsonl"
     path.touch()
 
     def saved() -> list[Record]:
         return [json.loads(line) for line in path.read_text().splitlines()]
 
     def measured(case: Record) -> Record:
+        if warm:
+            warm_up()
         return {"case": case, "result": measure(**case)}
 
     done = [record["case"] for record in saved()]
@@ -62,8 +96,10 @@ def run(name: str, measure: Callable[..., Record], cases: list[Record], jobs: in
         pool = Parallel(jobs, return_as="generator_unordered", batch_size=1)
         for record in pool(delayed(measured)(case) for case in cases if case not in done):
             with path.open("a") as file:
-                file.write(json.dumps(record) + "\n")
-    return pd.DataFrame([record["case"] | record["result"] for record in saved()])
+                file.write(json.dumps(record, default=lambda value: value.item()) + "\n")
+    return pd.DataFrame(
+        [record["case"] | record["result"] for record in saved() if record["case"] in cases]
+    )
 
 
 def with_error(values: pd.Series, form: str = ".2f") -> str:

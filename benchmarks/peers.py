@@ -1,58 +1,108 @@
-"""The methods that users would otherwise pick, each with the settings that its docs suggest."""
+"""The methods that users would otherwise pick. Each gets the target's scale that our fit chose."""
 
 import warnings
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.ensemble import HistGradientBoostingRegressor
+import pandas as pd
+from scipy.stats import norm
+from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.gaussian_process import GaussianProcessRegressor
-from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
-from sklearn.linear_model import ARDRegression
-from sklearn.model_selection import cross_val_predict
+from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import ARDRegression, BayesianRidge, LogisticRegressionCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler, scale
+from sklearn.preprocessing import OneHotEncoder, StandardScaler, scale
 
-Gaussians = tuple[np.ndarray, np.ndarray]
-
-
-def gaussian_process(x: np.ndarray, y: np.ndarray, new: np.ndarray) -> Gaussians:
-    """A length scale for each input, and one start of the optimiser."""
-    kernel = ConstantKernel() * RBF(np.ones(x.shape[1])) + WhiteKernel(0.1)
-    model = make_pipeline(StandardScaler(), GaussianProcessRegressor(kernel, normalize_y=True))
-    with warnings.catch_warnings(action="ignore"):
-        return model.fit(x, y).predict(new, return_std=True)
+from nrd_pyro.tables.scaling import Scale
 
 
-def boosting(x: np.ndarray, y: np.ndarray, new: np.ndarray) -> Gaussians:
-    """It has no error bars, so it gets its own five-fold error as a constant one."""
-    model = HistGradientBoostingRegressor(random_state=0)
-    order = np.random.default_rng(0).permutation(len(y))
-    spread = np.std(y[order] - cross_val_predict(model, x[order], y[order]))
-    return model.fit(x, y).predict(new), np.full(len(new), spread)
+class Prediction(NamedTuple):
+    """For classes, `mean` is their probabilities in sorted order."""
+
+    mean: np.ndarray
+    density: np.ndarray | None = None
+    covered: np.ndarray | None = None
 
 
-def ngboost(x: np.ndarray, y: np.ndarray, new: np.ndarray) -> Gaussians:
-    """Up to 2,000 trees, stopped early on a tenth of the training rows."""
-    from ngboost import NGBRegressor
+def _numbers() -> Any:
+    return make_column_transformer(
+        (
+            make_pipeline(SimpleImputer(strategy="median", add_indicator=True), StandardScaler()),
+            make_column_selector(dtype_include="number"),
+        ),
+        (
+            OneHotEncoder(handle_unknown="ignore", sparse_output=False),
+            make_column_selector(dtype_exclude="number"),
+        ),
+    )
 
-    model = NGBRegressor(n_estimators=2000, early_stopping_rounds=50, verbose=False, random_state=0)
-    model.fit(x, y)
-    parameters = model.pred_dist(new, max_iter=model.best_val_loss_itr).params
-    return parameters["loc"], parameters["scale"]
+
+def _with_words(x: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    words = list(x.select_dtypes(exclude="number"))
+    return x.assign(
+        **{name: x[name].fillna("missing").astype(str).astype(object) for name in words}
+    ), words
+
+
+def catboost(x: pd.DataFrame, y: Any, new: pd.DataFrame, classes: bool) -> Prediction:
+    from catboost import CatBoostClassifier, CatBoostRegressor
+
+    (x, words), new = _with_words(x), _with_words(new)[0]
+    kind = CatBoostClassifier if classes else CatBoostRegressor
+    model = kind(verbose=0, thread_count=1, allow_writing_files=False, cat_features=words).fit(x, y)
+    return Prediction(model.predict_proba(new) if classes else model.predict(new))
+
+
+def explainable_boosting(x: pd.DataFrame, y: Any, new: pd.DataFrame, classes: bool) -> Prediction:
+    from interpret.glassbox import ExplainableBoostingClassifier, ExplainableBoostingRegressor
+
+    kind = ExplainableBoostingClassifier if classes else ExplainableBoostingRegressor
+    model, new = kind(n_jobs=1, random_state=0).fit(_with_words(x)[0], y), _with_words(new)[0]
+    return Prediction(model.predict_proba(new) if classes else model.predict(new))
+
+
+def logistic(x: pd.DataFrame, y: Any, new: pd.DataFrame) -> Prediction:
+    model = make_pipeline(_numbers(), LogisticRegressionCV(scoring="neg_log_loss", max_iter=500))
+    return Prediction(model.fit(x, y).predict_proba(new))
+
+
+def _gaussian(
+    make: Callable[[int], Any], x: pd.DataFrame, y: Any, new: pd.DataFrame, truth: Any, own: Scale
+) -> Prediction:
+    encoder = _numbers().fit(x)
+    columns, truth = encoder.transform(x), np.asarray(truth, float)
+    model = make(columns.shape[1]).fit(columns, own.forward(np.asarray(y, float)))
+    centre, sd = model.predict(encoder.transform(new), return_std=True)
+    points, weights = np.polynomial.hermite_e.hermegauss(9)
+    centre = centre.clip(*own.limits())
+    mean = weights @ own.inverse(centre + np.multiply.outer(points, sd)) / weights.sum()
+    z = (own.forward(truth) - centre) / sd
+    return Prediction(
+        mean, norm.logpdf(z) - np.log(sd) + own.log_slope(truth), np.abs(z) < norm.ppf(0.95)
+    )
+
+
+def linear(*data: Any) -> Prediction:
+    return _gaussian(lambda columns: BayesianRidge(), *data)
+
+
+def gaussian_process(*data: Any) -> Prediction:
+    """Matérn 5/2, with a length scale for each column, and one start of the optimiser."""
+
+    def make(columns: int) -> GaussianProcessRegressor:
+        return GaussianProcessRegressor(
+            ConstantKernel() * Matern(np.full(columns, columns**0.5), nu=2.5) + WhiteKernel(0.1)
+        )
+
+    return _gaussian(make, *data)
 
 
 def ard_support(x: np.ndarray, y: np.ndarray) -> Any:
     """Inputs whose coefficient is over two posterior standard deviations from zero."""
-    model = ARDRegression().fit(scale(x), scale(y))
+    with warnings.catch_warnings(action="ignore"):
+        model = ARDRegression().fit(scale(x), scale(y))
     spread = np.full(x.shape[1], np.inf)
     spread[model.lambda_ < model.threshold_lambda] = np.sqrt(np.diag(model.sigma_))
     return np.abs(model.coef_) > 2 * spread
-
-
-def lassonet_support(x: np.ndarray, y: np.ndarray) -> Any:
-    """Inputs at the point of the penalty path with the least validation error."""
-    from lassonet import LassoNetRegressor
-
-    model = LassoNetRegressor(path_multiplier=1.1, verbose=0, random_state=0, torch_seed=0)
-    path = model.path(scale(x), scale(y))
-    return min(path, key=lambda point: point.val_loss).selected.numpy()

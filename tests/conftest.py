@@ -46,9 +46,9 @@ def curve(tensors):
 
 @pytest.fixture
 def quick():
-    """A regressor with one restart and Gaussian noise."""
+    """A regressor of the least effort, with Gaussian noise."""
     return lambda **given: NRDRegressor(
-        **{"restarts": 1, "noise": "gaussian", "random_state": 0} | given
+        **{"effort": "quick", "noise": "gaussian", "random_state": 0} | given
     )
 
 
@@ -81,4 +81,4 @@ def flowers():
 
 @pytest.fixture(scope="session")
 def flower_model(flowers):
-    return NRDClassifier(restarts=2, random_state=0).fit(*flowers)
+    return NRDClassifier(effort="quick", restarts=2, random_state=0).fit(*flowers)

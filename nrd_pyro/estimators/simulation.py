@@ -1,11 +1,13 @@
 """Sampled paths of a series. Feeding the mean back would give intervals far too narrow."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from nrd_pyro.estimators.regressor import NRDRegressor
+from nrd_pyro.tables.errors import TableWarning
 from nrd_pyro.tables.series import Series
 from nrd_pyro.tables.trends import Trend, trend_of
 
@@ -38,7 +40,10 @@ class Simulator:
         self.lagged = list(x)
         if self.period > 1:
             x["season"] = self._season(series.places(x.index))
-        self.models = [NRDRegressor(**parameters).fit(x, y[name]) for name in y]
+        # Lags repeat each other by design, which a fit would take for a fault of the table.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*(look grouped|repeat another)", TableWarning)
+            self.models = [NRDRegressor(**parameters).fit(x, y[name]) for name in y]
         self.low, self.high, self.length = (
             series.values.min().to_numpy(),
             series.values.max().to_numpy(),

@@ -28,9 +28,9 @@ MOST_HIDDEN, MOST_LINKED_ITEMS = 12, 150
 _FIRST_CAUSES = 5
 # With links, a step costs rows × states × items, which is kept under this.
 _MOST_LINKED_CELLS = 4e7
-# In the units of `step_cost`: one search's growth, the work until which more starts are made, and
+# In the units of `step_cost`: one search's growth for each cell, the work until which more starts are made, and
 # the most that joint intervals may cost.
-_GROWTH, _RESTARTS_UNTIL, _INTERVALS = 1.5e8, 6e7, 3e9
+_GROWTH, _RESTARTS_UNTIL, _INTERVALS = 600, 3e7, 3e9
 _USUAL_RESTARTS, _MOST_JOINT_WEIGHTS = 3, 1000
 Outcome = tuple[CausesFit, Search[CausesFit]]
 
@@ -38,7 +38,9 @@ Outcome = tuple[CausesFit, Search[CausesFit]]
 def _causes_alone(space: CausesSpace, restarts: int | None, watch: Watch) -> Outcome:
     outcomes: list[Outcome] = []
     for number in range(restarts or _USUAL_RESTARTS):
-        search = Search(space, PRUNABLE, CAUSES, watch.at(number / 4), _GROWTH)
+        search = Search(
+            space, PRUNABLE, CAUSES, watch.at(number / 4), _GROWTH * space.answers.yes.numel()
+        )
         start = space.with_causes(empty := space.independent(), _FIRST_CAUSES)
         outcomes.append((grow_and_prune(search, start[1] if start else empty), search))
         costly = sum(search.work for _, search in outcomes) > _RESTARTS_UNTIL

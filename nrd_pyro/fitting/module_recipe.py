@@ -25,7 +25,8 @@ from nrd_pyro.tables.targets import Targets
 
 # Mini-batches in a round of training, for each effort, and at least so many passes over the rows.
 ROUND_STEPS = {"quick": (150, 0.7), "normal": (500, 2.5), "thorough": (1500, 8.0)}
-_MOST_ROUNDS, _IDLE_ROUNDS = 10, 2
+# A round that keeps over this share of the weights is idle, and so many in a row end the search.
+_MOST_ROUNDS, _LEAST_SHRINKING, _IDLE_ROUNDS = 10, 0.97, 3
 # Mean field underfits a deep network, so a last refit may weaken the prior to this weight.
 _WEAKENED = 0.1
 # Rows are held back to decide that, if there are enough.
@@ -145,7 +146,8 @@ def pruned(
     for done in range(_MOST_ROUNDS):
         search.watch = search.watch.at((done + 2) / (_MOST_ROUNDS + 4))
         before, fit = fit, prune(search, fit)
-        idle = idle + 1 if fit is before else 0
+        shrunk = len(fit.posterior.mean) < _LEAST_SHRINKING * len(before.posterior.mean)
+        idle = 0 if shrunk else idle + 1
         if idle == _IDLE_ROUNDS or search.watch.expired():
             break
         fit = search.refit(fit, Pace(steps))

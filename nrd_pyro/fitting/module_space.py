@@ -42,18 +42,16 @@ class ModuleFit(NamedTuple):
 
 
 class _Ranking:
-    """The divergence that a node's weights would give back, less the fit lost with its outputs.
+    """Weakest first, by Σ mean²/variance over the weights out of a node, as far as the node varies.
 
     Nodes that each look spare are not all spare together, so half of a layer may go at a time.
     """
 
-    def __init__(self, fit: ModuleFit, numbers: dict[Node, int]) -> None:
+    def __init__(self, fit: ModuleFit, numbers: dict[Node, int], x: Tensor) -> None:
         model, posterior, self.numbers = fit.model, fit.posterior, numbers
-        prior, size = posterior.prior_precision(model.tying), len(numbers) + 1
-        divergence = -posterior.weight_terms(prior) - 0.5 * prior.log()
-        lost = 0.5 * posterior.mean**2 * (1 / posterior.variance - prior).clamp(min=0)
-        gains = divergence.new_zeros(size).index_add_(0, model.ends[:, 0], divergence)
-        self.gains = gains.index_add_(0, model.ends[:, 1], divergence - lost).tolist()
+        mean, square = model.input_moments(posterior.mean, x)
+        signal = posterior.mean**2 / posterior.variance * (1 - mean**2 / (square + 1e-30)) * (square > 0)
+        self.gains = (1 / (1 + signal.new_zeros(len(numbers) + 1).index_add_(0, model.ends[:, 1], signal))).tolist()
         self.group = {
             node: at for at, group in enumerate(model.anatomy.groups) for node in group.tolist()
         }
@@ -97,16 +95,22 @@ class ModuleSpace:
     def without(self, fit: ModuleFit, parts: Sequence[Part]) -> ModuleFit:
         model, weights, precisions = fit.model.without([self.numbers[part] for part in parts])  # type: ignore[index]
         old, shape = fit.posterior, model.tying.shape
+        # The next layer's biases take over what the nodes gave on average.
+        usual = fit.model.input_moments(old.mean, self.x[self.scored[:_SCORED_BATCH]])[0]
+        lost, mean = fit.model.split(old.mean * usual * ~weights), old.mean.clone()
+        for name, bias in fit.model.split(mean).items():
+            if name.endswith(".bias"):
+                bias += lost[name.removesuffix("bias") + "weight"].flatten(1).sum(1)
         rate = shape * (old.rate / old.shape)[precisions]
         return ModuleFit(
-            model, Diagonal(old.mean[weights], old.log_sd[weights], shape, rate), fit.noise
+            model, Diagonal(mean[weights], old.log_sd[weights], shape, rate), fit.noise
         )
 
     def grown(self, fit: ModuleFit) -> None:
         """A module only shrinks."""
 
     def ranking(self, fit: ModuleFit) -> _Ranking:
-        return _Ranking(fit, self.numbers)
+        return _Ranking(fit, self.numbers, self.x[self.scored[:_SCORED_BATCH]])
 
     def gamma(self, fit: ModuleFit, parts: Sequence[Part]) -> float:
         ends = fit.model.ends

@@ -37,7 +37,8 @@ def _continued(settings: Settings, pilot: Pilot, sample: Sample, watch: Watch) -
         rows = pilot.view.rows(sample.take(slice(SEARCH_ROWS)), settings.device)
         search, fit = search_for(settings, pilot.view, rows, watch, 1, 0), pilot.fit
         if len(sample.weight) > PILOT_ROWS or pilot.changed or not settings.search.adapts:
-            search.budget /= 2
+            # The pilot has had its growth, unless there are now more rows to support more.
+            search.budget *= len(sample.weight) > PILOT_ROWS or settings.restarts > 1
             fit = settings.search.run(search, fit, False)
         return Outcome(fit, search.merit(fit), search.trials, from_pilot=True)
 

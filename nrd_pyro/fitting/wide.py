@@ -40,7 +40,6 @@ _WARM_SHARE = 0.4
 # Chains that time cut short are used only if each has this many draws.
 _LEAST_DRAWS = 10
 Kept = list[tuple[State, bool]]
-X = {}
 
 
 def wide_model(settings: Settings, view: View, small: Structure) -> Network:
@@ -76,9 +75,7 @@ def wide_model(settings: Settings, view: View, small: Structure) -> Network:
     return Network(structure, view.prior(prior), view.likelihood, settings.device)
 
 
-def _start(
-    sampler: Sampler, model: Network, small: Posterior, rng: np.random.Generator, number
-) -> State:
+def _start(sampler: Sampler, model: Network, small: Posterior, rng: np.random.Generator) -> State:
     """The small network, beside spare nodes that are random but as yet have no effect."""
     structure, tying = model.structure, model.tying
     first = {"input": (len(structure.fed) + 1) / 2, "output": len(structure.hidden)}
@@ -90,20 +87,15 @@ def _start(
     precisions = np.array(means).clip(0.1, 1000)
     prior = np.append(precisions, 1.0)[sampler.ties.factors].prod(1)
     old = {Node("hidden", id) for id in small.structure.hidden}
-    warm = X.get("warm", lambda n: True)(number)
-    free = [
-        w.target.kind in ("hidden", "deep") and (w.target not in old or not warm)
-        for w in structure.weights
-    ]
+    free = [w.target.kind in ("hidden", "deep") and w.target not in old for w in structure.weights]
     weights = rng.standard_normal(len(prior)) / np.sqrt(prior) * free
-    known = small.model.likelihood.latents(small.noise) if warm else {}
+    known = small.model.likelihood.latents(small.noise)
     own = [
         known[name].cpu().numpy() if name in known else np.full(p.size, p.first)
         for name, p in sampler.parameters.items()
     ]
-    if warm:
-        here, there = shared_places(small.structure.weights, structure.weights)
-        weights[there.numpy()] = small.structure.masked(small.mean)[here].cpu().numpy()
+    here, there = shared_places(small.structure.weights, structure.weights)
+    weights[there.numpy()] = small.structure.masked(small.mean)[here].cpu().numpy()
     return sampler.start(weights, precisions, np.concatenate([np.zeros(0), *own]))
 
 
@@ -120,13 +112,13 @@ def _chain(
     """It may use this `share` of the time that is left."""
     rng, began = np.random.default_rng([seed, 5, number]), time.time()
     allowed = (watch.deadline - began) * share
-    state = _start(sampler, model, small, rng, number)
+    state = _start(sampler, model, small, rng)
     tuning, warm_up, done = sampler.first_tuning(state), round(_WARM_SHARE * effort.sweeps), 0.0
     for sweep in range(warm_up):
         done = max(sweep / warm_up, (time.time() - began) / (_WARM_SHARE * allowed))
         if done >= 1 or watch.expired():
             break
-        state, record = sampler.sweep(state, tuning, effort.leaps, rng, sweep < X.get("hold", HOLD))
+        state, record = sampler.sweep(state, tuning, effort.leaps, rng, sweep < HOLD)
         tuning = sampler.tuned(tuning, state, record, done)
     kept: Kept = []
     length = effort.sweeps - warm_up
@@ -139,7 +131,6 @@ def _chain(
             kept.append((state._replace(f=None, prior_precision=state.theta), record.diverging))
         if number == 0:
             watch.at(watch.done + (0.95 - watch.done) * sweep / length).report("sampling")
-    X["step"] = tuning.step
     return kept
 
 

@@ -7,15 +7,42 @@ import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
+from scipy.special import digamma
 from torch import Tensor
 
 from nrd_pyro.core import gamma
+from nrd_pyro.core.compiling import compiled
 from nrd_pyro.core.priors import HyperPrior
 from nrd_pyro.likelihoods.base import Belief, Latents, Likelihood, Noise, Parameter, Terms
 
 # The rate floors the noise at sd(y)·√(2·rate/N). The shape keeps prior draws of y usable.
 NOISE_HYPER_PRIOR = HyperPrior(0.15, 1e-4)
 PAPER_NOISE_HYPER_PRIOR = HyperPrior(math.sqrt(3) * 1e-4, 1e-4)
+
+
+@compiled
+def _terms(
+    parts: np.ndarray, precision: np.ndarray, mean_log: np.ndarray, freedom: np.ndarray
+) -> np.ndarray:
+    """`Gaussian.terms` from y and a belief's parts, stacked. A `freedom` above 0 is Student's."""
+    found, varying = np.empty(parts.shape), len(parts) > 3
+    for k in range(parts.shape[1]):
+        nu, constant = freedom[k], 0.5 * (mean_log[k] - math.log(2 * math.pi))
+        if nu:
+            constant += math.lgamma((nu + 1) / 2) - math.lgamma(nu / 2) - 0.5 * math.log(nu / 2)
+        for n in range(parts.shape[2]):
+            own = precision[k] * (math.exp(parts[3, k, n] + 0.5 * parts[4, k, n]) if varying else 1)
+            residual = parts[0, k, n] - parts[1, k, n]
+            misfit = own * (residual * residual + parts[2, k, n])
+            trust = (nu + 1) / (nu + misfit) if nu else 1.0
+            found[0, k, n] = constant - 0.5 * (
+                (nu + 1) * math.log(1 + misfit / nu) if nu else misfit
+            )
+            found[1, k, n], found[2, k, n] = own * trust * residual, own * trust
+            if varying:
+                found[0, k, n] += 0.5 * parts[3, k, n]
+                found[3, k, n], found[4, k, n] = 0.5 - 0.5 * trust * misfit, 0.5 * trust * misfit
+    return found
 
 
 @dataclass(frozen=True)
@@ -117,6 +144,8 @@ class Gaussian(Likelihood):
         return -0.5 * (misfit + math.log(2 * math.pi)), misfit.new_ones(())
 
     def terms(self, y: Tensor, belief: Belief, noise: Noise, bound: bool) -> Terms:
+        if self._compiles(y, belief):
+            return self._compiled_terms(y, belief, noise)
         misfit = self.misfit(y, belief, noise)
         density, trust = self.shape_terms(misfit, noise)
         value = density + 0.5 * gamma.mean_log(noise["shape"], noise["rate"])[:, None]
@@ -126,6 +155,23 @@ class Gaussian(Likelihood):
             return Terms(value, gradient, tau)
         pull = 0.5 * trust * misfit
         return Terms(value + 0.5 * belief.spread_mean, gradient, tau, 0.5 - pull, pull)
+
+    def _compiles(self, y: Tensor, belief: Belief) -> bool:
+        """Within a sweep, where nothing is differentiated, and for the built-in shapes alone."""
+        built_in = type(self).__module__.startswith(__package__)
+        return (
+            built_in
+            and torch.is_inference_mode_enabled()
+            and y.is_cpu
+            and belief.variance.shape == y.shape
+        )
+
+    def _compiled_terms(self, y: Tensor, belief: Belief, noise: Noise) -> Terms:
+        shape, rate = noise["shape"].numpy(), noise["rate"].numpy()
+        freedom = noise["freedom"].numpy() if "freedom" in noise else 0 * shape
+        parts = np.array([part.numpy() for part in (y, *belief) if part is not None])
+        found = _terms(parts, shape / rate, digamma(shape) - np.log(rate), freedom)
+        return Terms(*map(torch.from_numpy, found))
 
     def statistics(self, y: Tensor, belief: Belief, noise: Noise, weight: Tensor) -> Tensor:
         return self.misfit(y, belief, noise) @ weight

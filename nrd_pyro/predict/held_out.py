@@ -1,17 +1,24 @@
-"""Each training row as predicted without it, by importance sampling of the draws."""
+"""Each training row as predicted without it.
+
+Over the draws, a row's outputs are taken for Gaussian, and the row's own pull on them is undone.
+That is the cavity of expectation propagation, and is exact for a linear model with Gaussian noise.
+Importance sampling would need far more draws.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+import torch
+from torch import Tensor
 
 from nrd_pyro.predict.fitted import Sample
+from nrd_pyro.predict.general import observed
 from nrd_pyro.predict.mixture import NumberMixture
 from nrd_pyro.predict.posteriors import Draws
 from nrd_pyro.predict.predictor import Predictor
 
-# A row whose weights leave fewer effective draws than this sways the fit too much to be judged.
-_LEAST_DRAWS = 8
+# A row's leverage is held below this, and above `_SHAKY` the row sways the fit too much to judge.
+_MOST_LEVERAGE, _SHAKY = 0.85, 0.7
 
 
 class Checked(NamedTuple):
@@ -24,25 +31,57 @@ class Checked(NamedTuple):
     shaky: float = 0.0
 
 
+def _without_own_pull(f: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
+    """From outputs and gradients of draws × rows × columns: the moved draws, and the leverages."""
+    apart, pull = f - f.mean(0), gradient.mean(0)
+    leverage = -torch.einsum("snj,snk->njk", apart, gradient) / len(f)
+    total = leverage.diagonal(dim1=1, dim2=2).sum(1)
+    sizes = torch.linalg.matrix_norm(leverage).clamp(min=_MOST_LEVERAGE)
+    left = torch.eye(f.shape[-1]) - leverage * (_MOST_LEVERAGE / sizes)[:, None, None]
+    shift = torch.linalg.solve(
+        left, torch.einsum("snj,sn->nj", apart, (apart * pull).sum(2)) / len(f)
+    )
+    return f.mean(0) - shift + apart * left.diagonal(dim1=1, dim2=2).rsqrt(), total
+
+
 def checked(predictor: Predictor, draws: Draws, sample: Sample, leave_out: bool) -> Checked:
-    """With `leave_out`, for training rows. The ratios are truncated as by Ionides (2008)."""
-    mixture = predictor.drawn(draws, sample.codes, sample.given)
-    logs = mixture.log_likelihoods(sample.values).sum(1)
-    share = special.softmax(-logs * sample.weight * leave_out, 0)
-    shaky = float(np.average(1 / (share * share).sum(0) < _LEAST_DRAWS, weights=sample.weight))
-    share = share.clip(max=len(share) ** -0.5)
-    share /= share.sum(0)
-    mean, rank = np.einsum("sn,stn->tn", share, mixture.means()), None
+    """`leave_out` is for training rows."""
+    likelihood, shaky = predictor.likelihood, 0.0
+    output, spread = predictor.network.outputs(draws, predictor.held(sample.codes))
+    if leave_out:
+        count, y = (
+            output.shape[-1],
+            observed(likelihood, predictor.targets, sample.values, sample.given),
+        )
+        if count == len(predictor.targets.classes):
+            output = output - output.mean(-1, keepdim=True)
+        with torch.enable_grad():
+            f = (
+                torch.cat([output, spread], -1) if likelihood.has_spread else output
+            ).requires_grad_()
+            latents = {name: value[:, None] for name, value in draws.latents.items()}
+            found, seen = likelihood.observe(
+                f[..., :count],
+                f[..., -count:] * likelihood.has_spread,
+                latents,
+                y.clamp(-1e15, 1e15),
+            )
+            (gradient,) = torch.autograd.grad(
+                (found.log_prob(seen) @ torch.tensor(sample.weight)).sum(), f
+            )
+        f, leverage = _without_own_pull(f.detach(), gradient)
+        output, spread = f[..., :count], f[..., count:] if likelihood.has_spread else spread
+        shaky = float(np.average(leverage.numpy() > _SHAKY, weights=sample.weight))
+    mixture, rank = predictor.of_outputs(draws, output, spread, sample.given), None
     if isinstance(mixture, NumberMixture):
         # A point mass spreads its ranks evenly over its own chance, as does a censored time.
         units = np.array([scale.spread for scale in predictor.targets.scales])
         low, high = (
-            np.einsum("sn,stn->tn", share, mixture.cdfs(values))
-            for values in (sample.values - 1e-9 * units, sample.values)
+            mixture.average(mixture.cdfs(v)) for v in (sample.values - 1e-9 * units, sample.values)
         )
         high = np.where(sample.given > 0, high, 1)
         rank = low + np.random.default_rng(0).random(low.shape) * (high - low)
-    return Checked(sample, mean, rank, special.logsumexp(logs, 0, share), shaky)
+    return Checked(sample, mixture.mean(), rank, mixture.log_density(sample.values), shaky)
 
 
 def scores(found: Checked, classes: bool) -> dict[str, list[float] | float]:

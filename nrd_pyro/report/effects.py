@@ -207,7 +207,7 @@ def contrast(
 
 @remembered
 def sizes(fitted: Fitted) -> np.ndarray:
-    """The root of half the mean squared change when an input's free part is shuffled.
+    """The root of half the mean squared change when an input is shuffled among like rows.
 
     For an independent input that acts alone, that is the sd of its contribution. Several targets
     count in their own sds.

@@ -5,6 +5,7 @@ from functools import cached_property, wraps
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from sklearn.covariance import ledoit_wolf
 
 from nrd_pyro.fitting.views import canonical
@@ -13,6 +14,7 @@ from nrd_pyro.predict.posteriors import Draws
 
 # The steepest so many inputs are measured against each other's correlations.
 _MOST_CORRELATED = 300
+_NEIGHBOURS = 20
 _Result = TypeVar("_Result")
 
 
@@ -112,11 +114,21 @@ class Probe:
         return free
 
     def shuffled(self, id: int, x: np.ndarray | None = None, turn: int = 0) -> np.ndarray:
-        """With only the input's free part taken from another row, so that rows stay plausible."""
+        """With the input taken from a row of which the other inputs predict about the same."""
         x, own = (self.x if x is None else x).copy(), self.columns(id)
-        partners = np.random.default_rng([id, turn]).choice(len(x), len(x), p=self.share)
-        x[:, own] += self.free_parts[partners, own] - self.free_parts[:, own]
-        x[:, own] = x[:, own].clip(self.x[:, own].min(0), self.x[:, own].max(0))
+        rng, predicted = (
+            np.random.default_rng([id, turn]),
+            (self.x - self.free_parts)[:, own][:, :12],
+        )
+        # Rows are drawn by their weights, among those within a tenth of the free part's spread.
+        reach = 0.01 * self.free_parts[:, own].var(0).sum() + 1e-9
+        apart = cdist(predicted, predicted, "sqeuclidean")
+        reach = np.maximum(
+            reach,
+            np.partition(apart, min(len(x) - 1, _NEIGHBOURS), 1)[:, min(len(x) - 1, _NEIGHBOURS)],
+        )
+        chances = ((apart <= reach[:, None]) * self.share).cumsum(1)
+        x[:, own] = self.x[(chances < rng.random((len(x), 1)) * chances[:, -1:]).sum(1), own]
         return x
 
     def rms(self, values: np.ndarray) -> np.ndarray:

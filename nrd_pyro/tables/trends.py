@@ -8,6 +8,7 @@ import numpy as np
 _UNIT_ROOT, _STATIONARY = -3.43, 0.347
 _USUAL_PERIODS = (4, 7, 12, 24)
 _LEAST_ROWS = 12
+_CLEAR_NATS = 2.0
 
 
 class Trend(NamedTuple):
@@ -37,13 +38,13 @@ def _regression(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, float]:
     return inverse @ y / np.sqrt(variance * (inverse**2).sum(1) + 1e-300), variance
 
 
-def _dickey_fuller(values: np.ndarray, period: int) -> tuple[float, float]:
-    """The augmented statistic, and the residual variance of the changes."""
+def _dickey_fuller(values: np.ndarray, period: int) -> float:
+    """The augmented statistic."""
     lags, changes = int(len(values) ** (1 / 3)), np.diff(values)
     rows = np.arange(lags, len(changes))
     x = [values[rows], *(changes[rows - lag] for lag in range(1, lags + 1))]
-    t, variance = _regression(np.column_stack([*x, np.eye(period)[rows % period]]), changes[rows])
-    return float(t[0]), variance
+    t = _regression(np.column_stack([*x, np.eye(period)[rows % period]]), changes[rows])[0]
+    return float(t[0])
 
 
 def _kpss(values: np.ndarray, period: int) -> float:
@@ -69,6 +70,15 @@ def _season(values: np.ndarray, known: int | None) -> int:
     return min([1, *periods], key=cost)
 
 
+def _grows_with_level(values: np.ndarray, period: int) -> bool:
+    """Whether changes of the logarithm are clearly likelier. A wrong log scale runs away."""
+    season = np.eye(period)[np.arange(len(values) - 1) % period]
+    plain, logged = (_regression(season, np.diff(form))[1] for form in (values, np.log(values)))
+    return bool(
+        len(season) * (np.log(plain / logged) / 2 - np.log(values[1:]).mean()) > _CLEAR_NATS
+    )
+
+
 def trend_of(values: np.ndarray, period: int | None) -> Trend:
     """From training values. Gaps are bridged for these tests only."""
     known = np.flatnonzero(~np.isnan(values))
@@ -79,12 +89,6 @@ def trend_of(values: np.ndarray, period: int | None) -> Trend:
     period = max(
         _season(form, period) for form in ([values, np.log(values)] if positive else [values])
     )
-    statistic, variance = _dickey_fuller(values, period)
-    if statistic < _UNIT_ROOT or _kpss(values, period) < _STATIONARY:
+    if _dickey_fuller(values, period) < _UNIT_ROOT or _kpss(values, period) < _STATIONARY:
         return Trend(period=period)
-    # The log scale's variance, in the series' own units by its Jacobian.
-    logged = (
-        positive
-        and _dickey_fuller(np.log(values), period)[1] * np.exp(2 * np.log(values).mean()) < variance
-    )
-    return Trend(True, bool(logged), period)
+    return Trend(True, positive and _grows_with_level(values, period), period)

@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -10,15 +11,17 @@ import pandas as pd
 import pytest
 
 import nrd_pyro
-from nrd_pyro.cli import commands
-from nrd_pyro.networks.shallow.posterior import FAMILIES
-from nrd_pyro.likelihoods import NOISES
+from nrd_pyro.cli import commands, flags
 from nrd_pyro.core.priors import PRIORS
+from nrd_pyro.fitting.settings import EFFORTS
+from nrd_pyro.likelihoods import FOR_CLASSES, FOR_NUMBERS, NOISES
+from nrd_pyro.networks.shallow.posterior import FAMILIES
+from nrd_pyro.report.languages import LANGUAGES
 from nrd_pyro.search.procedures import PROCEDURES
 from nrd_pyro.search.trials import Search
 
 SUNSPOTS = Path(nrd_pyro.__file__).parent / "data" / "sunspots.csv"
-QUICK = "--restarts 1 --noise gaussian"
+QUICK = "--effort quick --noise gaussian"
 
 
 @pytest.fixture
@@ -68,7 +71,7 @@ def test_a_series(nrd):
 def test_text_is_classes_and_stays_text_in_csv(nrd):
     frame = pd.read_csv("t.csv")
     frame.assign(y=np.where(frame["y"] > 0, "=1+1", "no")).to_csv("t.csv", index=False)
-    assert "read as classes" in nrd("fit t.csv --target y --restarts 1 --out m.nrd").err
+    assert "read as classes" in nrd("fit t.csv --target y --effort quick --out m.nrd").err
     assert set(pd.read_csv(io.StringIO(nrd("predict m.nrd t.csv").out))["class"]) == {"'=1+1", "no"}
     assert "has the text" in nrd("fit t.csv --target y --regress", 1).err
 
@@ -109,12 +112,13 @@ def test_bad_input_gets_one_line(line, cell, words, nrd):
     assert words in printed.err and printed.err.count("\n") == 1 and not printed.out
 
 
-def test_ctrl_c_saves_the_best_so_far(nrd, monkeypatch, curve):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_the_best_so_far(number, nrd, monkeypatch, curve):
     original = Search.judge
 
     def judge_and_interrupt(bench, *given):
         monkeypatch.setattr(Search, "judge", original)
-        signal.raise_signal(signal.SIGINT)
+        signal.raise_signal(number)
         return original(bench, *given)
 
     monkeypatch.setattr(Search, "judge", judge_and_interrupt)
@@ -133,7 +137,92 @@ def test_help_and_argument_errors_do_not_import_torch(line):
 
 
 def test_choices_are_the_librarys():
-    assert set(commands.PriorName) == set(PRIORS) and set(commands.NoiseName) == {"auto", *NOISES}
-    assert set(commands.SearchName) == set(PROCEDURES) and set(commands.PosteriorName) == set(
-        FAMILIES
+    assert set(flags.PriorName) == set(PRIORS) and set(flags.NoiseName) == {"auto", *NOISES}
+    assert set(flags.SearchName) == set(PROCEDURES) and set(flags.PosteriorName) == set(FAMILIES)
+    assert set(flags.LikelihoodName) == {*FOR_NUMBERS, *FOR_CLASSES}
+    assert set(flags.EffortName) == set(EFFORTS) and set(flags.LanguageName) == set(LANGUAGES)
+
+
+def test_inspect_needs_no_torch_and_survives_an_ascii_stream(tmp_path):
+    (tmp_path / "t.csv").write_text("größe;tag\x1b[2J\n1,5;31.12.2023\n2,5;01.02.2024\n", "utf-8")
+    command = [sys.executable, "-X", "importtime", "-m", "nrd_pyro", "inspect", "t.csv"]
+    ran = subprocess.run(
+        command, capture_output=True, cwd=tmp_path, env=os.environ | {"PYTHONIOENCODING": "ascii"}
+    )
+    assert b"decimal comma" in ran.stdout and b"day/month" in ran.stdout
+    assert b" torch\n" not in ran.stderr and b"\x1b" not in ran.stdout
+
+
+def test_a_new_file_is_read_as_the_training_file_was(nrd):
+    days = pd.date_range("2023-01-01", periods=60, freq="3D")
+    mass = np.random.default_rng(0).uniform(1, 9, 60).round(2)
+    table = pd.DataFrame(
+        {"day": days.strftime("%m/%d/%Y"), "mass": mass, "y": days.dayofyear / 10 + mass}
+    )
+    table.to_csv("t.csv", sep="\t", decimal=",", index=False)
+    Path("new.csv").write_text("day\tmass\n02/04/2023\t1,250\n")
+    nrd(f"fit t.csv --target y {QUICK} --out m.nrd")
+    assert pd.read_csv(io.StringIO(nrd("predict m.nrd new.csv").out))["mean"][0] == pytest.approx(
+        4.75, abs=0.2
+    )
+    model = nrd_pyro.load("m.nrd")
+    assert model.predict(nrd_pyro.read_table("new.csv", like=model)) == pytest.approx(4.75, abs=0.2)
+    with (
+        pytest.warns(nrd_pyro.TableWarning),
+        pytest.raises(nrd_pyro.TableError, match="like=model"),
+    ):
+        model.predict(nrd_pyro.read_table("new.csv"))
+    Path("new.csv").write_text("day\tmass\n02/04/2023\t1\n25/04/2023\t1\n")
+    assert "'25/04/2023'" in nrd("predict m.nrd new.csv", 1).err
+
+
+def test_effects_and_formulas(nrd):
+    nrd(f"fit t.csv --target y {QUICK} --keep c --out m.nrd")
+    found = json.loads(nrd("effects m.nrd --contrast b -1 1 --json").out)
+    assert [row["input"] for row in found["effects"]] == ["a", "b", "c"]
+    assert found["contrast"][0]["estimate"] == pytest.approx(1, abs=0.1)
+    assert "probability" in nrd("effects m.nrd").out
+    assert nrd("show m.nrd --formula --language c").out.startswith("#include")
+
+
+def test_censoring_weights_and_ratings(nrd):
+    frame = pd.read_csv("t.csv")
+    frame.assign(
+        y=np.exp(frame.y), lost=np.where(frame.c > 1, "yes", "no"), w=2 + frame.c.abs()
+    ).to_csv("s.csv", index=False)
+    given = (
+        "s.csv --target y --censored lost --weights w --weight-kind survey --effort quick --json"
+    )
+    assert json.loads(nrd(f"fit {given} --out m.nrd").out)["likelihood"] == "survival"
+    table = pd.read_csv(io.StringIO(nrd("predict m.nrd t.csv --at 1").out))
+    assert np.mean((table["survival_1"] > 0.5) == (frame.y > 0)) > 0.9
+    frame.assign(y=pd.cut(frame.y, 3, labels=["lo", "mid", "hi"])).to_csv("t.csv", index=False)
+    found = json.loads(
+        nrd("fit t.csv --target y --order lo --order mid --order hi --effort quick --json").out
+    )
+    assert (found["classes"], found["likelihood"]) == (["lo", "mid", "hi"], "ordinal")
+
+
+def test_causes(nrd):
+    rng = np.random.default_rng(0)
+    answers = rng.random((400, 5)) < np.where(rng.random((400, 1)) < 0.5, 0.85, 0.15)
+    pd.DataFrame(np.where(answers, "yes", "no")).add_prefix("q").to_csv("q.csv", index=False)
+    assert (
+        json.loads(nrd("causes q.csv --model boltzmann --json --out m.nrd --report r.html").out)[
+            "hidden_nodes"
+        ]
+        == 1
+    )
+    assert "cause 1" in nrd("show m.nrd").out and "<img" in Path("r.html").read_text("utf-8")
+    assert "Column 'a' must hold two values" in nrd("causes t.csv", 1).err
+
+
+def test_a_locked_folder_is_refused_before_the_fit(nrd, monkeypatch):
+    def locked(**given):
+        raise PermissionError(13, "Permission denied")
+
+    monkeypatch.setattr("tempfile.TemporaryFile", locked)
+    assert (
+        nrd("fit t.csv --target nothing --out m.nrd", 1).err
+        == "error: Cannot write m.nrd: Permission denied\n"
     )

@@ -6,7 +6,7 @@ from nrd_pyro import NRDClassifier, TableError
 
 
 def fit(x, y):
-    return NRDClassifier(restarts=1, random_state=0).fit(x, y)
+    return NRDClassifier(effort="quick", random_state=0).fit(x, y)
 
 
 def test_named_classes(flower_model, flowers):

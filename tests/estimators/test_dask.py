@@ -57,3 +57,29 @@ def test_partitions_match_memory_even_if_a_worker_ends(client, quick, monkeypatc
         assert model.structure_ == memory.structure_ and "69,930 rows" in model.summary()
         assert model.elbo_ == pytest.approx(memory.elbo_, abs=0.05)
         assert model.predict(x[:50]) == pytest.approx(memory.predict(x[:50]), abs=1e-4)
+
+
+@pytest.mark.parametrize("how", ["merge", "set_index", "shuffle", "parquet"])
+def test_x_keeps_its_own_y(how, quick, tmp_path):
+    import dask.dataframe as dd
+
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {"k": rng.permutation(400), "a": rng.normal(size=400), "z": rng.normal(size=400)}
+    )
+    table["y"] = table.a + table.z + rng.normal(0, 0.05, 400)
+    frame = dd.from_pandas(table, npartitions=5)
+    if how == "parquet":
+        frame.to_parquet(tmp_path)
+    joined = {
+        "merge": lambda: frame[["k", "a", "y"]].merge(
+            dd.from_pandas(table[["k", "z"]], npartitions=3), on="k"
+        ),
+        "set_index": lambda: frame.set_index("k"),
+        "shuffle": lambda: frame.shuffle("k"),
+        "parquet": lambda: dd.read_parquet(tmp_path),
+    }[how]()
+    assert (
+        quick(hidden=1).fit(joined[["a", "z"]], joined["y"]).score(table[["a", "z"]], table.y)
+        > 0.99
+    )

@@ -18,7 +18,7 @@ def test_units_change_only_the_units(factor, origin, curve):
     x, y = curve
     other = x * [5000, 0.001, 1e-15] + [273.15, -4, 0]
     plain, scaled = (
-        NRDRegressor(restarts=2, random_state=0).fit(*data)
+        NRDRegressor(effort="quick", random_state=0).fit(*data)
         for data in [(x, y), (other, y * factor + origin)]
     )
     (mean, sd), (scaled_mean, scaled_sd) = plain.predict(x, True), scaled.predict(other, True)
@@ -32,11 +32,9 @@ def test_units_change_only_the_units(factor, origin, curve):
 def test_an_empty_network_does_everything(case, curve, tmp_path):
     x = np.ones((60, 2)) if case == "no usable input" else curve[0]
     y = np.full(60, 7.0) if case == "constant target" else np.random.default_rng(5).normal(7, 1, 60)
-    model = NRDRegressor(restarts=2, random_state=0).fit(x, y)
+    model = NRDRegressor(effort="quick", random_state=0).fit(x, y)
     assert not model.get_support().any() and "0×0×1" in model.summary()
-    assert model.predict_table(x)["mean"].to_numpy() == pytest.approx(
-        y.mean(), abs=0.1 * y.std() + 1e-9
-    )
+    assert model.best_network().predict(x) == pytest.approx(y.mean(), abs=0.1 * y.std() + 1e-6)
     model.report(tmp_path / "page.html")
     model.save(tmp_path / "model")
     assert np.array_equal(nrd_pyro.load(tmp_path / "model").predict(x), model.predict(x))
@@ -94,7 +92,7 @@ def test_hard_tables_give_finite_fits(case, curve):
         "three rows": (np.ones((3, 2)), np.ones(3)),
         "huge outlier": (x, np.append(y[:-1], 1e30)),
     }[case]
-    model = NRDRegressor(restarts=1, random_state=0).fit(x, y)
+    model = NRDRegressor(effort="quick", random_state=0).fit(x, y)
     mean, sd = model.predict(x, return_std=True)
     assert np.isfinite([*sd, model.elbo_]).all() and np.median(np.abs(mean - y)) < 0.15
 
@@ -130,7 +128,7 @@ def test_global_state_is_left_alone(curve):
     torch.set_num_threads(2)
     try:
         before = state()
-        model = NRDRegressor(hidden=2, restarts=1).fit(*curve)
+        model = NRDRegressor(hidden=2, effort="quick").fit(*curve)
         model.to_arviz(draws=5)
         model.sample_nuts(draws=3, warmup=3, chains=1)
         assert state() == before
@@ -166,6 +164,8 @@ def test_bad_input_is_named(x, y, message, quick):
         {"hidden": -1},
         {"noise": "pink"},
         {"search": "all"},
+        {"effort": "heroic"},
+        {"weight_kind": "heavy"},
         {"prune": ["rows"]},
         {"max_time": 0},
         {"device": "abacus"},

@@ -6,7 +6,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from nrd_pyro import NRDClassifier, NRDRegressor
 
-SMALL = {"hidden": 1, "restarts": 1, "prune": ("inputs",), "warp": False}
+SMALL = {"hidden": 1, "effort": "quick", "prune": ("inputs",), "warp": False}
 
 
 @parametrize_with_checks([NRDRegressor(noise="gaussian", **SMALL), NRDClassifier(**SMALL)])

@@ -20,13 +20,15 @@ from nrd_pyro import (
     Single,
     Structure,
 )
-from nrd_pyro.networks.shallow.algebra import unfold
-from nrd_pyro.networks.shallow.families import expected_fit, objective_for
-from nrd_pyro.inference.fit import Fit, optimise
-from nrd_pyro.search.schedule import Pace
-from nrd_pyro.networks.shallow.rows import Rows, narrowing
-from nrd_pyro.likelihoods import NOISES, Gaussian
 from nrd_pyro.core.priors import PRIORS
+from nrd_pyro.inference.fit import Fit, optimise
+from nrd_pyro.likelihoods import NOISES, Gaussian
+from nrd_pyro.networks.shallow.algebra import unfold
+from nrd_pyro.networks.shallow.compiled_joint import CompiledJoint
+from nrd_pyro.networks.shallow.families import expected_fit, objective_for
+from nrd_pyro.networks.shallow.joint import Joint
+from nrd_pyro.networks.shallow.rows import Rows, narrowing
+from nrd_pyro.search.schedule import Pace
 
 MEAN_FIELD = ["diagonal", "node"]
 SMALL = Structure.full(3, 2, skip=True)
@@ -173,3 +175,20 @@ def test_batches_and_threads_change_nothing(tensors):
     weighted = optimise(start, Rows.of(*tensors, torch.full((60,), 150.0).double()), Pace(3))
     assert whole.score == threaded.score
     assert whole.score.total == pytest.approx(weighted.score.total, rel=1e-6)
+
+
+@pytest.mark.parametrize("name", ["gaussian", "varying", "student", "student-varying", "bernoulli"])
+def test_the_compiled_sweep_is_its_twins(name, tensors):
+    model, x, y = problem(name, tensors)
+    start, rows = (
+        Guide(model, "joint").posterior(),
+        Rows.of(x, y, 1.0 + x[:, 0].abs()).map(narrowing(model.structure)),
+    )
+    twin, own = Joint().start(start, rows), CompiledJoint().start(start, rows)
+    for step in range(6):
+        twin = Joint().improve(twin, step < 2)
+        with torch.inference_mode():
+            own = CompiledJoint().improve(own, step < 2)
+        assert own.score.total == pytest.approx(twin.score.total, abs=0.01)
+    assert torch.allclose(own.posterior.mean, twin.posterior.mean, atol=2e-3)
+    assert torch.allclose(own.posterior.variance, twin.posterior.variance, rtol=1e-2)

@@ -7,6 +7,7 @@ from pyro.infer import SVI, Predictive, Trace_ELBO
 from pyro.optim import Adam
 
 from nrd_pyro import ClosedFormELBO, Guide, Network, Newton, Structure
+from nrd_pyro.core.isolation import seeded
 
 
 @pytest.fixture
@@ -102,3 +103,31 @@ def test_a_stale_store_is_named(model, tensors):
     other = Network(Structure.full(3, 4))
     with pytest.raises(ValueError, match="another network"):
         newton_svi(other, Guide(other)).step(*tensors)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["AutoDelta", "AutoDiagonalNormal", "AutoMultivariateNormal", "AutoLowRankMultivariateNormal"],
+)
+def test_autoguides_fit_at_their_defaults(name, model, tensors):
+    x, y = tensors
+    with seeded(0):
+        guide = getattr(pyro.infer.autoguide, name)(model)
+        svi = SVI(model, guide, Adam({"lr": 0.03}), Trace_ELBO())
+        for _ in range(300):
+            svi.step(x.float(), y.float())
+        draws = Predictive(model, guide=guide, num_samples=100, parallel=True)(x)["y"]
+    assert (draws.mean(0)[:, 0] - y).std() < 0.35 and draws.std(0).mean() < 1
+
+
+def test_the_prior_predicts_usable_numbers(model, tensors):
+    with seeded(0):
+        draws = Predictive(model, num_samples=400, parallel=True)(tensors[0])["y"]
+    assert draws.shape == (400, 60, 1) and 0.3 < draws.abs().median() < 100
+
+
+def test_a_linearised_guide_refuses_to_predict(model, tensors):
+    svi = newton_svi(model, Guide(model, "joint"))
+    svi.step(*tensors)
+    with pytest.raises(ValueError, match="linearised"):
+        Predictive(model, guide=svi.guide, num_samples=2)(tensors[0])

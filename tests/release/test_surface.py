@@ -74,7 +74,9 @@ def from_the_command(table):
             flags = re.findall(r"--[\w-]+", line)
             yield from (f"nrd {name} {flag}" for flag in flags)
             if "|" in line:
-                yield from (f"nrd {name} {flags[0]} {c}" for c in line.split()[1][1:-1].split("|"))
+                yield from (
+                    f"nrd {name} {flags[0]} {c}" for c in re.findall(r"[\w-]+", line.split()[1])
+                )
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         table.to_csv("t.csv", index=False)
         for name, line in COMMANDS.items():

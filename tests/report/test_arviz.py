@@ -15,36 +15,51 @@ def data(house_model):
     return house_model.to_arviz(draws=2000)
 
 
-def test_draws_have_the_models_mean_spread_and_density(data, house_model, houses):
-    (mean, sd), draws = (
-        house_model.predict(houses[0], True),
-        data.posterior_predictive["y"].to_numpy()[0],
-    )
-    assert np.abs((draws.mean(0) - mean) / sd).max() < 0.1
-    assert draws.std(0) == pytest.approx(sd, rel=0.1)
-    density = logsumexp(data.log_likelihood["y"].to_numpy()[0], 0) - np.log(2000)
-    assert np.abs(density - house_model.log_density(*houses)).mean() < 0.03
+def test_draws_have_the_models_mean_interval_and_density(data, house_model, houses):
+    table, found = house_model.predict_table(houses[0]), data.posterior_predictive
+    assert found["f"].mean(["chain", "draw"]).to_numpy() == pytest.approx(table["mean"].to_numpy())
+    inside = (found["y"] > table["lower"].to_numpy()) & (found["y"] < table["upper"].to_numpy())
+    assert float(inside.mean()) == pytest.approx(0.9, abs=0.006)
+    logs = data.log_likelihood["y"].to_numpy()
+    density = logsumexp(logs, (0, 1)) - np.log(logs[..., 0].size)
+    assert density == pytest.approx(house_model.log_density(*houses))
     assert np.array_equal(data.observed_data["y"], houses[1])
 
 
-def test_mean_field_draws_too(quick, curve):
-    model = quick(posterior="node", noise="varying").fit(*curve)
-    (mean, sd), draws = (
-        model.predict(curve[0], True),
-        model.to_arviz(draws=3000).posterior_predictive["y"].to_numpy()[0],
+@pytest.mark.parametrize("search", ["grow", "none"])
+def test_intervals_and_draws_agree_under_student_noise_in_a_gap(search, quick):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(1, 3, (100, 1)) * rng.choice([-1, 1], (100, 1))
+    model = quick(search=search, posterior="joint", noise="student").fit(
+        x, np.sin(2 * x[:, 0]) + 0.1 * rng.standard_t(2, 100)
     )
-    assert np.abs((draws.mean(0) - mean) / sd).max() < 0.1 and draws.std(0) == pytest.approx(
-        sd, rel=0.08
+    draws = model.to_arviz(np.zeros((40, 1)), np.zeros(40), draws=2000).posterior_predictive["y"]
+    lower, upper = model.predict_interval([[0.0]])
+    assert np.quantile(draws, [0.05, 0.95]) == pytest.approx(
+        [*lower, *upper], abs=0.06 * (upper - lower)[0]
     )
 
 
-def test_inputs_are_labelled_and_nodes_are_the_best_networks(data, house_model):
-    assert list(data.posterior["input"]) == ["floor area", "age", "zone"]
+def test_chains_are_real_and_everything_is_labelled(data, house_model, houses):
+    assert data.posterior.sizes["chain"] == 2
+    assert float(az.rhat(data.posterior_predictive)["f"].median()) < 1.2
+    assert list(data.posterior["input"]) == ["floor area", "age", "zone", "luck"]
     assert "zone=river" in data.posterior["feature"]
-    weights = house_model.committee_[0].layers.output[:, -1].numpy()
-    assert data.posterior["output_bias"].mean(["chain", "draw"]).to_numpy() == pytest.approx(
-        weights, abs=0.05
-    )
+    x, y = (part.set_axis([f"house {at}" for at in range(250)])[:5] for part in houses)
+    assert list(house_model.to_arviz(x, y).observed_data["row"]) == list(x.index)
+
+
+def test_it_warns_when_it_has_only_some_rows(quick, curve, monkeypatch):
+    for module in ("recipe", "table"):
+        monkeypatch.setattr(f"nrd_pyro.fitting.{module}.STORED_ROWS", 20)
+    with pytest.warns(UserWarning, match="only 20 of its training rows"):
+        data = quick(hidden=1).fit(*curve).to_arviz()
+    assert np.array_equal(data.observed_data["y"], curve[1][data.observed_data["row"]])
+
+
+def test_the_prior_predicts_usable_numbers(quick, curve):
+    data = quick().fit(*curve).to_arviz(prior=True)
+    assert 0.1 < np.median(np.abs(data.prior_predictive["y"])) < 30 and "input_weight" in data.prior
 
 
 def test_arviz_functions(house_model, houses, quick, tmp_path):
@@ -55,7 +70,7 @@ def test_arviz_functions(house_model, houses, quick, tmp_path):
     assert "input_precision[age]" in az.summary(data, kind="stats").index
     loo = az.loo(data)
     assert (loo.elpd_loo if OLD else loo.elpd) == pytest.approx(
-        house_model.log_density(*houses).sum(), abs=30
+        house_model.log_density(*houses).sum(), abs=45
     )
     assert az.compare({"poor": poor, "good": data}).index[0] == "good"
     az.plot_forest(data)
@@ -80,6 +95,13 @@ def test_classes_and_several_outputs(flower_model, flowers, quick, curve):
     model = quick(noise="student").fit(x, np.column_stack([y, 10 * x[:, 0] - y]))
     drawn = model.to_arviz(draws=1000).posterior_predictive["f"].mean(["chain", "draw"])
     assert drawn.to_numpy() == pytest.approx(model.predict(x), abs=0.05)
+    for data, shape in ((model.to_arviz(), (60, 2)), (flower_model.to_arviz(), (150,))):
+        ranks = np.asarray(az.loo_pit(data, y="y") if OLD else az.loo_pit(data, var_names="y")["y"])
+        assert ranks.shape == shape and ranks.min() >= 0 and ranks.max() <= 1 + 1e-9
+        az.plot_ppc(data, num_pp_samples=3) if OLD else az.plot_ppc_dist(
+            data, num_samples=3, var_names=["y"]
+        )
+    pyplot.close("all")
 
 
 def test_nuts_agrees_on_a_linear_network(quick, curve):

@@ -1,7 +1,13 @@
+import ctypes
+import shutil
+import subprocess
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import erf, softmax
+
+from nrd_pyro import NRDRegressor, TableWarning
 
 
 def evaluated(model, columns, digits=12):
@@ -24,7 +30,7 @@ def test_the_text_is_the_prediction(extrapolate, quick, curve):
     model = quick(extrapolate=extrapolate).fit(x, y)
     new = x + [3, 0, 0]
     found = evaluated(model, {"x0": new[:, 0], "x1": new[:, 1]}, digits=6)["y"]
-    assert found == pytest.approx(model.predict(new), abs=1e-4)
+    assert found == pytest.approx(model.best_network().predict(new), abs=1e-4)
 
 
 def test_with_a_log_target_it_is_the_median(house_model, houses):
@@ -48,4 +54,79 @@ def test_names_cannot_become_code(quick, curve):
     x = pd.DataFrame(curve[0], columns=["erf", "1/0\nraise SystemExit", "x"])
     model = quick().fit(x, pd.Series(curve[1], name="class"))
     scope = evaluated(model, {"erf_": x.iloc[:, 0], "_1_0_raise_SystemExit": x.iloc[:, 1]})
-    assert scope["_class"] == pytest.approx(model.predict(x))
+    assert scope["_class"] == pytest.approx(model.best_network().predict(x), abs=1e-6)
+
+
+@pytest.fixture(scope="module")
+def awkward():
+    """A skewed input, gaps, numbers as levels, and levels that would break a language."""
+    rng, rows = np.random.default_rng(0), 200
+    x = pd.DataFrame({"int": np.exp(rng.normal(size=rows)), "k": rng.choice([1, 2, 3], rows)})
+    x = x.assign(age=rng.normal(2000, 5, rows), zone=rng.choice(['a"*/b', "Zoë\\", "zoë\\x"], rows))
+    y = (
+        np.tanh(2 * np.log(x["int"]))
+        + (x.k == 2)
+        + x.age / 9
+        + x.zone.str.contains("Z")
+        + rng.normal(0, 0.1, rows)
+    )
+    x.loc[::9, "age"] = np.nan
+    model = NRDRegressor(categorical="k", effort="quick", noise="gaussian", random_state=0).fit(
+        x, y
+    )
+    assert model.get_support().all()
+    return x[:12], model, model.best_network().predict(x[:12])
+
+
+def test_python(awkward):
+    x, model, expected = awkward
+    assert evaluated(model, x.rename(columns={"int": "int_"}))["y"] == pytest.approx(
+        expected, abs=1e-6
+    )
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
+def test_c(awkward, tmp_path):
+    x, model, expected = awkward
+    (tmp_path / "f.c").write_text(model.formula(12, language="c"), "utf-8")
+    flags = ["-std=c99", "-Wall", "-Werror", "-shared", "-fPIC"]
+    subprocess.run(["cc", *flags, "f.c", "-o", "f.so", "-lm"], cwd=tmp_path, check=True)
+    predict = ctypes.CDLL(str(tmp_path / "f.so")).predict
+    predict.restype, predict.argtypes = ctypes.c_double, [*[ctypes.c_double] * 3, ctypes.c_char_p]
+    found = [predict(*row[:3], row[3].encode()) for row in x.itertuples(index=False)]
+    assert found == pytest.approx(expected, abs=1e-6)
+
+
+def test_spreadsheet(awkward):
+    import formulas
+    import schedula
+
+    x, model, expected = awkward
+    cell = (
+        formulas.Parser()
+        .ast(model.formula(12, language="spreadsheet").split("\n")[-1])[1]
+        .compile()
+    )
+    for row, value in zip(x.itertuples(index=False), expected, strict=True):
+        cells = {
+            f"{letter}2": schedula.EMPTY if c != c else c
+            for letter, c in zip("ABCD", row, strict=True)
+        }
+        assert float(np.asarray(cell(*map(cells.get, cell.inputs)))) == pytest.approx(
+            value, abs=1e-6
+        )
+
+
+def test_latex_keeps_names_as_text(awkward):
+    text = awkward[1].formula(3, language="latex")
+    assert r"\text{Zoë\textbackslash{}}" in text and text.count("{") == text.count("}")
+
+
+def test_a_linear_network_reads_as_a_line_and_rounding_is_reported(quick, curve):
+    x, noise = curve[0][:, :2] * [10, 1], 0.001 * curve[0][:, 2]
+    model = quick(hidden=0, prune=("inputs",), extrapolate=True).fit(
+        x, 5 + 0.25 * x[:, 0] - 3 * x[:, 1] + noise
+    )
+    assert model.formula(2) == "y = 5 + 0.25*x0 - 3*x1"
+    with pytest.warns(TableWarning, match="Rounding to 1 digits"):
+        model.formula(1)

@@ -10,7 +10,16 @@ from matplotlib.figure import Figure
 from nrd_pyro import plots
 
 NAMES = ["<script>alert(1)</script>", "$\\frac{", "$\\frac{$"]
-PLOTS = ["network", "relevance", "search", "effect", "effects", "predictions", "calibration"]
+PLOTS = [
+    "network",
+    "relevance",
+    "search",
+    "effect",
+    "effects",
+    "predictions",
+    "calibration",
+    "interaction",
+]
 
 
 def svg_text(name, model):
@@ -27,13 +36,13 @@ def test_each_picture_draws_numbers_and_classes(name, house_model, flower_model)
     assert "<text" in svg_text(name, house_model) and "<text" in svg_text(name, flower_model)
 
 
-def test_the_effect_curve_is_the_prediction(quick, curve):
+def test_an_additive_inputs_curve_rises_as_the_prediction_does(quick, curve):
     x, y = curve
     model = quick().fit(x, y)
     grid, drawn = plots.effect(model, "x1", Figure().subplots()).lines[0].get_data()
     rows = np.tile(np.median(x, 0), (len(grid), 1))
     rows[:, 1] = grid
-    assert drawn == pytest.approx(model.predict(rows))
+    assert np.diff(drawn) == pytest.approx(np.diff(model.predict(rows)), abs=0.03)
 
 
 def test_an_estimate_is_not_called_a_bound(house_model):

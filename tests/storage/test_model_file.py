@@ -121,3 +121,18 @@ def test_models_of_format_1_open_whole(name):
     assert (model.elbo_, model.get_support().tolist()) == (record["elbo"], record["support"])
     assert str(model.structure_) in model.summary() and len(model.trials_) == record["trials"]
     assert np.isfinite(model.to_arviz(draws=5).log_likelihood["y"]).all()
+
+
+def test_a_model_of_format_1_can_be_saved_again(tmp_path):
+    old, x = (
+        nrd_pyro.load(SAVED / "1-table.nrd"),
+        pd.DataFrame(json.loads((SAVED / "1-table.json").read_text())["x"]),
+    )
+    old.save(tmp_path / "new.nrd")
+    assert nrd_pyro.load(tmp_path / "new.nrd").predict_table(x).equals(old.predict_table(x))
+
+
+def test_saving_keeps_a_files_permissions(house_model, path):
+    path.chmod(0o600)
+    house_model.save(path)
+    assert path.stat().st_mode & 0o777 == 0o600

@@ -1,4 +1,3 @@
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -19,19 +18,6 @@ CLEAN = pd.DataFrame(
 )
 TEXT = CLEAN.to_csv(index=False, lineterminator="\n")
 HEAD, BODY = TEXT.split("\n", 1)
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read_text(text, **options):
-        (tmp_path / "t.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            return read_table(tmp_path / "t.csv", **options), " ".join(
-                str(w.message) for w in caught
-            )
-
-    return read_text
 
 
 SAME = {

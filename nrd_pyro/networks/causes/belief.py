@@ -33,7 +33,7 @@ class Belief(CausesNetwork):
         ) @ self.states + 0.5
 
     def curvature(self, m: Matrices, answers: Answers) -> Matrices:
-        return self._item_curvature(m, answers, m.links)[0]
+        return self._item_curvature(m, answers, m.links)
 
     def _generates(self, answers: Answers) -> bool:
         return not self.layout.links or bool(answers.whole.all())

@@ -91,7 +91,7 @@ class Boltzmann(CausesNetwork):
         return (self.linked(m, answers.yes)[0] - self.log_partition(m)) @ answers.count
 
     def curvature(self, m: Matrices, answers: Answers) -> Matrices:
-        own = self._item_curvature(m, answers, m.links + m.links.T)[0]
+        own = self._item_curvature(m, answers, m.links + m.links.T)
         own = own._replace(links=(own.links + own.links.T) / 2)
         return own._replace(item_bias=own.item_bias / 2) if self.is_pseudo else own
 

@@ -98,13 +98,19 @@ class CausesNetwork(ABC):
             return self.log_prob(m, answers) @ answers.count
         return Marginal.apply(self.item_logits(m), self.state_logits(m).log_softmax(0), answers)
 
+    def _averaged(self, m: Matrices, answers: Answers, by_state: Tensor) -> Tensor:
+        """Over each row's posterior, with no links. The floor keeps clear of subnormal numbers."""
+        joint = self._joint(m, answers.yes, answers.seen)
+        shares = joint.sub_(joint.amax(1, keepdim=True)).clamp_(min=-100).exp_()
+        return shares @ by_state / shares.sum(1, keepdim=True)
+
     def inferred(self, m: Matrices, answers: Answers) -> Inferred:
         if not self.layout.links:
-            shares = self._joint(m, answers.yes, answers.seen).softmax(1)
-            items = torch.where(
-                answers.seen > 0, answers.yes, shares @ self.item_logits(m).sigmoid()
+            by_state = torch.cat([self.states + 0.5, self.item_logits(m).sigmoid()], 1)
+            causes, items = self._averaged(m, answers, by_state).tensor_split(
+                [len(m.cause_bias)], 1
             )
-            return Inferred(shares @ self.states + 0.5, items)
+            return Inferred(causes, torch.where(answers.seen > 0, answers.yes, items))
         filled, rows = answers.completions, len(answers.count)
         logs, causes = self.linked(m, filled.values)
         shares = filled.shares(logs, rows)[:, None]
@@ -113,26 +119,21 @@ class CausesNetwork(ABC):
             for part in (causes, filled.values)
         )
 
-    def _item_curvature(
-        self, m: Matrices, answers: Answers, links: Tensor
-    ) -> tuple[Matrices, Inferred]:
+    def _item_curvature(self, m: Matrices, answers: Answers, links: Tensor) -> Matrices:
         """As for a logistic regression of each item on the causes and the linked items."""
-        found = self.inferred(m, answers)
-        others = found.items - self.centre
         if self.layout.links:
-            chance = ((found.causes - 0.5) @ m.loadings + m.item_bias + others @ links.T).sigmoid()
+            causes, items = self.inferred(m, answers)
+            others = items - self.centre
+            chance = ((causes - 0.5) @ m.loadings + m.item_bias + others @ links.T).sigmoid()
             tau = chance * (1 - chance)
         else:
-            chance = self.item_logits(m).sigmoid()
-            tau = self._joint(m, answers.yes, answers.seen).softmax(1) @ (chance * (1 - chance))
-        tau, share = (
-            tau * answers.seen * answers.count[:, None],
-            answers.count @ found.causes / answers.count.sum(),
-        )
-        by_cause = answers.count.sum() * share * (1 - share)
-        return Matrices(
-            (tau.sum(0) / 4).expand_as(m.loadings), tau.sum(0), by_cause, tau.T @ others**2
-        ), found
+            chance, others = self.item_logits(m).sigmoid(), 0 * answers.yes
+            by_state = torch.cat([self.states + 0.5, chance * (1 - chance)], 1)
+            causes, tau = self._averaged(m, answers, by_state).tensor_split([len(m.cause_bias)], 1)
+        tau, rows = tau * answers.seen * answers.count[:, None], answers.count.sum()
+        share = answers.count @ causes / rows
+        by_loading = (tau.sum(0) / 4).expand_as(m.loadings)
+        return Matrices(by_loading, tau.sum(0), rows * share * (1 - share), tau.T @ others**2)
 
     def _generates(self, answers: Answers) -> bool:
         return not self.layout.links

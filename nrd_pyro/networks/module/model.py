@@ -3,6 +3,8 @@
 import copy
 import math
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import ExitStack
+from functools import partial
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -180,6 +182,22 @@ class ModuleNetwork:
             for hook in hooks:
                 hook.remove()
         return output.reshape(len(x), -1)
+
+    @torch.no_grad()
+    def input_moments(self, weights: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        """For each weight, the mean and the mean square of what it multiplies. A bias gets zeros."""
+        moments = torch.zeros(2, len(weights)).to(weights)
+
+        def record(name: str, layer: nn.Module, given: tuple[Tensor], output: Tensor) -> None:
+            values = given[0].movedim(-1 if isinstance(layer, nn.Linear) else 1, 0).flatten(1)
+            for power, flat in enumerate(moments, 1):
+                self.split(flat)[f"{name}.weight"].movedim(1, -1).copy_((values**power).mean(1))
+
+        with ExitStack() as hooks:
+            for name in self.anatomy.layers:
+                hooks.enter_context(self.anatomy.layer(name).register_forward_hook(partial(record, name)))
+            self.function(weights, x)
+        return moments[0], moments[1]
 
     def observe(self, output: Tensor, latents: dict[str, Tensor], y: Tensor | None) -> Any:
         y = None if y is None else y.reshape(len(output), -1).to(output)

@@ -10,6 +10,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+# Σ curvature × variance, past which single precision spoils the inverse.
+MOST_INFLATION = 1e5
+
 
 class Pairs(NamedTuple):
     first: Tensor
@@ -104,7 +107,7 @@ def hidden_sums(
 def safe_dtype(curvature: Tensor, variance: Tensor) -> torch.dtype:
     """Single precision, twice as fast, unless correlated weights would magnify its rounding."""
     inflation = curvature.diagonal() @ variance[: len(curvature)]
-    return torch.float32 if inflation < 1e5 else torch.float64
+    return torch.float32 if inflation < MOST_INFLATION else torch.float64
 
 
 def curvature(within: Tensor, across: Tensor, grams: Tensor, into_output: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nrd_pyro.networks.shallow.compiled_joint import CompiledJoint, suits
 from nrd_pyro.networks.shallow.joint import Joint
 from nrd_pyro.networks.shallow.meanfield import MeanField
 from nrd_pyro.networks.shallow.objective import Objective
@@ -16,8 +17,10 @@ from nrd_pyro.networks.shallow.rows import Batch, Rows, narrowing
 _DRAWS = 200
 
 
-def objective_for(posterior: Posterior) -> Objective:
-    return Joint() if posterior.family == "joint" else MeanField()
+def objective_for(posterior: Posterior, rows: Rows | None = None) -> Objective:
+    if posterior.family != "joint":
+        return MeanField()
+    return CompiledJoint() if rows and suits(posterior, rows) else Joint()
 
 
 def expected_fit(posterior: Posterior, rows: Rows) -> Tensor:

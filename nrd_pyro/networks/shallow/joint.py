@@ -31,7 +31,9 @@ from nrd_pyro.networks.shallow.posterior import Posterior
 from nrd_pyro.networks.shallow.rows import BATCH_ROWS, Batch, Rows
 
 # The full Occam term switches nodes off before they have learned.
-_OCCAM_SHARE = 0.6
+OCCAM_SHARE = 0.6
+# In nats. A step may lose this much to rounding.
+TOLERATED_FALL = 1e-3
 
 
 def _activate(each: Pass, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -117,6 +119,18 @@ def _hold_constant(variance: Tensor, batch: Batch) -> Batch:
     return batch._replace(variance=variance)
 
 
+def conjugate_updates(
+    old: Posterior, new: Posterior, noise_sums: Tensor, count: float
+) -> Posterior:
+    """`new`, with MacKay's update of the precisions and the likelihood's own of the noise."""
+    tying = old.model.tying
+    counts = tying.total(old.determined.clamp(min=0))
+    shape, rate = precisions.update(tying, old.precisions, new.mean**2, counts)
+    return replace(
+        new, shape=shape, rate=rate, noise=old.model.likelihood.update(noise_sums, count, old.noise)
+    )
+
+
 class Joint:
     """A sweep moves the mean, then the precisions and the noise, then the covariance.
 
@@ -140,11 +154,7 @@ class Joint:
         assert bare is not None
         new, noise_sums, damping = _move_mean(state, hold)
         if not hold:
-            tying = old.model.tying
-            counts = tying.total(old.determined.clamp(min=0))
-            shape, rate = precisions.update(tying, old.precisions, new.mean**2, counts)
-            noise = old.model.likelihood.update(noise_sums, state.rows.count, old.noise)
-            new = replace(new, shape=shape, rate=rate, noise=noise)
+            new = conjugate_updates(old, new, noise_sums, state.rows.count)
         dtype = torch.float64
         if state.settled:
             dtype = algebra.safe_dtype(state.curvature, old.variance)
@@ -179,7 +189,7 @@ def _occam_precision(posterior: Posterior) -> Tensor:
     squares = (posterior.layers.output[:, :nodes] ** 2).sum(0) + 1e-12
     outputs = posterior.structure.shapes[1]
     block = extra[nodes * columns :][: outputs[0] * outputs[1]].view(outputs)
-    block[:, :nodes] = _OCCAM_SHARE * determined / squares
+    block[:, :nodes] = OCCAM_SHARE * determined / squares
     return extra
 
 
@@ -200,7 +210,7 @@ def _move_mean(state: State, hold: bool) -> tuple[Posterior, Tensor, float]:
         if sums.value.isfinite():
             trial = solve_outputs(trial, prior, sums)[0]
             seen = state.rows.sum(HeldPass(trial).review)
-            if penalised(seen.value, trial.mean) >= before - 1e-3:
+            if penalised(seen.value, trial.mean) >= before - TOLERATED_FALL:
                 return trial, seen.noise, damping if attempt else eased(damping)
         damping = stiffened(damping, attempt)
     return old, state.rows.sum(HeldPass(old).review).noise, damping

@@ -46,11 +46,12 @@ class State:
     posterior: Posterior
     score: Score
     rows: Rows
-    sums: Sums
-    curvature: Tensor
+    sums: Sums = Sums._make([torch.empty(0)] * len(Sums._fields))
+    curvature: Tensor = torch.empty(0)
     damping: float = FIRST_DAMPING
     bare_rows: Rows | None = None  # under the joint posterior, `rows` without held variances
     share: float | None = None  # under mean field, how much of its step the last sweep took
+    held: tuple[Any, ...] = ()  # the compiled sweep's arrays, in place of `sums` and `curvature`
     settled: bool = False  # whether the covariance was computed from this curvature
 
 

@@ -11,7 +11,6 @@ _INTO_DEEP, _FROM_DEEP, _CURVED_NOISE = "into deep nodes", "from deep nodes", "i
 _KEPT = "kept inputs"
 # So sharp as to be fixed, at an sd of 2 in standard units.
 _KEPT_HYPER_PRIOR = HyperPrior(1000.0, 4000.0)
-XX = {}
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,6 @@ class WideNRD(NRD):
             _FROM_DEEP: HyperPrior(1.0, 0.3 / self.deep),
             _CURVED_NOISE: HyperPrior(0.5, 0.05 / self.nodes),
             "noise": HyperPrior(0.5, 0.01),
-            **XX,
         }.get(getattr(key, "kind", key), self.hyper)  # type: ignore[arg-type]
 
 
