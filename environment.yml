@@ -10,6 +10,7 @@ dependencies:
   - h5netcdf
   - h5py
   - matplotlib-base
+  - numba
   - scikit-learn
   - pytest
   - pip

@@ -16,32 +16,8 @@ MODELS = {"belief": BeliefNetwork, "boltzmann": BoltzmannMachine}
 TABLES = ("nltcs", "plants", "mushrooms")
 ROWS, ITEMS, IDLE = 2000, 20, 2
 # The Eysenck Personality Inventory's key, by question. The rest are extraversion.
-NEUROTICISM = (
-    2,
-    4,
-    7,
-    9,
-    11,
-    14,
-    16,
-    19,
-    21,
-    23,
-    26,
-    28,
-    31,
-    33,
-    35,
-    38,
-    40,
-    43,
-    45,
-    47,
-    50,
-    52,
-    55,
-    57,
-)
+NEUROTICISM = (2, 4, 7, 9, 11, 14, 16, 19, 21, 23, 26, 28)
+NEUROTICISM += (31, 33, 35, 38, 40, 43, 45, 47, 50, 52, 55, 57)
 LIE = (6, 12, 18, 24, 30, 36, 42, 48, 54)
 
 
@@ -143,7 +119,7 @@ def density(data: str, model: str, links: bool) -> Record:
 
 
 def questionnaire(data: str, model: str) -> Record:
-    """Each cause's eight largest loadings, counted by the scale that their items were written for."""
+    """Each cause's largest loadings, counted by the scale that their items were written for."""
     frame = pd.read_csv(DATA / "binary" / f"{data}.csv")
     numbers = {name: number for number, name in enumerate(frame, 1)}
 

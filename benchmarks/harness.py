@@ -104,7 +104,7 @@ def run(
 
 def with_error(values: pd.Series, form: str = ".2f") -> str:
     """A mean and its standard error."""
-    return f"{values.mean():{form}} ± {values.sem():{form}}"
+    return f"{values.mean():{form}}" + f" ± {values.sem():{form}}" * (len(values) > 1)
 
 
 def show(title: str, rows: list[Record]) -> None:

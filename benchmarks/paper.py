@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from sklearn.linear_model import LinearRegression
 
 from benchmarks.harness import DATA, Record, arguments, rmse, run, show
 from nrd_pyro import NRDRegressor, lagged, sunspots
@@ -14,9 +15,8 @@ PROCEDURES = {
     "paper, grouped": PAPER | {"prior": "grouped", "prune": ()},
     "paper, ARD": PAPER | {"prior": "ard", "prune": ("inputs",)},
     "paper, NRD": PAPER,
-    "NRD + per-node guide": PAPER | {"posterior": "node"},
-    "NRD + skip weights": PAPER | {"skip": True},
     "NRD, the defaults": {},
+    "least squares": {},
 }
 PUBLISHED = {
     "sunspots": [("12×8×1", 0.190), ("12×8×1", 0.194), ("3×8×1", 0.153), ("5×5×1", 0.163)],
@@ -43,18 +43,21 @@ def sine(procedure: str, rows: int, sample: int) -> Record:
 
 
 def table_one(procedure: str, data: str) -> Record:
-    model = NRDRegressor(random_state=0, n_jobs=1, **PROCEDURES[procedure])
+    plain = procedure == "least squares"
+    model = LinearRegression() if plain else NRDRegressor(random_state=0, **PROCEDURES[procedure])
     if data == "tecator":
         x, y, new, truth = tecator(["fat"])
         scores = {"error": f"{rmse(model.fit(x, y).predict(new), truth.fat):.3f}"}
     else:
         x, y = lagged(sunspots(), "sunspots", lags=12)
         squares = (model.fit(x.loc[:1920], y.loc[:1920]).predict(x) - y) ** 2
-        kept = [str(lag + 1) for lag in model.get_support(indices=True)]
+        kept = [str(lag + 1) for lag in (range(12) if plain else model.get_support(indices=True))]
         scores = {"lags": "all" if len(kept) == 12 else ", ".join(kept)}
         for name, (first, last) in PERIODS.items():
             error = squares.loc[first:last].mean()
             scores[name] = f"{error / y.loc[first:last].var(ddof=0):.3f} ({error / 1535:.3f})"
+    if plain:
+        return {"scores": scores}
     return {"structure": str(model.structure_), "bound": f"{model.elbo_:.1f}", "scores": scores}
 
 

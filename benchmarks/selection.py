@@ -1,20 +1,18 @@
-"""Are the right inputs kept, are gaps doubted, and does the starting width matter?"""
-
-import importlib.util
+"""Are the right inputs kept, are weak ones used, and are gaps doubted?"""
 
 import numpy as np
+from sklearn.linear_model import RidgeCV
 
 from benchmarks import peers
-from benchmarks.harness import Record, arguments, friedman, rmse, run, show, uci_split, with_error
+from benchmarks.harness import Record, arguments, friedman, run, show
 from nrd_pyro import NRDRegressor
 
 TABLES = {
     "Friedman 200×10": ("friedman", 200, 10),
-    "Friedman 500×50": ("friedman", 500, 50),
     "Friedman 300×100": ("friedman", 300, 100),
     "noise 200×10": ("noise", 200, 10),
     "noise 40×500": ("noise", 40, 500),
-    "product 300×50": ("product", 300, 50),
+    "a product of three, 500×50": ("product", 500, 50),
 }
 GAPS = {
     "sin x": np.sin,
@@ -31,13 +29,11 @@ def inputs(method: str, table: str, sample: int) -> Record:
     else:
         x, y, true = rng.standard_normal((rows, columns)), rng.standard_normal(rows), set()
     if kind == "product":
-        y, true = x[:, 0] * x[:, 1] + 0.3 * y, {0, 1}
+        y, true = x[:, :3].prod(1) + 0.3 * y, {0, 1, 2}
     if method == "nrd":
         support = NRDRegressor(random_state=sample, n_jobs=1).fit(x, y).get_support()
     else:
-        support = {"ARDRegression": peers.ard_support, "LassoNet": peers.lassonet_support}[method](
-            x, y
-        )
+        support = peers.ard_support(x, y)
     kept = set(np.flatnonzero(support).tolist())
     return {"exact": kept == true, "lost": len(true - kept), "false": len(kept - true)}
 
@@ -55,25 +51,22 @@ def gap(function: str, sample: int) -> Record:
     }
 
 
-def width(hidden: int, split: int) -> Record:
-    x, y, new, truth = uci_split("concrete", split)
-    model = NRDRegressor(hidden=hidden, random_state=split, n_jobs=1).fit(x, y)
-    return {"rmse": rmse(model.predict(new), truth), "nodes": len(model.structure_.hidden)}
+def weak(sample: int) -> Record:
+    rng = np.random.default_rng(sample)
+    x = rng.standard_normal((2200, 40))
+    y = x @ rng.normal(0, 0.16, 40) + rng.standard_normal(2200)
+    models = {"nrd": NRDRegressor(random_state=sample), "ridge": RidgeCV(np.logspace(-1, 4, 20))}
+    return {name: m.fit(x[:200], y[:200]).score(x[200:], y[200:]) for name, m in models.items()}
 
 
 def main() -> None:
-    options = arguments(
-        __doc__, parts=["inputs", "gaps", "width"], methods=["nrd", "ARDRegression", "LassoNet"]
-    )
+    options = arguments(__doc__, parts=["inputs", "gaps", "weak"])
     if "inputs" in options.parts:
-        methods = [
-            m for m in options.methods if m != "LassoNet" or importlib.util.find_spec("lassonet")
-        ]
         cases = [
             {"method": method, "table": table, "sample": sample}
-            for method in methods
-            for table in TABLES
-            for sample in range(3 if method == "LassoNet" else 20)
+            for method in ("nrd", "ARDRegression")
+            for table, (kind, *_) in TABLES.items()
+            for sample in range(5 if kind == "product" else 20)
         ]
         found = run("inputs", inputs, cases, options.jobs)
         rows = [
@@ -90,7 +83,7 @@ def main() -> None:
         found = run(
             "gaps",
             gap,
-            [{"function": f, "sample": s} for f in GAPS for s in range(10)],
+            [{"function": f, "sample": s} for f in GAPS for s in range(5)],
             options.jobs,
         )
         groups = found.groupby("function", sort=False)
@@ -103,18 +96,9 @@ def main() -> None:
             for f, g in groups
         ]
         show("Inside a gap", rows)
-    if "width" in options.parts:
-        found = run(
-            "width",
-            width,
-            [{"hidden": h, "split": s} for h in (2, 50) for s in range(10)],
-            options.jobs,
-        )
-        rows = [
-            {"nodes at the start": h, "at the end": g.nodes.mean(), "RMSE": with_error(g.rmse)}
-            for h, g in found.groupby("hidden")
-        ]
-        show("Concrete, 10 splits", rows)
+    if "weak" in options.parts:
+        found = run("weak", weak, [{"sample": sample} for sample in range(5)], options.jobs)
+        show("R² on 40 weak inputs", [found[["nrd", "ridge"]].mean().round(2).to_dict()])
 
 
 if __name__ == "__main__":

@@ -83,7 +83,7 @@ def effects(model: Estimator, ax: Axes | None = None, *, target: str | int = -1)
     ax.set_axis_off()
     for at, id in enumerate(ids):
         corner = (at % columns + 0.2) / columns, (rows - 0.8 - at // columns) / rows
-        panel = ax.insetaxes((*corner, 0.76 / columns, 0.76 / rows))
+        panel = ax.inset_axes((*corner, 0.76 / columns, 0.76 / rows))
         _effects.effect(fitted, id, place, _effects.shared_limits(fitted, ids, place), panel)
     return ax if ids else remark(ax, "No input was kept")
 

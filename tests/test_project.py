@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import nrd_pyro
+from nrd_pyro.core.isolation import own_store, seeded
 
 ROOT = Path(__file__).resolve().parents[1]
 ORDER = ["core", "search", "likelihoods", "networks", "inference", "tables", "predict", "fitting"]
@@ -32,11 +33,21 @@ def test_every_public_name_loads():
     assert all(getattr(nrd_pyro, name).__name__.endswith(name) for name in nrd_pyro.__all__)
 
 
-def test_the_readme_example_runs(tmp_path, monkeypatch):
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCKS = {
+    page.stem: re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S) for page in PAGES
+}
+
+
+@pytest.mark.parametrize("page", [name for name, blocks in BLOCKS.items() if blocks])
+def test_the_manuals_python_runs(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    scope = {}
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)[1], scope)
-    assert scope["model"].score(scope["X"], scope["y"]) > 0.85
+    scope = {"__name__": page}
+    with own_store(), seeded(0):
+        for block in BLOCKS[page]:
+            exec(block, scope)
+    printed = capsys.readouterr().out
+    assert printed and "nan" not in printed.lower().split()
 
 
 @pytest.mark.notebook

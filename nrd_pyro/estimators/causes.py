@@ -24,6 +24,7 @@ from nrd_pyro.networks.causes.answers import Answers
 from nrd_pyro.networks.causes.belief import Belief
 from nrd_pyro.networks.causes.boltzmann import Boltzmann
 from nrd_pyro.networks.causes.model import CausesNetwork
+from nrd_pyro.predict.causes import Causes
 from nrd_pyro.predict.fitted import Move
 from nrd_pyro.progress import progress_bar
 from nrd_pyro.report import causes, text
@@ -55,7 +56,7 @@ class CausesEstimator(TransformerMixin, DensityMixin, BaseEstimator):
     """
 
     _network: ClassVar[type[CausesNetwork]]
-    _result: causes.Causes
+    _result: Causes
 
     def __init__(
         self,
@@ -87,7 +88,7 @@ class CausesEstimator(TransformerMixin, DensityMixin, BaseEstimator):
         return "_result" in vars(self)
 
     @property
-    def _fitted(self) -> causes.Causes:
+    def _fitted(self) -> Causes:
         check_is_fitted(self)
         return self._result
 
@@ -111,7 +112,7 @@ class CausesEstimator(TransformerMixin, DensityMixin, BaseEstimator):
                 fit_causes(self._network, items, items.codes(frame), *settings), has_names(x)
             )
 
-    def _adopt(self, found: causes.Causes, named: bool) -> Self:
+    def _adopt(self, found: Causes, named: bool) -> Self:
         self._result, self.n_features_in_ = found, len(found.items.names)
         self.__dict__.pop("feature_names_in_", None)
         if named:

@@ -81,6 +81,8 @@ class Simulator:
                 [f.predictor.path_step(d, f.schema.codes(inputs), rng) for f, d in pairs]
             )
             reach = _REACH * (self.high - self.low) * (1 + step / self.length)
+            # Counts stay whole at the edge too.
+            reach = np.where(self.high % 1, reach, np.ceil(reach))
             # A series that was never negative stays so.
             low = np.maximum(self.low - reach, np.where(self.low >= 0, 0, -np.inf))
             for at, trend in enumerate(self.trends):

@@ -13,8 +13,8 @@ from nrd_pyro.inference.laplace import joint_root
 from nrd_pyro.networks.causes.answers import MOST_ENUMERATED, Answers
 from nrd_pyro.networks.causes.layout import Layout
 from nrd_pyro.networks.causes.model import CausesNetwork
+from nrd_pyro.predict.causes import Causes
 from nrd_pyro.predict.fitted import Move
-from nrd_pyro.report.causes import Causes
 from nrd_pyro.search.growth import grow_and_prune, try_adding
 from nrd_pyro.search.protocol import PRUNABLE
 from nrd_pyro.search.pruning import prune

@@ -30,6 +30,7 @@ class Choices(NamedTuple):
 
     `rival` is another kind of likelihood, which must beat the result. `trusting` replaces `first`
     if that writes off rows which are no outliers. `widened` gives the wide network's likelihood.
+    It is not `sampled` on a target with two modes, where a sampler learns each row's mode by heart.
     """
 
     first: View
@@ -38,6 +39,7 @@ class Choices(NamedTuple):
     rival: View | None = None
     trusting: "Choices | None" = None
     widened: Change = lambda likelihood: likelihood
+    sampled: bool = True
 
 
 def _named(name: str, values: np.ndarray, intake: Intake) -> Likelihood:
@@ -160,7 +162,9 @@ def choices_for(settings: Settings, intake: Intake, sample: Sample) -> Choices:
     even = Choices(view(Gaussian()), True, rival=view(rival) if rival else None)
     if heavily_tied(values):
         return even
-    trusting = even._replace(changes=((_varying, 1),), widened=_varying)
+    trusting = even._replace(changes=((_varying, 1),), sampled=False)
     # Outliers would ruin a Gaussian pilot, while a Student pilot suits clean rows too.
     changes = (_varying, 1), (lambda noise: Gaussian(noise.varying), -1)
-    return trusting._replace(first=view(Student()), changes=changes, trusting=trusting)
+    return even._replace(
+        first=view(Student()), changes=changes, trusting=trusting, widened=_varying
+    )

@@ -50,8 +50,12 @@ class _Ranking:
     def __init__(self, fit: ModuleFit, numbers: dict[Node, int], x: Tensor) -> None:
         model, posterior, self.numbers = fit.model, fit.posterior, numbers
         mean, square = model.input_moments(posterior.mean, x)
-        signal = posterior.mean**2 / posterior.variance * (1 - mean**2 / (square + 1e-30)) * (square > 0)
-        self.gains = (1 / (1 + signal.new_zeros(len(numbers) + 1).index_add_(0, model.ends[:, 1], signal))).tolist()
+        signal = (
+            posterior.mean**2 / posterior.variance * (1 - mean**2 / (square + 1e-30)) * (square > 0)
+        )
+        self.gains = (
+            1 / (1 + signal.new_zeros(len(numbers) + 1).index_add_(0, model.ends[:, 1], signal))
+        ).tolist()
         self.group = {
             node: at for at, group in enumerate(model.anatomy.groups) for node in group.tolist()
         }

@@ -86,7 +86,7 @@ class _Chooser:
         rows = discounted(predictor, sample)
         if len(rows) < 5:
             return False
-        above = np.mean(sample.values[rows].T > predictor.mixture(sample.codes[rows]).mean())
+        above = np.mean(predictor.mixture(sample.codes[rows]).mean() < sample.values[rows].T)
         x, _, weight = pilot.view.tensors(sample)
         marked = x.new_zeros(1, len(x)).index_fill(1, torch.tensor(rows), 1)
         structure = pilot.fit.posterior.structure

@@ -46,9 +46,9 @@ def train(
         rows = small.AllRows.of(settings, view, sample, search, everything)
         fit = rows.refitted(best.fit, adapts) if rows.is_long else best.fit
 
-        # 3. The wide network starts at the small one. It is sampled, unless the table is long.
+        # 3. The wide network starts at the small one. It is sampled where that serves.
         network: Sampled | Variational | None = None
-        if adapts and rows.last.size > wide.SAMPLED_ROWS:
+        if adapts and (rows.last.size > wide.SAMPLED_ROWS or not choices.sampled):
             network = wide.variational(settings, fit, rows)
         elif adapts:
             wide_view = replace(view, likelihood=choices.widened(view.likelihood))

@@ -18,9 +18,7 @@ from nrd_pyro.tables.scaling import Scale
 from nrd_pyro.tables.schema import NO_LEVEL, Column
 
 # The formula's own functions, and C's words and macros.
-_RESERVED = """erf log exp clip where isnan fmin fmax strcmp predict out auto case char const default
-do double enum extern float goto inline int long register restrict short signed sizeof static struct
-switch typedef union unsigned void volatile bool true false asm linux unix NAN INFINITY NULL""".split()
+_RESERVED = ["erf", "log", "exp", "clip", "where", "isnan", "fmin", "fmax", "strcmp", "predict", "out", "auto", "case", "char", "const", "default", "do", "double", "enum", "extern", "float", "goto", "inline", "int", "long", "register", "restrict", "short", "signed", "sizeof", "static", "struct", "switch", "typedef", "union", "unsigned", "void", "volatile", "bool", "true", "false", "asm", "linux", "unix", "NAN", "INFINITY", "NULL"]
 # A number this many times its spread from zero is written as a distance from a round origin.
 _FAR_FROM_ZERO = 10
 

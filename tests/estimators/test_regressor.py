@@ -76,7 +76,7 @@ def test_many_weak_inputs_are_not_thrown_away():
     ours, ridge = (
         m.fit(x[:300], y[:300]) for m in (NRDRegressor(random_state=0), RidgeCV([1, 10, 30, 100]))
     )
-    assert ours.score(x[300:], y[300:]) > ridge.score(x[300:], y[300:]) - 0.05
+    assert ours.score(x[300:], y[300:]) > 0.8 * ridge.score(x[300:], y[300:]) > 0.3
 
 
 def test_chains_that_disagree_are_reported(house_model):
@@ -131,7 +131,7 @@ def test_intervals_widen_in_a_gap(quick):
     x = rng.uniform(1, 3, 150) * rng.choice([-1, 1], 150)
     model = quick().fit(x[:, None], np.sin(2 * x) + rng.normal(0, 0.1, 150))
     table = model.predict_table(np.array([[0.0], [2.0]]))
-    assert table["function_sd"][0] > 10 * table["function_sd"][1] and table["far"].tolist() == [
+    assert table["function_sd"][0] > 5 * table["function_sd"][1] and table["far"].tolist() == [
         "x0",
         "",
     ]

@@ -1,4 +1,5 @@
 import numpy as np
+from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -6,11 +7,15 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from nrd_pyro import NRDClassifier, NRDRegressor
 
-SMALL = {"hidden": 1, "effort": "quick", "prune": ("inputs",), "warp": False}
+# Most checks are of the interface, which needs no sampler.
+SMALL = {"hidden": 0, "search": "none"}
+FITTING = ("idempotent", "invariance", "pickle", "one_sample", "1sample", "weights_list")
 
 
-@parametrize_with_checks([NRDRegressor(noise="gaussian", **SMALL), NRDClassifier(**SMALL)])
+@parametrize_with_checks([NRDRegressor(**SMALL), NRDClassifier(**SMALL)])
 def test_estimator_checks(estimator, check):
+    if any(word in check.func.__name__ for word in FITTING):
+        estimator = clone(estimator).set_params(hidden=1, search="grow", effort="quick")
     check(estimator)
 
 

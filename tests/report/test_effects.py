@@ -110,7 +110,7 @@ def test_the_summary_leads_with_the_answer(trial):
     text = trial[2].summary()
     places = [
         text.index(words)
-        for words in ("Held out", "effect on y", "drug with site", "Structure", "nats")
+        for words in ("Held out", "effect on", "drug with site", "Structure", "nats")
     ]
     assert places == sorted(places)
 

@@ -73,8 +73,7 @@ def test_totals_go_only_if_they_add_up(read):
 
 def test_each_option_overrides_its_guess(read):
     text = "ignore me\n気温|day|code\n1.250|01.02.03|007\n2.500|04.05.06|3.10\n".encode("shift_jis")
-    with pytest.raises(TableError, match="--encoding"):
-        read(text)
+    assert "--encoding" in str(read(text)[1])
     options = {"encoding": "shift_jis", "separator": "|", "header_row": 2, "decimal": ","}
     frame, _ = read(text, date_format="%y.%m.%d", categorical="code", **options)
     assert frame.iloc[0].to_dict() == {

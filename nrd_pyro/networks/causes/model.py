@@ -140,23 +140,23 @@ class CausesNetwork(ABC):
 
     def __call__(self, answers: Answers) -> None:
         m = self.layout.split(sample_weights(self.tying))
-        with (
-            pyro.plate("rows", len(answers.count), dim=-1),
-            pyro.poutine.scale(scale=answers.count),
-        ):
+        # Pyro's enumeration takes no weights for rows, so merged ones are spread out again.
+        each = answers.count.long()
+        yes, seen = (part.repeat_interleave(each, 0) for part in (answers.yes, answers.seen))
+        with pyro.plate("rows", len(yes), dim=-1):
             if not self._generates(answers):
-                pyro.factor("items", self.log_prob(m, answers))
+                pyro.factor("items", self.log_prob(m, answers).repeat_interleave(each))
                 return
             state = pyro.sample(
                 "causes",
                 dist.Categorical(logits=self.state_logits(m)),
                 infer={"enumerate": "parallel"},
             )
-            logits = self.item_logits(m)[state] + (answers.yes - self.centre) @ m.links.T
+            logits = self.item_logits(m)[state] + (yes - self.centre) @ m.links.T
             pyro.sample(
                 "items",
-                dist.Bernoulli(logits=logits).mask(answers.seen > 0).to_event(1),
-                obs=answers.yes,
+                dist.Bernoulli(logits=logits).mask(seen > 0).to_event(1),
+                obs=yes,
             )
 
 

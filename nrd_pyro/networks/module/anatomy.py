@@ -6,12 +6,14 @@ A node is a unit or a channel. Torch-Pruning traces which axes belong together.
 import copy
 import warnings
 from collections.abc import Callable, Collection
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
 import torch_pruning
 from torch import Tensor, fx, nn
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from nrd_pyro.core.graph import Node
 
@@ -106,6 +108,26 @@ def _called(module: nn.Module, x: Tensor) -> tuple[list[str], Tensor]:
     return list(dict.fromkeys(names)), output
 
 
+def _traced(module: nn.Module, x: Tensor, opaque: list[str]) -> Any:
+    """The trace is broken at opaque layers: Torch-Pruning never leaves a recurrent one's loops."""
+    ends: list[Tensor] = []
+
+    def broken(layer: nn.Module, inputs: Any, output: Any) -> Any:
+        ends.extend(v for v in tree_leaves(inputs) if isinstance(v, Tensor) and v.requires_grad)
+        return tree_map_only(Tensor, Tensor.detach, output)
+
+    with ExitStack() as stack, torch.enable_grad(), warnings.catch_warnings(action="ignore"):
+        for name in opaque:
+            stack.enter_context(module.get_submodule(name).register_forward_hook(broken))
+        return torch_pruning.DependencyGraph().build_dependency(
+            module,
+            x,
+            output_transform=lambda output: [output, *ends],
+            ignored_params=[v for name in opaque for v in module.get_submodule(name).parameters()],
+            verbose=False,
+        )
+
+
 def _members(graph: Any, root: Any, names: dict[nn.Module, str]) -> dict[tuple[str, str], Axis]:
     """The axes that go with a layer's outputs, numbered by those. -1 is another layer's node."""
     cut = graph.get_pruner_of_module(root).prune_out_channels
@@ -143,8 +165,15 @@ def anatomy_of(given: nn.Module, x: Tensor) -> Anatomy:
     )
     layers, output = _called(module, x)
     names = {layer: name for name, layer in module.named_modules()}
-    with torch.enable_grad(), warnings.catch_warnings(action="ignore"):
-        graph = torch_pruning.DependencyGraph().build_dependency(module, x, verbose=False)
+    whole = [
+        n
+        for layer, n in names.items()
+        if n not in layers
+        and not isinstance(layer, _FOLLOWERS)
+        and list(layer.parameters(recurse=False))
+    ]
+    opaque = [n for n in whole if n and not any(name.startswith(f"{n}.") for name in layers)]
+    graph = _traced(module, x, opaque)
     traced: list[dict[tuple[str, str], Axis]] = []
     for name in layers:
         root = module.get_submodule(name)
@@ -164,13 +193,6 @@ def anatomy_of(given: nn.Module, x: Tensor) -> Anatomy:
         numbered("input", reader.weight.shape[1]), torch_pruning.prune_linear_in_channels
     )
     groups += [axes[layers[0], "in"].nodes] if first else []
-    whole = [
-        n
-        for layer, n in names.items()
-        if n not in layers
-        and not isinstance(layer, _FOLLOWERS)
-        and list(layer.parameters(recurse=False))
-    ]
     for members in traced:
         is_last = (layers[-1], "out") in members
         own_nodes = numbered(

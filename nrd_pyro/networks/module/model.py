@@ -4,8 +4,8 @@ import copy
 import math
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack
-from functools import partial
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import pyro
@@ -195,7 +195,9 @@ class ModuleNetwork:
 
         with ExitStack() as hooks:
             for name in self.anatomy.layers:
-                hooks.enter_context(self.anatomy.layer(name).register_forward_hook(partial(record, name)))
+                hooks.enter_context(
+                    self.anatomy.layer(name).register_forward_hook(partial(record, name))
+                )
             self.function(weights, x)
         return moments[0], moments[1]
 

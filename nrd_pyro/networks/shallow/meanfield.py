@@ -155,7 +155,8 @@ def _trial(state: State, base: Posterior, damping: float, share: float) -> Poste
 def _refit_outputs(trial: Posterior, rows: Rows) -> tuple[Posterior, float]:
     """The closed-form output weights, and a floor under the bound that they give.
 
-    Every likelihood's bound lies above its quadratic of weight τ, so the gain is certain.
+    A likelihood's bound lies above its quadratic of weight τ, so the gain is certain. Terms by
+    quadrature promise nothing, so their step is shortened until it is seen to gain.
     """
     sums = rows.sum(MeanFieldPass(trial).output_sums)
     before = trial.score(sums.value).total
@@ -164,6 +165,14 @@ def _refit_outputs(trial: Posterior, rows: Rows) -> tuple[Posterior, float]:
     solved, precision, gain = solve_outputs(trial, trial.prior_precision, sums)
     hidden, old, spread = trial.roots
     new = algebra.root_of(precision, trial.family == "diagonal")
+    if not trial.model.likelihood.is_bound:
+        for share in (1.0, 0.5, 0.2, 0.05):
+            root = precision_step(old, precision, share, trial.family == "diagonal")
+            mean = trial.mean.lerp(solved.mean, share)
+            moved = replace(trial, mean=mean, roots=(hidden, root, spread))
+            if (after := moved.score(rows.sum(MeanFieldPass(moved).value).value).total) > before:
+                return moved, after
+        return trial, before
     entropy = (new.diagonal(dim1=1, dim2=2) / old.diagonal(dim1=1, dim2=2)).log().sum()
     gain = gain + entropy + 0.5 * ((precision @ old) * old).sum() - 0.5 * sums.gradient.numel()
     return replace(solved, roots=(hidden, new, spread)), before + float(gain)
