@@ -1,4 +1,4 @@
-"""Real series from rolling origins, beside the seasonal naive forecast and exponential smoothing."""
+"""Real series from rolling origins, beside seasonal naive and exponential smoothing."""
 
 import warnings
 

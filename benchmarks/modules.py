@@ -12,7 +12,7 @@ import torch_pruning
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from benchmarks.harness import Record, arguments, run, show
+from benchmarks.harness import Record, arguments, rmse, run, show
 from nrd_pyro import prune_module
 
 # Where Debian's dataset-fashion-mnist puts it.
@@ -127,7 +127,7 @@ def simulated(sample: int) -> Record:
         "structure": found.after,
         "inputs": str(found.kept_inputs),
         "share of weights": f"{found.weights_after / found.weights_before:.1%}",
-        "RMSE (noise 0.2)": f"{(found.module(x[4000:])[:, 0] - y[4000:]).square().mean().sqrt():.3f}",
+        "RMSE (noise 0.2)": f"{rmse(found.module(x[4000:])[:, 0].detach(), y[4000:]):.3f}",
         "90% covers": f"{((lower <= y[4000:]) & (y[4000:] <= upper)).float().mean():.0%}",
     }
 

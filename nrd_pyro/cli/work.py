@@ -175,13 +175,19 @@ def effects(options: Options) -> None:
     pairs = model.interactions(coverage)
     found["interactions"] = pairs.drop(columns="clear").set_index("first")
     if asked := options["contrast"]:
-        found["contrast"] = contrast(model._fitted, *asked, coverage, options["within"])
+        found["contrast"] = contrast(
+            model._fitted, asked[0], asked[1], asked[2], coverage, options["within"]
+        )
     if options["json"]:
         tables = {name: records(each) for name, each in found.items()}
         return print_json({"coverage": coverage, "additive": pairs.attrs["additive"]} | tables)
     titles = {
-        "effects": f"Average effects, with {coverage:.0%} intervals and the probability of their direction",
-        "interactions": f"Pairs that act together; {pairs.attrs['additive']:.0%} of the fit is additive",
+        "effects": (
+            f"Average effects, with {coverage:.0%} intervals and the probability of their direction"
+        ),
+        "interactions": (
+            f"Pairs that act together; {pairs.attrs['additive']:.0%} of the fit is additive"
+        ),
         "contrast": printable("{} from {} to {}".format(*asked)) if asked else "",
     }
     print(

@@ -5,8 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+from numba import extending
 from numba.core import event
 
+# Its functions take a typing context first, which their callers do not pass.
+intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
 _OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy"}
 
 

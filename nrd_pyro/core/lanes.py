@@ -9,9 +9,8 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from nrd_pyro.core.compiling import compiled
+from nrd_pyro.core.compiling import compiled, intrinsic
 
 LANES = 8
 # So many sums in flight hide the latency of a multiply-add, and still fit in registers.

@@ -1,5 +1,6 @@
 """The conjugate updates of a prior's precisions, their Gibbs draws, and their part of the bound."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -129,8 +130,8 @@ class Precisions(dist.TorchDistribution):
         self.tying = tying
         super().__init__(torch.Size(batch_shape), tying.hyper_shape.shape, validate_args=False)
 
-    def expand(self, batch_shape: tuple[int, ...], _instance: object = None) -> "Precisions":
-        return Precisions(self.tying, batch_shape)
+    def expand(self, batch_shape: Sequence[int], _instance: object = None) -> "Precisions":
+        return Precisions(self.tying, tuple(batch_shape))
 
     def rsample(self, sample_shape: tuple[int, ...] = ()) -> Tensor:  # type: ignore[override]
         shape = self.tying.hyper_shape.expand(self._extended_shape(torch.Size(sample_shape)))

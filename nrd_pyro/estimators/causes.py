@@ -265,10 +265,16 @@ class CausesEstimator(TransformerMixin, DensityMixin, BaseEstimator):
 
 
 class BeliefNetwork(CausesEstimator):
-    __doc__ = f"A sigmoid belief network: independent causes, and links from earlier items to later.\n\n    {CausesEstimator.__doc__}"
+    __doc__ = (
+        "A sigmoid belief network: independent causes, and links "
+        f"from earlier items to later.\n\n    {CausesEstimator.__doc__}"
+    )
     _network = Belief
 
 
 class BoltzmannMachine(CausesEstimator):
-    __doc__ = f"A Boltzmann machine. With `hidden=0` and `links=True`, an Ising network.\n\n    {CausesEstimator.__doc__}"
+    __doc__ = (
+        "A Boltzmann machine. With `hidden=0` and `links=True`, "
+        f"an Ising network.\n\n    {CausesEstimator.__doc__}"
+    )
     _network = Boltzmann

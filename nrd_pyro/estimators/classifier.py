@@ -17,7 +17,7 @@ from nrd_pyro.tables.errors import TableError
 
 
 class NRDClassifier(ClassifierMixin, Estimator):
-    """Two or more classes. The parameters are `NRDRegressor`'s, less `noise`, `exposure` and `trials`.
+    """For classes. It has `NRDRegressor`'s parameters but `noise`, `exposure` and `trials`.
 
     `likelihood` is "classes" or "ordinal". By default, an ordered pandas Categorical is ordinal.
     """

@@ -59,7 +59,7 @@ class PrunedModule:
     @property
     def layers(self) -> pd.DataFrame:
         """Each layer's inputs, outputs and weights, before and after."""
-        table = {}
+        table: dict[str, list[int]] = {}
         for when, model in (("before", self._found.start), ("after", self.model)):
             shapes = [model.anatomy.layer(name).weight.shape for name in model.anatomy.layers]
             table |= {
@@ -75,7 +75,7 @@ class PrunedModule:
         rows = [
             (
                 t.move,
-                t.parts[0].kind,
+                t.parts[0].kind,  # type: ignore[union-attr]
                 len(t.parts),
                 t.gamma,
                 t.before + self._jacobian,
@@ -83,7 +83,7 @@ class PrunedModule:
                 error,
                 t.accepted,
                 t.structure,
-            )  # type: ignore[union-attr]
+            )
             for t, error in zip(self._found.trials, self._found.errors, strict=True)
         ]
         return pd.DataFrame(
@@ -145,7 +145,7 @@ class PrunedModule:
         return first, second
 
     def predict(self, x: Tensor, return_std: bool = False) -> Any:
-        """Over the posterior: each class's probability, or the mean and on request a new row's sd."""
+        """Each class's probability, or the mean and on request a new row's sd."""
         if return_std:
             return self._numbers(x, lambda mixture: mixture.moments())
         return self._each(x, lambda mixture: [mixture.mean()])[0]
@@ -162,7 +162,10 @@ class PrunedModule:
             ("Structure", f"{self.before} → {self.after}"),
             (
                 "Weights",
-                f"{self.weights_before:,} → {self.weights_after:,} ({share:.1%}), {self.model.prior.name} prior",
+                (
+                    f"{self.weights_before:,} → {self.weights_after:,} "
+                    f"({share:.1%}), {self.model.prior.name} prior"
+                ),
             ),
             ("Bound", f"{self.elbo:,.0f} ± {self.elbo_error:,.0f} nats (ELBO, sampled)"),
         ]
@@ -179,7 +182,8 @@ class PrunedModule:
         notes = [f"Left whole: {listed(self.left_whole)}."] if self.left_whole else []
         if self.prior_weight < 1:
             notes.append(
-                f"The last refit gave the prior a weight of {self.prior_weight:g}, which predicted held-back rows better. The bound is from before it."
+                f"The last refit gave the prior a weight of {self.prior_weight:g}, "
+                "which predicted held-back rows better. The bound is from before it."
             )
         notes += ["The search was stopped early."] if self._found.stopped_early else []
         return [Facts(facts), Grid(["layer", "inputs", "outputs"], rows, (1, 2)), notes]

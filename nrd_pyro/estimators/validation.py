@@ -64,7 +64,14 @@ class _Folds(NamedTuple):
             classify = named or holds_classes(targets, parameters.get("missing"))
         model = estimator_for(classify, **parameters)
         seed = Settings.of(model.get_params()).seed % 2**32
-        intake = Intake.of(frame, targets, *extras.values(), classify, model.get_params())
+        intake = Intake.of(
+            frame,
+            targets,
+            extras["sample_weight"],
+            extras["censored"],
+            classify,
+            model.get_params(),
+        )
         rows, folds = len(intake.positions), whole("folds", folds, 2, 1000)
         if rows < 3 * (folds + 1):
             raise TableError(f"{rows} rows are too few for {folds} folds")
@@ -79,9 +86,9 @@ class _Folds(NamedTuple):
         given = pd.DataFrame(
             {n: np.asarray(v) for n, v in extras.items() if v is not None}, range(len(frame))
         )
-        parts = (part.iloc[intake.positions] for part in (frame, targets, given))
+        x, y, given = (part.iloc[intake.positions] for part in (frame, targets, given))
         workers = worker_count(parameters.get("n_jobs"), rows * folds > 1500)
-        return cls(model, *parts, intake, _splits(intake, folds, series, seed), workers)
+        return cls(model, x, y, given, intake, _splits(intake, folds, series, seed), workers)
 
     def fitted(self, model: Model, rows: np.ndarray | slice) -> Model:
         extras = {name: values.to_numpy() for name, values in self.extras.iloc[rows].items()}

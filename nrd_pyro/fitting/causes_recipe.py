@@ -28,8 +28,8 @@ MOST_HIDDEN, MOST_LINKED_ITEMS = 12, 150
 _FIRST_CAUSES = 5
 # With links, a step costs rows × states × items, which is kept under this.
 _MOST_LINKED_CELLS = 4e7
-# In the units of `step_cost`: one search's growth for each cell, the work until which more starts are made, and
-# the most that joint intervals may cost.
+# In the units of `step_cost`: one search's growth for each cell, the work until which more starts
+# are made, and the most that joint intervals may cost.
 _GROWTH, _RESTARTS_UNTIL, _INTERVALS = 600, 3e7, 3e9
 _USUAL_RESTARTS, _MOST_JOINT_WEIGHTS = 3, 1000
 Outcome = tuple[CausesFit, Search[CausesFit]]
@@ -129,7 +129,8 @@ def fit_causes(
         )
     if model.layout.links and not answers.is_enumerated:
         notes.append(
-            f"In rows with over {MOST_ENUMERATED} missing cells, their sum is estimated by sampling."
+            f"In rows with over {MOST_ENUMERATED} missing cells, "
+            "their sum is estimated by sampling."
         )
     notes += ["The search was stopped early."] if watch.missed else []
     m, share = model.layout.split(fit.posterior.mean), answers.count / answers.count.sum()

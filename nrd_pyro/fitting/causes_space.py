@@ -40,7 +40,7 @@ def _log_subsets(count: int, chosen: int) -> float:
 
 
 class _Ranking:
-    """By the Savage-Dickey ratio. Causes stand in for each other unseen, so the weakest is tried."""
+    """By the Savage-Dickey ratio. Causes stand in for each other, so the weakest is tried."""
 
     def __init__(self, fit: CausesFit) -> None:
         model, posterior = fit.model, fit.posterior

@@ -57,7 +57,10 @@ def class_values(
             f"The target {column.name!r} has {len(classes):,} classes; the limit is {MOST_OUTPUTS}"
         )
     if classes.dtype == object and (pair := twins(classes)):
-        message = f"The target {column.name!r} has both {pair[0]!r} and {pair[1]!r}, which count as two classes."
+        message = (
+            f"The target {column.name!r} has both {pair[0]!r} "
+            f"and {pair[1]!r}, which count as two classes."
+        )
         warnings.warn(message, TableWarning, stacklevel=4)
     values = np.full((len(column), 1), np.nan)
     values[present, 0] = inverse

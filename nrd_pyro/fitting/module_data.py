@@ -43,7 +43,8 @@ def rows_for(module: nn.Module, data: Any) -> tuple[Tensor, Tensor]:
     x, y = (part.detach() for part in _gathered(data))
     if len(x) != len(y) or len(x) < 3:
         raise ValueError(
-            f"The data have {len(x):,} inputs and {len(y):,} targets; they need as many, and 3 or more"
+            f"The data have {len(x):,} inputs and {len(y):,} "
+            "targets; they need as many, and 3 or more"
         )
     for name, part in (("inputs", x), ("targets", y)):
         if (bad := ~part.reshape(len(x), -1).isfinite().all(1)).any():
@@ -78,7 +79,7 @@ def likelihood_for(asked: str | Likelihood, y: Tensor, outputs: int) -> tuple[Li
             raise ValueError(
                 f"For this module, a class must be one whole number from 0 to {count - 1}{where}"
             )
-        usual = (
+        usual: Likelihood = (
             likelihoods.Ordinal(tuple(range(count)))
             if ordinal
             else likelihoods.Categorical()
@@ -99,7 +100,8 @@ def likelihood_for(asked: str | Likelihood, y: Tensor, outputs: int) -> tuple[Li
         support = likelihood.support(len(names))
         if (bad := ~support.check(y)).any():
             raise ValueError(
-                f"The {likelihood.name} likelihood does not allow {y[bad][0]:g}, the target on row {int(bad.nonzero()[0, 0])}"
+                f"The {likelihood.name} likelihood does not allow {y[bad][0]:g}, "
+                f"the target on row {int(bad.nonzero()[0, 0])}"
             )
         real = support is constraints.real
         targets = Targets(
@@ -108,6 +110,7 @@ def likelihood_for(asked: str | Likelihood, y: Tensor, outputs: int) -> tuple[Li
         )
     if likelihood.outputs(targets.count) != outputs:
         raise ValueError(
-            f"The module gives {outputs} outputs a row, but these targets need {likelihood.outputs(targets.count)}"
+            f"The module gives {outputs} outputs a row, "
+            f"but these targets need {likelihood.outputs(targets.count)}"
         )
     return likelihood, targets

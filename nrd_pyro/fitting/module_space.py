@@ -8,7 +8,7 @@ import numpy as np
 import pyro
 import torch
 from pyro.infer import SVI
-from pyro.optim import Adam
+from pyro.optim import Adam  # type: ignore[attr-defined]
 from torch import Tensor
 from torch.nn.modules.batchnorm import _NormBase
 
@@ -145,7 +145,7 @@ class ModuleSpace:
         ):
             guide, loss = ModuleGuide(model, fit.posterior, fit.noise), LocalELBO()
             adam = Adam(lambda name: {"lr": 0.0, "fused": True, "betas": (0.9, 0.99)})
-            svi, batches = SVI(model, guide, adam, loss), iter(())
+            svi, batches = SVI(model, guide, adam, loss), iter(list[Tensor]())
             rates = {
                 value: _LOG_RATE for name, value in guide.parameters().items() if "log" in name
             }
@@ -203,7 +203,7 @@ class ModuleSpace:
         return fit._replace(score=score, terms=terms)
 
     def error(self, terms: Tensor) -> float:
-        """The standard error of a score, or of a difference. Repeats of a row differ only by chance."""
+        """A score's or a difference's standard error. Repeats of a row differ only by chance."""
         repeats = len(terms) // len(self.x)
         variance = terms.view(repeats, -1).var(0).mean() if repeats > 1 else terms.var()
         return len(self.x) * float(variance / len(terms)) ** 0.5

@@ -78,7 +78,7 @@ def _pieces(given: dict[str, Any]) -> list[Any]:
     if hasattr(x, "chunks"):
         each = zip(*(_array_pieces(values, x, name) for name, values in given.items()), strict=True)
         return [dask.delayed(dict)(**dict(zip(given, piece, strict=True))) for piece in each]
-    layout, added = dict[str, Any](), {}
+    layout, added = dict[str, Any](), dict[str, Any]()
     for name, values in list(given.items())[1:]:
         if values.npartitions != x.npartitions:
             raise TableError(f"X and {name} must have the same partitions")

@@ -81,7 +81,7 @@ class _Chooser:
         return new._replace(changed=True) if new and new.merit > old.merit + price else old
 
     def hides_a_mode(self, pilot: Pilot) -> bool:
-        """Whether the rows that the likelihood writes off have a pattern, and so are no outliers."""
+        """Whether the rows that the likelihood writes off have a pattern, so are no outliers."""
         sample, predictor = self.sample, pilot.predictor
         rows = discounted(predictor, sample)
         if len(rows) < 5:

@@ -83,7 +83,7 @@ def with_suggestions(search: TableSearch, fit: Fit, wide: Predictor, sample: Sam
 
 @dataclass(frozen=True)
 class AllRows:
-    """The search's rows, the sample that they came from, and the `last`, which are all there are."""
+    """The search's rows, the sample they came from, and the `last`, which are all there are."""
 
     search: TableSearch
     sampled: Rows
@@ -121,7 +121,9 @@ class AllRows:
         """More rows support more, so the network gets another round of growth on them."""
         # Scores on more rows do not compare with the record so far, so they stay out of it.
         search = replace(
-            self.search, space=replace(self.search.space, rows=self.sampled), trials=[]
+            self.search,
+            space=replace(self.search.space, rows=self.sampled),
+            trials=[],  # type: ignore[arg-type]
         )
         fit = search.refit(fit, search.schedule.more_rows)
         if adapts and not search.watch.expired() and (proposal := search.space.grown(fit)):

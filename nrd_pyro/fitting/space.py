@@ -124,7 +124,9 @@ class TableSpace:
         linked = {end for weight in links for end in (weight.source, weight.target)}
         ends = [node for node in structure.nodes if node.kind in ("input", "hidden")]
         loose = [n for n in ends if n not in linked and _KINDS[n.kind] in self.prune]
-        return structure.without(filter(self._may_go, loose)) if loose else structure
+        return (
+            structure.without(node for node in loose if self._may_go(node)) if loose else structure
+        )
 
     def without(self, fit: Fit, parts: Sequence[Part]) -> Fit:
         """Stand-ins take over the parts' work, if that helps."""
@@ -157,7 +159,7 @@ class TableSpace:
             else nodes
         )
 
-    def grown(self, fit: Fit) -> tuple[list[Part], Fit] | None:
+    def grown(self, fit: Fit) -> tuple[Sequence[Part], Fit] | None:
         structure = fit.posterior.structure
         if not structure.widths:
             return None

@@ -89,7 +89,7 @@ class Sampler:
         return Tuning(0.1, self.dynamics.information(state.f, state.theta), walks)
 
     def _scales(self, prior: np.ndarray, information: np.ndarray) -> np.ndarray:
-        """1/√(a guess at each weight's curvature). It never reads the weights, so moves are valid."""
+        """1/√(each weight's guessed curvature). It reads no weights, so moves are valid."""
         at_outputs = np.zeros(self.units)
         at_outputs[: len(information)] = information
         reach = at_outputs

@@ -52,7 +52,7 @@ def check_visible(model: Any, guide: object) -> None:
     ]:
         if any(getattr(type(given), name, None) is not getattr(kind, name) for name in methods):
             raise TypeError(f"The closed form needs a plain {kind.__name__}, unwrapped. {_ADVICE}")
-    if getattr(guide, "model", None) is not model:
+    if guide.model is not model:
         raise ValueError("The guide was made for another model")
     if model.likelihood.outdated:
         raise TypeError(

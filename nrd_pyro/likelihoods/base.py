@@ -119,7 +119,7 @@ class Likelihood:
 
     def observe(
         self, output: Tensor, spread: Tensor, latents: Latents, y: Tensor | None
-    ) -> tuple[dist.TorchDistribution, Tensor | None]:
+    ) -> tuple[dist.TorchDistribution, Any]:
         """The distribution of whole rows, and the part of y that it observes."""
         if self.conditioned:
             given = output.new_ones(1, 1) if y is None else y[..., -1:]

@@ -1,5 +1,7 @@
 """A continuous distribution with point masses at its ends."""
 
+from collections.abc import Sequence
+
 import pyro.distributions as dist
 import torch
 from torch import Tensor
@@ -22,7 +24,7 @@ class Inflated(dist.TorchDistribution):
         self.one = torch.full_like(zero, NEVER) if one is None else one
         super().__init__(inner.batch_shape, validate_args=False)
 
-    def expand(self, batch_shape: tuple[int, ...], _instance: object = None) -> "Inflated":
+    def expand(self, batch_shape: Sequence[int], _instance: object = None) -> "Inflated":
         return Inflated(
             self.inner.expand(batch_shape), self.zero, self.one if self.has_ones else None
         )

@@ -1,6 +1,7 @@
 """Times to an event, some of which had not yet come."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import pyro.distributions as dist
@@ -24,7 +25,7 @@ class _Censored(dist.TorchDistribution):
         self.log_scale, self.power, self.seen = torch.broadcast_tensors(log_scale, shape, seen)
         super().__init__(self.log_scale.shape, validate_args=False)
 
-    def expand(self, batch_shape: tuple[int, ...], _instance: object = None) -> "_Censored":
+    def expand(self, batch_shape: Sequence[int], _instance: object = None) -> "_Censored":
         return _Censored(self.log_scale.expand(batch_shape), self.power, self.seen)
 
     def _log_hazard(self, value: Tensor) -> Tensor:

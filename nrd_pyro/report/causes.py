@@ -59,7 +59,10 @@ def blocks(found: Causes) -> list[Block]:
         ("Network", f"{found.model.name}: {layout}"),
         (
             "Fit",
-            f"log likelihood {found.log_likelihood:.3f} a training row ({'exact' if found.exact else 'an estimate'})",
+            (
+                f"log likelihood {found.log_likelihood:.3f} a training "
+                f"row ({'exact' if found.exact else 'an estimate'})"
+            ),
         ),
     ]
     rows = []
@@ -82,7 +85,10 @@ def blocks(found: Causes) -> list[Block]:
         if unreached(found) and layout.hidden
         else []
     )
-    evidence = f"{found.score.total:.1f} nats ({found.model.objective}; an estimate, not a bound), {found.model.prior.name} prior"
+    evidence = (
+        f"{found.score.total:.1f} nats ({found.model.objective}; "
+        f"an estimate, not a bound), {found.model.prior.name} prior"
+    )
     return [
         Facts(facts),
         Grid(["cause", "on in", "its clear, large loadings, in log odds of a yes"], rows, [1]),

@@ -169,7 +169,8 @@ def _code(fitted: Fitted, id: int, value: Any) -> float:
         and not fitted.predictor.extrapolate
     ):
         raise TableError(
-            f"{value!r} is outside the training range of {column.name!r}. Fit with extrapolate=True."
+            f"{value!r} is outside the training range of "
+            f"{column.name!r}. Fit with extrapolate=True."
         )
     return float(code)
 
@@ -228,7 +229,7 @@ def sizes(fitted: Fitted) -> np.ndarray:
 
 
 class Curve(NamedTuple):
-    """`draws` is draws × targets × places. `names` is given where the places are separate points."""
+    """`draws` is draws × targets × places. `names` is given where places are separate points."""
 
     places: np.ndarray
     draws: np.ndarray
@@ -246,7 +247,7 @@ def curve(fitted: Fitted, id: int) -> Curve:
         return Curve(np.array(shown), np.stack(each, -1), [named[code] for code in shown])
     coder = seen.predictor.encoder.coders[id]
     edges = np.unique(
-        _quantiles(fitted, id, np.linspace(0, 1, _BINS + 1)).clip(coder.low, coder.high)
+        _quantiles(fitted, id, np.linspace(0, 1, _BINS + 1)).clip(coder.low, coder.high)  # type: ignore[union-attr]
     )  # type: ignore[union-attr]
     bins = (np.searchsorted(edges, codes) - 1).clip(0, len(edges) - 2)
     low, high = (seen.respond(seen.with_codes(id, edges[bins + side])).mean for side in (0, 1))

@@ -18,7 +18,12 @@ from nrd_pyro.tables.scaling import Scale
 from nrd_pyro.tables.schema import NO_LEVEL, Column
 
 # The formula's own functions, and C's words and macros.
-_RESERVED = ["erf", "log", "exp", "clip", "where", "isnan", "fmin", "fmax", "strcmp", "predict", "out", "auto", "case", "char", "const", "default", "do", "double", "enum", "extern", "float", "goto", "inline", "int", "long", "register", "restrict", "short", "signed", "sizeof", "static", "struct", "switch", "typedef", "union", "unsigned", "void", "volatile", "bool", "true", "false", "asm", "linux", "unix", "NAN", "INFINITY", "NULL"]
+_WORDS = """
+erf log exp clip where isnan fmin fmax strcmp predict out auto case char const default do double
+enum extern float goto inline int long register restrict short signed sizeof static struct switch
+typedef union unsigned void volatile bool true false asm linux unix NAN INFINITY NULL
+"""
+_RESERVED = _WORDS.split()
 # A number this many times its spread from zero is written as a distance from a round origin.
 _FAR_FROM_ZERO = 10
 
@@ -177,7 +182,7 @@ class _Builder:
         )
         width = coder.width
         return _Terms(
-            [value, call("missing", Name(name))][:width], slopes[:width, :width], offset[:width]
+            [*(value, call("missing", Name(name)))[:width]], slopes[:width, :width], offset[:width]
         )
 
     def terms(self, id: int, name: str) -> _Terms:
@@ -286,7 +291,7 @@ def formula(fitted: Fitted, digits: int, ascii_names: bool = False) -> Formula:
     is_linked = bool(likelihood.links()) and not is_real and targets.count == 1
     wanted = targets.output_names(structure.outputs)
     wanted = (
-        targets.names
+        list(targets.names)
         if is_real or is_linked
         else [f"{'logit' if targets.classes else 'output'}_{n}" for n in wanted]
     )

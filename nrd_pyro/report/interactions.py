@@ -40,7 +40,7 @@ def _is_clear(strengths: np.ndarray, spread: np.ndarray) -> np.ndarray:
 
 @remembered
 def interactions(fitted: Fitted, coverage: float) -> pd.DataFrame:
-    """A pair is `clear` only if it is so both in the user's units and on the network's own scale."""
+    """A pair is `clear` only if it is so in the user's units and on the network's own scale."""
     seen, rows, levels = probe(fitted, *_ROWS_AND_DRAWS), [], tails(coverage)
     ids, base = sorted(_largest(fitted, _MOST_INPUTS)), seen.respond(seen.x)
     moved = {id: seen.respond(seen.shuffled(id)) for id in ids}

@@ -28,7 +28,10 @@ def _short(value: float) -> str:
 def _legend(found: Formula) -> list[str]:
     units = {"date": ", in days since 1970", "duration": ", in seconds"}
     return [
-        f"{given.name} is the column {given.column.name!r}{units.get(given.column.reading.kind, '')}"
+        (
+            f"{given.name} is the column "
+            f"{given.column.name!r}{units.get(given.column.reading.kind, '')}"
+        )
         for given in found.inputs
         if given.name != given.column.name or given.column.reading.kind in units
     ]
@@ -206,7 +209,8 @@ def _spreadsheet(found: Formula, remarks: list[str], columns: tuple[str, ...]) -
         )
     if max(map(len, lines)) > _LONGEST_CELL:
         raise ValueError(
-            f"A cell holds {_LONGEST_CELL:,} characters, too few for this network. Ask for fewer digits."
+            f"A cell holds {_LONGEST_CELL:,} characters, "
+            "too few for this network. Ask for fewer digits."
         )
     return lines
 

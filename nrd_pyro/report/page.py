@@ -123,7 +123,10 @@ def page(fitted: Fitted) -> str:
         as_html([notes]),
         section(
             "Effects",
-            "Each curve moves rows only within the data. Bands and bars hold it with 95% probability, and the panels share one scale.",
+            (
+                "Each curve moves rows only within the data. Bands and bars "
+                "hold it with 95% probability, and the panels share one scale."
+            ),
             row_of(_curves(fitted)),
         ),
         section(
@@ -134,14 +137,20 @@ def page(fitted: Fitted) -> str:
         section("Fit", "Each row is predicted as if the fit had not seen it.", row_of(fits)),
         section(
             "The small network",
-            "This is the least that the evidence supports. An input that it drops may still matter a little, or through a stand-in: see its interval above.",
+            (
+                "This is the least that the evidence supports. An input that it drops "
+                "may still matter a little, or through a stand-in: see its interval above."
+            ),
             as_html([networks])
             + row_of(small)
             + f"<details><summary>Its formula</summary><pre>{formula}</pre></details>",
         ),
         section(
             "The evidence",
-            "Nats at stake are the evidence lost without an input. Under about 3 either way, the verdict is a close call.",
+            (
+                "Nats at stake are the evidence lost without an input. "
+                "Under about 3 either way, the verdict is a close call."
+            ),
             as_html([evidence])
             + row_of([image(partial(structure.search, fitted), "The search", (8.0, 3.6))]),
         ),

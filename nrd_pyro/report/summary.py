@@ -88,9 +88,15 @@ def _headline(fitted: Fitted) -> Facts:
     lines = [("Target", f"{', '.join(targets.names)}, from {fitted.rows:,} rows")]
     if targets.classes:
         lines.append(("Classes", listed(targets.classes, 12)))
-        words = f"{found['accuracy']:.0%} right, against {found['commonest_share']:.0%} for the commonest class; log loss {-found['log_density']:.3f}"
+        words = (
+            f"{found['accuracy']:.0%} right, against {found['commonest_share']:.0%} "
+            f"for the commonest class; log loss {-found['log_density']:.3f}"
+        )
     else:
-        words = f"R² {_each(found['r2'], '{:.2f}'.format)}; error {_each(found['rmse'])}; 90% intervals cover {_each(found['coverage'], '{:.0%}'.format)}"
+        words = (
+            f"R² {_each(found['r2'], '{:.2f}'.format)}; error {_each(found['rmse'])}; "
+            f"90% intervals cover {_each(found['coverage'], '{:.0%}'.format)}"
+        )
     doubts = [
         "leave-one-out",
         *(["hopeful, see `nrd check`"] if found["shaky_rows"] > _SHAKY else []),
@@ -195,7 +201,10 @@ def _networks(fitted: Fitted) -> Facts:
     lines = [
         (
             "Structure",
-            f"{fitted.start} → {structure}{skip}; {structure.size} weights, {best.model.prior.name} prior",
+            (
+                f"{fitted.start} → {structure}{skip}; "
+                f"{structure.size} weights, {best.model.prior.name} prior"
+            ),
         ),
         ("Keeps", listed(fitted.kept, 20) or "no input"),
     ]
@@ -228,7 +237,7 @@ def _networks(fitted: Fitted) -> Facts:
 def _evidence(fitted: Fitted) -> Facts:
     pairs = list(zip(fitted.names, fitted.relevance, strict=True))
     staked = sorted(
-        (pair for pair in pairs if pair[1].nats is not None), key=lambda pair: -pair[1].nats
+        (pair for pair in pairs if pair[1].nats is not None), key=lambda pair: -(pair[1].nats or 0)
     )  # type: ignore[operator]
     drivers = [
         f"{n} ×{r.noise_factor:.1f} ({r.noise_nats:+.1f} nats)"

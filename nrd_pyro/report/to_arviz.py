@@ -101,7 +101,7 @@ def exported(
     if isinstance(mixture, RealMixture) and not any(scale.bend for scale in targets.scales):
         spreads = np.array([scale.spread for scale in targets.scales])
         unknowns["noise_sd"] = spreads * np.sqrt(np.median(mixture.noise, 2)), ["output"]
-    groups = row_groups(mixture, sample.values, rng, sample.weight) | {
+    groups: dict[str, Any] = row_groups(mixture, sample.values, rng, sample.weight) | {
         "posterior": unknowns,
         "sample_stats": {"diverging": (draws.diverging.numpy(), [])},
         "constant_data": {"x": (sample.codes, ["row", "table_input"])},

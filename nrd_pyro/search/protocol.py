@@ -44,7 +44,7 @@ class Space(Protocol[F]):
     def without(self, fit: F, parts: Sequence[Part]) -> F:
         """A start for a smaller network. Its score means nothing until it is refitted."""
 
-    def grown(self, fit: F) -> tuple[list[Part], F] | None:
+    def grown(self, fit: F) -> tuple[Sequence[Part], F] | None:
         """Parts worth adding, and a start that has them."""
 
     def refit(self, fit: F, pace: Pace, stop: Stop) -> F:

@@ -66,7 +66,8 @@ def likelihood_from(data: Data, own: Likelihood | None) -> Likelihood:
         )
     if type(own).__name__ != data["class"] or own is None:
         raise ModelFileError(
-            f"A model file holds no code: open this one with load(path, likelihood={data['class']}())"
+            "A model file holds no code: open this one "
+            f"with load(path, likelihood={data['class']}())"
         )
     return own
 

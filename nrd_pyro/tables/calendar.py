@@ -35,7 +35,7 @@ def _from_parts(frame: pd.DataFrame, free: Sequence[str]) -> pd.Series | None:
     parts = {name.casefold(): frame[name] for name in free}
     if "year" not in parts or not {"month", "quarter"} & set(parts):
         return None
-    within = parts.get("month", parts.get("quarter")).astype(str).str.casefold()
+    within = parts["month" if "month" in parts else "quarter"].astype(str).str.casefold()
     number = pd.to_numeric(within.str.lstrip("q"), errors="coerce")
     month = number.fillna(within.str[:3].map({name: at for at, name in enumerate(_MONTHS, 1)}))
     fields = {"year": parts["year"], "month": month if "month" in parts else 3 * month - 2}

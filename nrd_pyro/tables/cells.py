@@ -41,7 +41,8 @@ MULTIPLIERS = {"k": 1e3, "K": 1e3, "M": 1e6, "mn": 1e6, "B": 1e9, "bn": 1e9, "T"
 _SHARES = {"%": 100, "‰": 1000}
 _CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺¢]|(?:USD|EUR|GBP|CHF|JPY|kr\.?|Rs\.?) )"
 _NUMBER = re.compile(
-    rf"(?P<limit>[<>]=?|[≤≥])? ?(?P<open>\()?(?P<sign>[-+])? ?(?P<money>{_CURRENCY})? ?(?P<inner>[-+(])?"
+    rf"(?P<limit>[<>]=?|[≤≥])? ?(?P<open>\()?(?P<sign>[-+])? ?"
+    rf"(?P<money>{_CURRENCY})? ?(?P<inner>[-+(])?"
     r"(?P<digits>\d{1,3}(?:[ '’]\d{3})+(?:[.,]\d*)?|\d[\d.,]*|[.,]\d+)(?P<power>[eE][-+]?\d+)?"
     r" ?(?P<unit>[%‰€£$¥₹₽]|°?[^\W\d_][^\s()]{0,9}|°)?(?P<close>[-)])?"
 )

@@ -44,7 +44,7 @@ def _parts(texts: pd.Series) -> tuple[pd.DataFrame, pd.Series, pd.Series]:
 
 
 def order_evidence(texts: pd.Series) -> tuple[pd.Series, pd.Series, pd.Series]:
-    """The texts that can only be day first, those only month first, and those that could be both."""
+    """The texts that can only be day first, those only month first, and those that may be both."""
     _, first, second = _parts(texts)
     either = (first <= 12) & (second <= 12) & (first != second)
     return tuple(texts[first.index[mask]] for mask in (first > 12, second > 12, either))  # type: ignore[return-value]

@@ -155,7 +155,10 @@ def text_lines(text: str, separator: str, whole: bool = True) -> tuple[Lines, li
         found += list(enumerate(rows or [cells], line))
         opened += [line] if rows else []
     found = found[1 if re.match(r'"?sep=', text) else 0 : None if whole else -1]
-    notice = f"A quote on line {listed(opened)} runs over lines that look like rows, so they were read as rows."
+    notice = (
+        f"A quote on line {listed(opened)} runs over lines "
+        "that look like rows, so they were read as rows."
+    )
     return found, [notice] if opened else []
 
 
@@ -168,7 +171,7 @@ def _cell_text(cell: object) -> str:
 
 
 def workbook_lines(data: bytes, wanted: str | int | None) -> tuple[Lines, list[str]]:
-    """The wanted sheet, or else the fullest that is not hidden, with a notice if there are others."""
+    """The wanted sheet, or else the fullest visible one, with a notice if there are others."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:

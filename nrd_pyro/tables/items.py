@@ -61,7 +61,8 @@ class Items:
     def of(cls, frame: pd.DataFrame, missing: list[object]) -> "Items":
         if not 2 <= frame.shape[1] <= MOST_ITEMS or len(frame) < 3:
             raise TableError(
-                f"The table needs 3 or more rows, and 2 to {MOST_ITEMS} columns, but has shape {frame.shape}"
+                "The table needs 3 or more rows, and 2 to "
+                f"{MOST_ITEMS} columns, but has shape {frame.shape}"
             )
         pairs = tuple(_pair(cells, Codes(missing)) for _, cells in frame.items())
         return cls(tuple(frame), pairs, tuple(map(str, missing)))
@@ -80,7 +81,8 @@ class Items:
             if (found[:, at] < 0).any():
                 row = int((found[:, at] < 0).argmax())
                 raise TableError(
-                    f"Column {name!r} has {frame[name].iloc[row]!r} on {place(frame.index, row)}, not {no!r} or {yes!r}"
+                    f"Column {name!r} has {frame[name].iloc[row]!r} on "
+                    f"{place(frame.index, row)}, not {no!r} or {yes!r}"
                 )
         return found
 

@@ -7,7 +7,8 @@ import pandas as pd
 
 _ROWS, _COLUMNS = 5000, 60
 _SUBJECT = re.compile(
-    r"(?i:(.*[ _.])?(id|subject|patient|participant|site|cluster|animal|household)([ _.].*)?)|.*[a-z]I[dD]"
+    r"(?i:(.*[ _.])?(id|subject|patient|participant|site|cluster|animal|household)([ _.].*)?)"
+    r"|.*[a-z]I[dD]"
 )
 _LEAST_GROUPS = 10
 

@@ -41,7 +41,7 @@ def without_totals(cells: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     for _, column in cells.iloc[:, :3].items():
         if column.dtype != float:
             labelled |= column.isin(filter(_TOTAL.fullmatch, column.unique())).to_numpy()
-    places, gone, since = np.flatnonzero(labelled), [], 0
+    places, gone, since = np.flatnonzero(labelled).tolist(), list[int](), 0
     for row in places if len(places) <= max(3, _MOST_SHARE * len(cells)) else ():
         kept = cells.iloc[: row + 1].drop(cells.index[gone])
         if _adds_up(cells, row, since) or _adds_up(kept, len(kept) - 1, 0):

@@ -108,8 +108,7 @@ def test_the_second_order_elbo_is_near_pyros(kind, planted):
         sampled = TraceEnum_ELBO(num_particles=150, max_plate_nesting=1).loss(
             found.model, guide, answers
         )
-    # Summing the causes out for each draw of the weights is a little tighter than holding them.
-    assert -6 < sampled - SecondOrderELBO().loss(found.model, guide, answers) < 3
+    assert SecondOrderELBO().loss(found.model, guide, answers) == pytest.approx(sampled, rel=0.003)
 
 
 def test_the_compiled_sum_is_its_twin():

@@ -136,3 +136,17 @@ def test_saving_keeps_a_files_permissions(house_model, path):
     path.chmod(0o600)
     house_model.save(path)
     assert path.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("path", sorted(SAVED.glob("2-*.nrd")), ids=lambda path: path.stem)
+def test_models_of_format_2_still_open_whole(path):
+    model, record = nrd_pyro.load(path), json.loads(path.with_suffix(".json").read_text())
+    x = pd.DataFrame(record["x"])
+    if "scores" in record:
+        assert model.score_samples(x) == pytest.approx(record["scores"], rel=1e-4)
+        assert len(model.edges()) == record["edges"] and "cause" in model.summary()
+        return
+    expected = pd.DataFrame(record["predictions"])
+    pd.testing.assert_frame_equal(model.predict_table(x), expected, check_dtype=False, rtol=1e-3)
+    assert (model.elbo_, model.get_support().tolist()) == (record["elbo"], record["support"])
+    assert np.isfinite(model.to_arviz(draws=6).log_likelihood["y"]).all()

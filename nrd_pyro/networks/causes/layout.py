@@ -68,7 +68,7 @@ class Layout:
                 "visible": [weight],
             }
             for part in owners.get(weight.source.kind, ()):  # type: ignore[attr-defined]
-                places.setdefault(part, []).append(place)
+                places.setdefault(part, []).append(place)  # type: ignore[arg-type]
         return places
 
     @cached_property

@@ -212,7 +212,7 @@ def anatomy_of(given: nn.Module, x: Tensor) -> Anatomy:
     for name in layers:
         # What an unknown layer feeds in has nodes of its own, which stay.
         width = module.get_submodule(name).weight.shape[1]  # type: ignore[index]
-        own_nodes = axes.setdefault((name, "in"), Axis(torch.full((width,), -1))).nodes
+        own_nodes = axes.setdefault((name, "in"), Axis(torch.full((int(width),), -1))).nodes
         own_nodes[own_nodes < 0] = numbered("hidden", int((own_nodes < 0).sum()))
     found = Anatomy(module, tuple(layers), axes, tuple(nodes), tuple(groups), first, ())
     with torch.no_grad():

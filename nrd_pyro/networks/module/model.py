@@ -185,7 +185,7 @@ class ModuleNetwork:
 
     @torch.no_grad()
     def input_moments(self, weights: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-        """For each weight, the mean and the mean square of what it multiplies. A bias gets zeros."""
+        """For each weight, the mean and mean square of what it multiplies. A bias gets zeros."""
         moments = torch.zeros(2, len(weights)).to(weights)
 
         def record(name: str, layer: nn.Module, given: tuple[Tensor], output: Tensor) -> None:
@@ -219,7 +219,7 @@ class ModuleNetwork:
             return pyro.sample("y", targets, obs=observed)
 
     def without(self, nodes: Sequence[int]) -> tuple[Self, Tensor, Tensor]:
-        """A physically smaller copy, with the places of the weights and precisions that are left."""
+        """A physically smaller copy, with the places of the weights and precisions left."""
         other, left = copy.copy(self), (~torch.isin(self.ends, self.ends.new_tensor(nodes))).all(1)
         other.anatomy, other.ends = self.anatomy.without(nodes), self.ends[left]
         other.tying, precisions = self.tying.taken(left.nonzero()[:, 0])

@@ -4,7 +4,7 @@ At these sizes torch spends its time on calls. `Joint` is the twin that a test h
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -118,12 +118,8 @@ class _Sweep:
         parts += [] if of_spread is None else [mean[self.size :] @ self.spread, of_spread]
         belief = Belief(*(torch.from_numpy(part[None]) for part in parts))
         value, *others = self.likelihood.terms(self.batch.y, belief, noise, False)
-        gradient, tau, by_spread, spread_tau = (
-            None if t is None else t.numpy()[0] * self.weight for t in others
-        )
-        return _Terms(
-            float(value.numpy()[0] @ self.weight), gradient, tau, by_spread, spread_tau, belief
-        )  # type: ignore[arg-type]
+        weighted: list[Any] = [None if t is None else t.numpy()[0] * self.weight for t in others]
+        return _Terms._make([float(value.numpy()[0] @ self.weight), *weighted, belief])
 
     def jacobian(
         self, mean: np.ndarray, slopes: np.ndarray, features: np.ndarray, single: bool

@@ -45,7 +45,7 @@ def _drawn_fit(posterior: Posterior, weights: Tensor, batch: Batch) -> _Drawn:
 
 
 def sampled_fit(posterior: Posterior, rows: Rows) -> float:
-    """The expected log likelihood by sampling, less three standard errors, so as to lie below it."""
+    """The expected log likelihood by sampling, less three standard errors, to lie below it."""
     normal = np.random.default_rng(0).standard_normal((_DRAWS, len(posterior.mean)))
     weights = posterior.mean + posterior.mean.new_tensor(normal) @ posterior.dense_root().T
     values = rows.sum(partial(_drawn_fit, posterior, weights)).values

@@ -13,9 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
-from nrd_pyro.core.compiling import compiled
+from nrd_pyro.core.compiling import compiled, intrinsic
 from nrd_pyro.core.lanes import add_multiple, multiply
 
 # The activations of this many rows stay in the nearest cache.

@@ -99,7 +99,7 @@ class Network:
         y = None if y is None else y.reshape(len(x), -1).to(output)
         with pyro.plate("rows", len(x), dim=-1), ExitStack() as repeats:
             if weight is not None:
-                repeats.enter_context(pyro.poutine.mask(mask=weight > 0))
+                repeats.enter_context(pyro.poutine.mask(mask=weight > 0))  # type: ignore[call-overload]
                 repeats.enter_context(pyro.poutine.scale(scale=weight.clamp(min=1e-30)))
             targets, observed = self.likelihood.observe(output, spread, latents, y)
             return pyro.sample("y", targets, obs=observed)

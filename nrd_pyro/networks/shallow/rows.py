@@ -40,7 +40,8 @@ def _narrow(fed: list[int], skipping: list[int], spread: list[int], batch: Batch
 def narrowing(structure: Structure) -> Callable[[Batch], Batch]:
     """A function that keeps the columns that a structure reads, and adds a row of ones."""
     groups = structure.fed, structure.skipping, structure.spread
-    return partial(_narrow, *map(structure.columns, groups))
+    fed, skipping, spread = map(structure.columns, groups)
+    return partial(_narrow, fed, skipping, spread)
 
 
 def batches_of(x: Tensor, y: Tensor, weight: Tensor | None = None) -> list[Batch]:
@@ -88,6 +89,8 @@ class Rows:
         if self.threads < 2 or len(self.batches) < 4:
             yield from map(function, self.batches)
             return
+        # The mode is each thread's own, and torch orders some sums by it.
+        function = torch.inference_mode(torch.is_inference_mode_enabled())(function)
         with ThreadPoolExecutor(self.threads) as pool:
             # A short queue keeps the memory constant.
             running: deque[Future[Any]] = deque()

@@ -46,7 +46,11 @@ def _draw(
         ax.vlines(at + shift, low, high, color=colour, lw=2, alpha=0.6)
         turned = {"rotation": 40, "ha": "right"} if sum(map(len, names)) > 24 else {}
         ax.set_xticks(
-            at, [short(name, 12) for name in names], parse_math=False, fontsize=8, **turned
+            at,
+            [short(name, 12) for name in names],
+            parse_math=False,
+            fontsize=8,
+            **turned,  # type: ignore[arg-type]
         )
         ax.set_xlim(-0.6, len(names) - 0.4)
         return
@@ -103,7 +107,7 @@ def pair(fitted: Fitted, first: int, second: int, target: int, ax: Axes) -> Axes
         grid = (
             places
             if names or np.isnan(beside).all()
-            else np.linspace(*np.nanquantile(beside, [0.02, 0.98]), 15)
+            else np.linspace(np.nanquantile(beside, 0.02), np.nanquantile(beside, 0.98), 15)
         )
         draws = [
             seen.respond(seen.with_codes(first, place, x)).mean[:, target] @ seen.share
