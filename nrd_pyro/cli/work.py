@@ -88,6 +88,7 @@ def _problem(options: Options) -> tuple[pd.DataFrame, pd.DataFrame, bool, Option
         series = Series.of(
             frame, names[0], [*names[1:], *(options["inputs"] or [])], options["time"]
         )
+        series.warn_of_holes()
         x, values = series.training_rows(options["lags"])
         options["lagging"] = {
             "lags": options["lags"],

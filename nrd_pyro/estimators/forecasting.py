@@ -115,6 +115,7 @@ def forecast(
     series = replace(
         series, values=series.values[: last + 1], times=series.times[series.times.index <= last]
     )
+    series.warn_of_holes()
     seed = parameters.get("random_state")
     rng = np.random.default_rng(seed if isinstance(seed, int | np.integer) and seed >= 0 else None)
     drawing, testing = rng.spawn(2)

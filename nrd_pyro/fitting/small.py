@@ -122,8 +122,8 @@ class AllRows:
         # Scores on more rows do not compare with the record so far, so they stay out of it.
         search = replace(
             self.search,
-            space=replace(self.search.space, rows=self.sampled),
-            trials=[],  # type: ignore[arg-type]
+            space=replace(self.search.space, rows=self.sampled),  # type: ignore[arg-type]
+            trials=[],
         )
         fit = search.refit(fit, search.schedule.more_rows)
         if adapts and not search.watch.expired() and (proposal := search.space.grown(fit)):

@@ -44,7 +44,7 @@ def check_handlers() -> None:
             raise TypeError(f"The closed form cannot see a {type(handler).__name__}. {_ADVICE}")
 
 
-def check_visible(model: Any, guide: object) -> None:
+def check_visible(model: Any, guide: Any) -> None:
     """Refuse whatever would change the ELBO unseen, as the closed form never runs the model."""
     for given, kind, methods in [
         (model, Network, ("__call__", "function")),

@@ -124,15 +124,17 @@ class Series:
         }
         return pd.DataFrame(shifted)
 
-    def training_rows(self, lags: int) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """The steps whose lags and own values are all known."""
-        inputs = self.inputs(lags)
-        known = inputs.notna().all(axis=1) & self.values.iloc[:, 0].notna()
+    def warn_of_holes(self) -> None:
         if holes := int(self.values.loc[self.times.index].isna().any(axis=1).sum()):
             _warn(
                 f"The series has missing values in {holes:,} rows. "
                 "Steps that need them as lags are left out."
             )
+
+    def training_rows(self, lags: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The steps whose lags and own values are all known."""
+        inputs = self.inputs(lags)
+        known = inputs.notna().all(axis=1) & self.values.iloc[:, 0].notna()
         index = pd.Index(self.times[inputs.index[known]], name=self.times.name)
         return inputs[known].set_axis(index), self.values[known].set_axis(index)
 
@@ -152,5 +154,7 @@ def lagged(
     data: Any, target: Any = None, *, lags: int, inputs: Any = None, time: Any = None
 ) -> tuple[pd.DataFrame, pd.Series]:
     """X and y for predicting a series from its last `lags` values, and those of `inputs`."""
-    x, values = Series.of(data, target, inputs, time).training_rows(lags)
+    series = Series.of(data, target, inputs, time)
+    series.warn_of_holes()
+    x, values = series.training_rows(lags)
     return x, values.iloc[:, 0]
