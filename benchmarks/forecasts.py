@@ -13,7 +13,7 @@ from nrd_pyro import forecast
 # Each series of R's datasets package, with the length of its season.
 SERIES = {
     "AirPassengers": 12,
-    "co2": 12,
+    "nhtemp": 1,
     "nottem": 12,
     "UKDriverDeaths": 12,
     "USAccDeaths": 12,

@@ -71,7 +71,8 @@ class Simulator:
         """From the last steps × columns, oldest first. The first new step has this `place`."""
         window = np.tile(self._modelled(recent)[::-1][: self.lags].T, (count, 1, 1))
         last, paths = np.tile(recent[-1], (count, 1)), np.empty((count, steps))
-        fits = [model._fitted for model in self.models]
+        # Where no lag matters, the wide network's doubt about them only inflates skewed paths.
+        fits = [(m if m.get_support().any() else m.best_network())._fitted for m in self.models]
         draws = [fitted.predictor.network.draws(_DRAWS, rng) for fitted in fits]
         for step in range(steps):
             inputs = pd.DataFrame(window.reshape(count, -1), columns=self.lagged)

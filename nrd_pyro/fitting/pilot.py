@@ -122,6 +122,8 @@ class _Chooser:
             before, pilot = pilot, self.challenge(pilot, replace(pilot.view, targets=warped), price)
             if pilot is before:
                 break
+        if self.watch.expired():
+            return pilot
         # After the target, since log inputs often pay only beside a log target.
         encoder = Encoder.of(schema.columns, sample.codes, True, pilot.view.groups)
         return self.challenge(pilot, replace(pilot.view, encoder=encoder), 0.0)

@@ -32,9 +32,9 @@ class NumberCoder:
         values = without_wild(present) if len(present) else np.zeros(1)
         scale = straightest(values) if warp else Scale.of(values)
         low, high = (values[0], values[0]) if is_constant(values) else (values.min(), values.max())
-        return cls(
-            scale, float(low), float(high), float(np.median(values)), 1 - len(present) / len(codes)
-        )
+        middle = np.sort(values)[(len(values) - 1) // 2 : len(values) // 2 + 1]
+        median = float(middle[0] / 2 + middle[-1] / 2)
+        return cls(scale, float(low), float(high), median, 1 - len(present) / len(codes))
 
     @property
     def width(self) -> int:

@@ -105,6 +105,8 @@ def without_wild(values: np.ndarray) -> np.ndarray:
     span = ordered[-1 - most] - ordered[most] if len(values) >= 10 else 0.0
     if span <= 0 or is_constant(ordered[most:-most]):
         return values
+    if ordered[-1] - ordered[0] <= _WILD_FACTOR * span:
+        return ordered
 
     def count(distances: np.ndarray) -> int:
         wild = distances[:most] > _WILD_FACTOR * np.maximum(distances[1 : most + 1], span)
