@@ -96,7 +96,7 @@ def scores(found: Checked, classes: bool) -> dict[str, list[float] | float]:
         right = np.average(found.mean.argmax(0) == values[0], weights=weight)
         return result | {"accuracy": float(right), "commonest_share": float(commonest)}
     seen = weight * (found.sample.given > 0) + 1e-300
-    unit = np.ptp(values, axis=1, keepdims=True) + 1e-300
+    unit = np.ptp(np.hstack([values, found.mean]), axis=1, keepdims=True) + 1e-300
     squares = np.average(((found.mean - values) / unit) ** 2, 1, seen)
     centred = (values - np.average(values, 1, seen)[:, None]) / unit
     spread = np.average(centred**2, 1, seen)

@@ -97,7 +97,7 @@ def _by_day(dates: pd.Series) -> Calendar:
     wall = dates.dt.tz_localize(None)
     days = (wall - (wall.iloc[-1] - wall.iloc[-1].normalize())).dt.round("D")
     plain = days.to_numpy().astype("datetime64[D]")
-    week = np.isin(np.arange(7), days.dt.dayofweek)
+    week = np.isin(np.arange(7), days.dt.day_of_week)
     if week.all() or week.sum() < 2 or len(days) < 2 * week.sum():
         ticks = (plain - plain[0]).astype(float)
         return Calendar(ticks, lambda time, n: time + pd.DateOffset(days=round(n)), 7)
