@@ -13,7 +13,7 @@ from benchmarks.harness import DATA, Record, arguments, run, show
 from nrd_pyro import BeliefNetwork, BoltzmannMachine
 
 MODELS = {"belief": BeliefNetwork, "boltzmann": BoltzmannMachine}
-TABLES = ("nltcs", "plants", "mushrooms")
+TABLES = ("nltcs", "mushrooms", "plants")
 ROWS, ITEMS, IDLE = 2000, 20, 2
 # The Eysenck Personality Inventory's key, by question. The rest are extraversion.
 NEUROTICISM = (2, 4, 7, 9, 11, 14, 16, 19, 21, 23, 26, 28)

@@ -135,7 +135,7 @@ def simulated(sample: int) -> Record:
 def main() -> None:
     options = arguments(__doc__, parts=["simulated", *NETWORKS])
     if "simulated" in options.parts:
-        found = run("module-simulated", simulated, [{"sample": n} for n in range(3)], options.jobs)
+        found = run("module-simulated", simulated, [{"sample": 0}], options.jobs)
         show("Four inputs among 40", found.to_dict("records"))
     device = "cuda" if torch.cuda.is_available() else "cpu"
     cases = [{"network": name, "device": device} for name in NETWORKS if name in options.parts]

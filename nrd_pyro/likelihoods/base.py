@@ -255,5 +255,10 @@ def elementwise(found: Any) -> Any:
     return found.base_dist if isinstance(found, torch.distributions.Independent) else found
 
 
+def by_scipy(function: Callable[..., Any], *arguments: Tensor) -> Tensor:
+    """For the special functions that torch lacks, or has too slowly."""
+    return torch.as_tensor(function(*(argument.numpy() for argument in arguments)))
+
+
 def _figures(values: Tensor) -> str:
     return ", ".join(f"{value:.3g}" for value in values.tolist())

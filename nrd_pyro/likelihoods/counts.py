@@ -8,7 +8,14 @@ from scipy import special
 from torch import Tensor
 
 from nrd_pyro.core.priors import HyperPrior
-from nrd_pyro.likelihoods.base import MOST_LOG, Latents, Likelihood, Parameter, elementwise
+from nrd_pyro.likelihoods.base import (
+    MOST_LOG,
+    Latents,
+    Likelihood,
+    Parameter,
+    by_scipy,
+    elementwise,
+)
 
 
 class Counts(Likelihood):
@@ -31,8 +38,8 @@ class Counts(Likelihood):
 
     def cdf(self, found: dist.TorchDistribution, y: Tensor) -> Tensor:
         own = elementwise(found)
-        return special.betainc(
-            own.total_count, (y.floor() + 1).clamp(min=0), (-own.logits).sigmoid()
+        return by_scipy(
+            special.betainc, own.total_count, (y.floor() + 1).clamp(min=0), (-own.logits).sigmoid()
         )
 
     def links(self) -> tuple[str, ...]:

@@ -10,7 +10,14 @@ from scipy import special
 from torch import Tensor
 
 from nrd_pyro.core.priors import HyperPrior
-from nrd_pyro.likelihoods.base import MOST_LOG, Latents, Likelihood, Parameter, elementwise
+from nrd_pyro.likelihoods.base import (
+    MOST_LOG,
+    Latents,
+    Likelihood,
+    Parameter,
+    by_scipy,
+    elementwise,
+)
 from nrd_pyro.likelihoods.inflated import NEVER, Inflated
 
 
@@ -43,7 +50,7 @@ class Positive(Likelihood):
     def cdf(self, found: dist.TorchDistribution, y: Tensor) -> Tensor:
         own = elementwise(found)
         return own.cdf_from(
-            special.gammainc(own.inner.concentration, own.inner.rate * y.clamp(min=0)), y
+            by_scipy(special.gammainc, own.inner.concentration, own.inner.rate * y.clamp(min=0)), y
         )
 
     def links(self) -> tuple[str, ...]:

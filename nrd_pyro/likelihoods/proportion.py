@@ -10,7 +10,14 @@ from scipy import special
 from torch import Tensor
 
 from nrd_pyro.core.priors import HyperPrior
-from nrd_pyro.likelihoods.base import MOST_LOG, Latents, Likelihood, Parameter, elementwise
+from nrd_pyro.likelihoods.base import (
+    MOST_LOG,
+    Latents,
+    Likelihood,
+    Parameter,
+    by_scipy,
+    elementwise,
+)
 from nrd_pyro.likelihoods.digamma import digamma
 from nrd_pyro.likelihoods.inflated import NEVER, Inflated
 
@@ -44,7 +51,7 @@ class Proportion(Likelihood):
     def cdf(self, found: dist.TorchDistribution, y: Tensor) -> Tensor:
         own = elementwise(found)
         shapes = own.inner.concentration1, own.inner.concentration0
-        return own.cdf_from(special.betainc(*shapes, y.clamp(0, 1)), y)
+        return own.cdf_from(by_scipy(special.betainc, *shapes, y.clamp(0, 1)), y)
 
     def links(self) -> tuple[str, ...]:
         return () if self.ends else ("logit",)

@@ -248,7 +248,7 @@ def curve(fitted: Fitted, id: int) -> Curve:
     coder = seen.predictor.encoder.coders[id]
     edges = np.unique(
         _quantiles(fitted, id, np.linspace(0, 1, _BINS + 1)).clip(coder.low, coder.high)  # type: ignore[union-attr]
-    )  # type: ignore[union-attr]
+    )
     bins = (np.searchsorted(edges, codes) - 1).clip(0, len(edges) - 2)
     low, high = (seen.respond(seen.with_codes(id, edges[bins + side])).mean for side in (0, 1))
     members = (bins[:, None] == np.arange(len(edges) - 1)) * (seen.share * ~np.isnan(codes))[
@@ -259,6 +259,9 @@ def curve(fitted: Fitted, id: int) -> Curve:
         ((high - low) @ members / (mass + 1e-300)).cumsum(-1), ((0, 0), (0, 0), (1, 0))
     )
     middle = (heights[..., 1:] + heights[..., :-1]) / 2 @ mass / mass.sum()
-    return Curve(
-        edges, heights + (seen.respond(seen.x).mean @ seen.share - middle)[..., None], None
-    )
+    usual = seen.respond(seen.x).mean
+    heights = heights + (usual @ seen.share - middle)[..., None]
+    # Local changes can add up to an impossible chance or count, so stay among the predictions.
+    reached = np.concatenate([usual, low, high], -1)
+    ends = reached.min(-1, keepdims=True), reached.max(-1, keepdims=True)
+    return Curve(edges, heights.clip(*ends), None)

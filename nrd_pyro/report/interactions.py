@@ -12,8 +12,9 @@ from nrd_pyro.report.probe import Probe, probe, remembered
 _ROWS_AND_DRAWS = 400, 120
 _MOST_INPUTS = 8
 # A pair is claimed if it is so many posterior sds from nothing, and this share of the fit's sd.
-_CLEAR, _LEAST_SHARE = 4.0, 0.05
-_KNOTS = 6
+_CLEAR, _LEAST_SHARE = 4.0, 0.1
+# Knots in each input's curve. Too few would pass a wiggle off as an interaction.
+_KNOTS = 6, 24
 
 
 def _largest(fitted: Fitted, most: int) -> list[int]:
@@ -64,10 +65,11 @@ def additive_share(fitted: Fitted) -> float:
     """The adjusted R² of a sum of one curve for each input, fitted to the network's outputs."""
     seen = probe(fitted, 2000, 40)
     outputs, parts = seen.respond(seen.x).output.mean(0), [np.ones((len(seen.x), 1))]
+    count = int(np.clip(len(seen.x) // (4 * min(len(fitted.names), 2 * _MOST_INPUTS) + 1), *_KNOTS))
     for rank, id in enumerate(_largest(fitted, len(seen.x))):
         x = seen.x[:, seen.columns(id)]
         if rank < 2 * _MOST_INPUTS and x.shape[1] <= 2:
-            knots = np.unique(np.quantile(x[:, 0], np.linspace(0, 1, _KNOTS + 2)[1:-1]))
+            knots = np.unique(np.quantile(x[:, 0], np.linspace(0, 1, count + 2)[1:-1]))
             x = np.column_stack([x, (x[:, :1] - knots).clip(min=0)])
         if sum(part.shape[1] for part in parts) + x.shape[1] > 0.7 * len(x):
             break

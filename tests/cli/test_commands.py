@@ -157,7 +157,7 @@ def test_a_new_file_is_read_as_the_training_file_was(nrd):
     days = pd.date_range("2023-01-01", periods=60, freq="3D")
     mass = np.random.default_rng(0).uniform(1, 9, 60).round(2)
     table = pd.DataFrame(
-        {"day": days.strftime("%m/%d/%Y"), "mass": mass, "y": days.dayofyear / 10 + mass}
+        {"day": days.strftime("%m/%d/%Y"), "mass": mass, "y": days.day_of_year / 10 + mass}
     )
     table.to_csv("t.csv", sep="\t", decimal=",", index=False)
     Path("new.csv").write_text("day\tmass\n02/04/2023\t1,250\n")

@@ -4,7 +4,8 @@ import pytest
 from sklearn.datasets import make_friedman1
 from sklearn.feature_selection import RFE, SelectFromModel
 
-from nrd_pyro import NRDRegressor, TableError
+from nrd_pyro import NRDClassifier, NRDRegressor, TableError
+from nrd_pyro.report.effects import curve as curve_of
 from nrd_pyro.report.effects import curve as effect_curve
 from nrd_pyro.report.summary import left_out
 
@@ -131,3 +132,10 @@ def test_scikit_learns_selectors(quick, curve):
         True,
         False,
     ]
+
+
+def test_a_curve_of_chances_stays_possible():
+    x = np.random.default_rng(0).normal(size=(200, 2))
+    model = NRDClassifier(effort="quick", random_state=0).fit(x, np.sin(2 * x[:, 0]) > x[:, 1])
+    draws = curve_of(model._fitted, 0).draws
+    assert draws.min() >= 0 and draws.max() <= 1 and np.ptp(draws.mean(0)[-1]) > 0.3

@@ -139,7 +139,7 @@ def texts():
     x = x.assign(
         share=[f"{s}%" for s in share], code=rng.choice(["007", "12", "x1", "x2", "x3"], 80)
     )
-    y = days.dayofyear / 99 + mass + share / 30 + (x.code == "007") + rng.normal(0, 0.1, 80)
+    y = days.day_of_year / 99 + mass + share / 30 + (x.code == "007") + rng.normal(0, 0.1, 80)
     model = NRDRegressor(effort="quick", random_state=0).fit(x, y)
     assert model.score(x, y) > 0.99
     return x, model, model.predict_table(x)
