@@ -47,7 +47,7 @@ def table_one(procedure: str, data: str) -> Record:
     model = LinearRegression() if plain else NRDRegressor(random_state=0, **PROCEDURES[procedure])
     if data == "tecator":
         x, y, new, truth = tecator(["fat"])
-        scores = {"error": f"{rmse(model.fit(x, y).predict(new), truth.fat):.3f}"}
+        scores = {"error": f"{rmse(model.fit(x, y.fat).predict(new), truth.fat):.3f}"}
     else:
         x, y = lagged(sunspots(), "sunspots", lags=12)
         squares = (model.fit(x.loc[:1920], y.loc[:1920]).predict(x) - y) ** 2
@@ -62,7 +62,7 @@ def table_one(procedure: str, data: str) -> Record:
 
 
 def main() -> None:
-    jobs, toys = arguments(__doc__).jobs, ("paper, NRD", "NRD, the defaults")
+    jobs, toys = arguments(__doc__).jobs, ("paper, NRD",)
     cases = [
         {"procedure": p, "rows": n, "sample": s} for p in toys for n in SIZES for s in range(10)
     ]
