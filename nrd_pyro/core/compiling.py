@@ -44,6 +44,11 @@ def compiled(function: Callable[..., Any]) -> Any:
     return _cached(numba.njit, function, nogil=True, no_cfunc_wrapper=True)
 
 
+def inlined(function: Callable[..., Any]) -> Any:
+    """Compiled as a part of each kernel that calls it."""
+    return numba.njit(inline="always", **_OPTIONS)(function)
+
+
 def compiled_callback(function: Callable[..., Any], signature: Any) -> Any:
     """Compiled now, for other kernels to call through its `address`."""
     return _cached(lambda **options: numba.cfunc(signature, **options), function)

@@ -32,9 +32,9 @@ class Effort(NamedTuple):
 
 
 EFFORTS = {
-    "quick": Effort(1, 100, 16, 0, 2, 80, 40, 100),
-    "normal": Effort(1, 300, 24, 8, 2, 140, 90, 200),
-    "thorough": Effort(4, 700, 48, 16, 4, 420, 150, 1000),
+    "quick": Effort(1, 100, 14, 0, 2, 80, 40, 100),
+    "normal": Effort(1, 300, 22, 6, 2, 240, 100, 200),
+    "thorough": Effort(4, 700, 46, 14, 4, 420, 150, 1000),
 }
 # The family of posterior and the number of restarts, where a user gives none.
 _USUAL = {"grow": ("joint", None), "paper": ("diagonal", 10), "none": ("node", 1)}

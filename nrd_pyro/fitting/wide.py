@@ -10,7 +10,6 @@ import pyro
 import torch
 
 from nrd_pyro.core.graph import Node
-from nrd_pyro.core.lanes import LANES
 from nrd_pyro.core.priors import NRD
 from nrd_pyro.fitting.settings import Effort, Settings
 from nrd_pyro.fitting.small import AllRows
@@ -37,6 +36,8 @@ _MOST_FED = 120
 # Past this many rows the posterior narrows, and chains get fewer sweeps.
 _FULL_SWEEPS_TO = 3000
 _WARM_SHARE = 0.4
+# The wide network has at least so many nodes beyond the small one's.
+_LEAST_SPARE = 8
 # Chains that time cut short are used only if each has this many draws.
 _LEAST_DRAWS = 10
 Kept = list[tuple[State, bool]]
@@ -48,14 +49,8 @@ def wide_model(settings: Settings, view: View, small: Structure) -> Network:
         view.likelihood.has_spread,
         range(len(small.widths)),
     )
-    columns = small.outputs * (1 + varying)
-
-    def filled(nodes: int) -> int:
-        """Outputs share a layer's matrix with its nodes, which fill the lanes that are left."""
-        return nodes + -(nodes + columns) % LANES
-
     usual = settings.prior == NRD()
-    nodes = filled(max(effort.nodes - 2, len(small.hidden) + LANES))
+    nodes = max(effort.nodes, len(small.hidden) + _LEAST_SPARE)
     spare = [id for id in range(nodes + len(small.hidden)) if id not in small.hidden]
     structure = replace(
         small,
@@ -65,7 +60,7 @@ def wide_model(settings: Settings, view: View, small: Structure) -> Network:
         spread=small.spread,
         cut=frozenset(),
         linear=tuple(small.absent) if len(everything) > _MOST_FED else (),
-        deep=filled(effort.deep - 2) if effort.deep and usual else 0,
+        deep=effort.deep if usual else 0,
         curved_noise=varying,
     )
     if "hidden" not in settings.prune:
@@ -184,7 +179,7 @@ def variational(settings: Settings, small: Fit, rows: AllRows) -> Variational | 
         return None
     whole = structure.with_nodes(Node("input", id) for id in structure.absent)
     structure = whole if 2 * whole.size < _VARIATIONAL_WEIGHTS else structure
-    wanted = max(LANES, 2 * settings.effort.nodes - len(structure.hidden))
+    wanted = max(_LEAST_SPARE, 2 * settings.effort.nodes - len(structure.hidden))
     count = affordable(structure, wanted, _VARIATIONAL_WEIGHTS - structure.size)
     larger = structure.with_nodes(fresh_nodes(structure, count))
     fit = Fit(search.space.moved(small.posterior, larger))

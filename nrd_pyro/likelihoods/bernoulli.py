@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from nrd_pyro.core.lanes import exp
 from nrd_pyro.likelihoods.base import Belief, Latents, Likelihood, Noise, Terms
 from nrd_pyro.likelihoods.quadrature import gauss_hermite
 
@@ -30,9 +31,9 @@ class Bernoulli(Likelihood):
     def kernel(
         f: np.ndarray, y: np.ndarray, theta: np.ndarray, gradient: np.ndarray, value: np.ndarray
     ) -> None:
-        for n in range(len(f)):
-            for k in range(f.shape[1]):
-                small = math.exp(-abs(f[n, k]))
+        for k in range(f.shape[1]):
+            for n in range(len(f)):
+                small = exp(-abs(f[n, k]))
                 gradient[n, k] = y[n, k] - (1.0 if f[n, k] > 0 else small) / (1 + small)
                 if len(value):
                     value[n] += y[n, k] * f[n, k] - max(f[n, k], 0.0) - math.log1p(small)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+from nrd_pyro.core.lanes import exp
 from nrd_pyro.likelihoods.base import Belief, Latents, Likelihood, Noise, Terms
 from nrd_pyro.likelihoods.quadrature import mirrored_points
 
@@ -36,18 +37,19 @@ class Categorical(Likelihood):
     def kernel(
         f: np.ndarray, y: np.ndarray, theta: np.ndarray, gradient: np.ndarray, value: np.ndarray
     ) -> None:
-        for n in range(len(f)):
-            top, total, observed = f[n, 0], np.float32(0), np.float32(0)
-            for k in range(f.shape[1]):
-                top = max(top, f[n, k])
-            for k in range(f.shape[1]):
-                gradient[n, k] = math.exp(f[n, k] - top)
-                total += gradient[n, k]
-                observed += y[n, k] * f[n, k]
-            for k in range(f.shape[1]):
-                gradient[n, k] = y[n, k] - gradient[n, k] / total
-            if len(value):
-                value[n] += observed - top - math.log(total)
+        top, total = f[:, 0].copy(), np.zeros(len(f), np.float32)
+        for k in range(f.shape[1]):
+            for n in range(len(f)):
+                top[n] = max(top[n], f[n, k])
+        for k in range(f.shape[1]):
+            for n in range(len(f)):
+                gradient[n, k] = exp(f[n, k] - top[n])
+                total[n] += gradient[n, k]
+        for k in range(f.shape[1]):
+            for n in range(len(f)):
+                gradient[n, k] = y[n, k] - gradient[n, k] / total[n]
+            for n in range(len(value)):
+                value[n] += y[n, k] * (f[n, k] - top[n] - math.log(total[n]))
 
     def _log_chances(self, belief: Belief, pairs: int) -> Tensor:
         points = mirrored_points(len(belief.mean), pairs)[:, :, None].to(belief.mean)

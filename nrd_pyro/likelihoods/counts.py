@@ -7,6 +7,7 @@ import pyro.distributions as dist
 from scipy import special
 from torch import Tensor
 
+from nrd_pyro.core.lanes import exp
 from nrd_pyro.core.priors import HyperPrior
 from nrd_pyro.likelihoods.base import (
     MOST_LOG,
@@ -57,7 +58,7 @@ class Counts(Likelihood):
             constant = math.lgamma(count)
             for n in range(len(f)):
                 seen = float(y[n, k])
-                odds = y[n, -1] * math.exp(min(max(f[n, k], -MOST_LOG), MOST_LOG)) / count
+                odds = y[n, -1] * exp(min(max(f[n, k], -MOST_LOG), MOST_LOG)) / count
                 gradient[n, k] = seen - (seen + count) * odds / (1 + odds)
                 if len(value):
                     ways = math.lgamma(seen + count) - constant - math.lgamma(seen + 1)

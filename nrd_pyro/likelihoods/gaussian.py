@@ -12,6 +12,7 @@ from torch import Tensor
 
 from nrd_pyro.core import gamma
 from nrd_pyro.core.compiling import compiled
+from nrd_pyro.core.lanes import exp
 from nrd_pyro.core.priors import HyperPrior
 from nrd_pyro.likelihoods.base import Belief, Latents, Likelihood, Noise, Parameter, Terms
 
@@ -91,9 +92,10 @@ class Gaussian(Likelihood):
         varying = f.shape[1] > outputs
         for k in range(outputs):
             constant = 0.5 * math.log(theta[k] / (2 * math.pi))
+            usual = theta[k]
             for n in range(len(f)):
                 spread = f[n, outputs + k] if varying else np.float32(0)
-                precision = theta[k] * math.exp(spread) if varying else theta[k]
+                precision = usual * exp(spread)
                 residual = y[n, k] - f[n, k]
                 misfit = precision * residual * residual
                 gradient[n, k] = precision * residual

@@ -8,6 +8,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
+from nrd_pyro.core.lanes import exp
 from nrd_pyro.core.priors import HyperPrior
 from nrd_pyro.likelihoods.base import Belief, Latents, Noise, Parameter
 from nrd_pyro.likelihoods.gaussian import Gaussian, noise_scale
@@ -55,18 +56,20 @@ class Student(Gaussian):
             freedom = theta[outputs + k]
             constant = math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2)
             constant += 0.5 * math.log(theta[k] / (freedom * math.pi))
+            usual, nu, half = np.float32(theta[k]), np.float32(freedom), np.float32(0.5)
             for n in range(len(f)):
                 spread = f[n, outputs + k] if varying else np.float32(0)
-                precision = theta[k] * math.exp(spread) if varying else theta[k]
+                precision = usual * exp(spread)
                 residual = y[n, k] - f[n, k]
                 misfit = precision * residual * residual
-                trust = (freedom + 1) / (freedom + misfit)
+                trust = (nu + np.float32(1)) / (nu + misfit)
                 gradient[n, k] = trust * precision * residual
                 if varying:
-                    gradient[n, outputs + k] = 0.5 - 0.5 * trust * misfit
-                if len(value):
-                    tail = (freedom + 1) * math.log(1 + misfit / freedom)
-                    value[n] += constant + 0.5 * (spread - tail)
+                    gradient[n, outputs + k] = half - half * trust * misfit
+            for n in range(len(value)):
+                spread = f[n, outputs + k] if varying else np.float32(0)
+                misfit = theta[k] * math.exp(spread) * (y[n, k] - f[n, k]) ** 2
+                value[n] += constant + 0.5 * (spread - (freedom + 1) * math.log1p(misfit / freedom))
 
     def initial(self, ones: Tensor) -> Noise:
         return super().initial(ones) | {"freedom": _FIRST_FREEDOM * ones}

@@ -25,7 +25,12 @@ from nrd_pyro.core.isolation import seeded
 from nrd_pyro.core.priors import PRIORS
 from nrd_pyro.inference.chain import Sampler, Tuning
 from nrd_pyro.likelihoods import Binomial, Counts, Ordinal, Positive, Proportion, Survival
-from nrd_pyro.networks.shallow.dynamics import CompiledDynamics, TorchDynamics, compiled_outputs
+from nrd_pyro.networks.shallow.dynamics import (
+    CompiledDynamics,
+    TorchDynamics,
+    compiled_outputs,
+    in_blocks,
+)
 from nrd_pyro.networks.shallow.model import forward
 from nrd_pyro.networks.shallow.wide_priors import Keeping, WideNRD
 from nrd_pyro.predict import kernels
@@ -63,7 +68,7 @@ def test_a_compiled_trajectory_is_its_twins(name):
         structure = replace(structure, spread=(0, 1), curved_noise=True)
     structure = structure.without(structure.weights[1:2])
     x = rng.normal(size=(300, 7))
-    x[:, 1:4] = (rng.integers(12, size=(300, 1)) == np.arange(3)) - 0.1
+    x[:, 1:4] = (rng.integers(120, size=(300, 1)) == np.arange(3)) - 0.1
     model, size, x = Network(structure, "nrd", likelihood), len(structure.weights), torch.tensor(x)
     weights = 0.3 * rng.normal(size=size) * structure.mask.numpy()
     latents = {
@@ -83,7 +88,8 @@ def test_a_compiled_trajectory_is_its_twins(name):
     fast, plain = CompiledDynamics(*data), TorchDynamics(*data)
     ours, twins = fast.leapfrog(*start), plain.leapfrog(*start)
     assert len(fast.packing.sparse) == 3
-    for own, other in zip(ours, twins, strict=True):
+    f = ours[2].swapaxes(1, 2).reshape(-1, ours[2].shape[1])[: len(x)]
+    for own, other in zip([*ours[:2], f], twins, strict=True):
         assert own == pytest.approx(np.asarray(other), abs=2e-3)
     assert fast.log_likelihood(ours[2], theta) == pytest.approx(
         plain.log_likelihood(twins[2], theta), abs=0.05
@@ -129,7 +135,7 @@ def geweke(model, sweeps=1500, rows=4):
         tuning = Tuning(0.25, np.full(2 * model.structure.outputs, 8.0), np.full(sum(sizes), 0.6))
         state, chain = (weights[0], alphas[0].numpy(), theta[0]), []
         for _ in range(sweeps):
-            sampler.dynamics.y = data(state).float().numpy()
+            sampler.dynamics.y = in_blocks(data(state).numpy())
             state = sampler.sweep(sampler.start(*state), tuning, 12, rng)[0][:3]
             chain.append(state)
     prior, drawn = (

@@ -8,13 +8,15 @@ import torch
 from torch import Tensor
 
 from nrd_pyro.core.compiling import compiled_callback
-from nrd_pyro.core.lanes import LANES
+from nrd_pyro.core.lanes import LANES, STRIDE, aligned_zeros
 from nrd_pyro.networks.shallow import kernels
 from nrd_pyro.networks.shallow.model import Network
 from nrd_pyro.networks.shallow.structure import Structure
 
 # A column is read by index if at most this share of its rows differ from its commonest value.
-_SPARSE_SHARE = 0.12
+_SPARSE_SHARE = 0.02
+# Of these numbers of rows in a block, a table gets the one that leaves the fewest places empty.
+_BLOCKS = tuple(STRIDE * strides for strides in (4, 5, 3, 2))
 
 
 class Dynamics(Protocol):
@@ -59,14 +61,12 @@ class Packing(NamedTuple):
         dense = [c for c in read if c in first and c not in sparse]
         rare, linear = [c for c in read if c in sparse], [c for c in read if c not in first]
         counts = [nodes, *([structure.deep] if structure.deep else []), 0, 0]
-        widths = [-(-(count + columns) // LANES) * LANES for count in counts]
-        shapes = list(
-            zip([1 + len(dense) + len(rare), *widths[:-2], len(linear)], widths, strict=True)
-        )
+        depths = [1 + len(dense) + len(rare), *(count + 1 for count in counts[:-2]), len(linear)]
+        shapes = [(depth, count + columns) for depth, count in zip(depths, counts, strict=True)]
         starts = np.cumsum([0, *(rows * width for rows, width in shapes)])
         grids = [
-            (start + np.arange(rows * width).reshape(rows, width))[:, : count + columns]
-            for start, (rows, width), count in zip(starts, shapes, counts, strict=False)
+            start + np.arange(rows * width).reshape(rows, width)
+            for start, (rows, width) in zip(starts, shapes, strict=False)
         ]
         # Rows for the bias and for every column that is read; columns for the outputs.
         row = {column: at for at, column in enumerate([*dense, *rare, *linear], 1)}
@@ -95,21 +95,29 @@ class Packing(NamedTuple):
         rare = x[:, self.sparse]
         usual = np.median(rare, 0) if rare.size else np.zeros(0)
         rows, columns = (rare != usual).nonzero()
+        dense = in_blocks(np.column_stack([np.ones(len(x)), x[:, self.dense]]))
+        size = dense.shape[2]
         return kernels.Inputs(
-            _single(np.column_stack([np.ones(len(x)), x[:, self.dense]])),
-            _single(usual),
-            np.searchsorted(rows, np.arange(len(x) + 1)),
-            np.ascontiguousarray(columns),
-            _single(rare[rows, columns] - usual[columns]),
-            _single(x[:, self.linear]),
+            dense,
+            usual.astype(np.float32),
+            np.searchsorted(rows, size * np.arange(len(dense) + 1)),
+            np.column_stack([rows % size, columns]),
+            (rare[rows, columns] - usual[columns]).astype(np.float32),
+            in_blocks(x[:, self.linear]),
         )
 
-    def work(self) -> np.ndarray:
-        return np.zeros((8, kernels.BLOCK * self.layers[:, 2].max()), np.float32)
+    def work(self, x: kernels.Inputs) -> np.ndarray:
+        return aligned_zeros(2 * len(self.layers), x.dense.shape[2] * self.layers[:, 2].max())
 
 
-def _single(values: np.ndarray) -> np.ndarray:
-    return np.array(values, np.float32, order="C")
+def in_blocks(table: np.ndarray, spare: float | None = None) -> np.ndarray:
+    """From rows × columns to blocks × columns × rows, filled up with `spare` or the last row."""
+    size = min(_BLOCKS, key=lambda size: -len(table) % size // (1 + len(table) // 16))
+    blocks = aligned_zeros(-(-len(table) // size), table.shape[1], size)
+    for block, low in zip(blocks, range(0, len(table), size), strict=True):
+        block[:] = table[-1][:, None] if spare is None else spare
+        block[:, : len(table) - low] = table[low : low + size].T
+    return blocks
 
 
 def compiled_outputs(
@@ -117,9 +125,11 @@ def compiled_outputs(
 ) -> np.ndarray:
     """f as draws × rows × columns."""
     packing = Packing.of(structure, varying, set())
-    f = np.empty((len(draws), len(x), packing.outputs), np.float32)
-    kernels.predict(packing.packed(draws), packing.layers, packing.inputs(x), packing.work(), f)
-    return f
+    inputs = packing.inputs(x)
+    blocks, _, size = inputs.dense.shape
+    f = np.empty((len(draws), blocks, packing.outputs, size), np.float32)
+    kernels.predict(packing.packed(draws), packing.layers, inputs, packing.work(inputs), f)
+    return f.swapaxes(2, 3).reshape(len(draws), blocks * size, packing.outputs)[:, : len(x)]
 
 
 @cache
@@ -133,9 +143,10 @@ class CompiledDynamics:
         unusual = (table != np.median(table, 0)).mean(0) if table.size else np.zeros(0)
         sparse = set(np.flatnonzero(unusual <= _SPARSE_SHARE).tolist())
         self.packing = Packing.of(model.structure, model.likelihood.has_spread, sparse)
-        self.x, self.y = self.packing.inputs(table), _single(y.numpy())
-        self.weight, self.likelihood = _single(weight.numpy()), _callback(model.likelihood.kernel)
-        self.shape = len(x), self.packing.outputs
+        self.x, self.y = self.packing.inputs(table), in_blocks(y.numpy())
+        self.weight = in_blocks(weight.numpy()[:, None], 0.0)
+        self.likelihood = _callback(model.likelihood.kernel)
+        self.shape = len(self.y), self.packing.outputs, self.y.shape[2]
 
     def leapfrog(
         self,
@@ -149,7 +160,8 @@ class CompiledDynamics:
         packing, f = self.packing, np.empty(self.shape, np.float32)
         moving = packing.packed(np.array([weights, momentum, step, precision]))
         rows = self.x, self.likelihood.address, self.y, self.weight
-        kernels.leapfrog(*moving, leaps, packing.layers, *rows, theta, packing.work(), f)
+        room = packing.work(self.x), aligned_zeros(moving.shape[1] * LANES)
+        kernels.leapfrog(*moving, leaps, packing.layers, *rows, theta, *room, f)
         weights, momentum = moving[:2, packing.places].astype(float)
         return weights, momentum, f
 
@@ -161,7 +173,7 @@ class CompiledDynamics:
         return self._evaluated(f, theta)[0]
 
     def information(self, f: np.ndarray, theta: np.ndarray) -> np.ndarray:
-        return self.weight @ self._evaluated(f, theta)[1].astype(float) ** 2
+        return (self.weight * self._evaluated(f, theta)[1].astype(float) ** 2).sum((0, 2))
 
 
 class TorchDynamics:

@@ -1,11 +1,12 @@
 """The network's forward and backward passes and a Hamiltonian trajectory, compiled.
 
-`model.forward` with autograd is their twin. Everything is single precision, with rows first.
+`model.forward` with autograd is their twin. Everything is single precision, and the rows come in
+blocks whose activations stay in the nearest cache: arrays are blocks × units × rows.
 
-A layer is one matrix, with a column for each of its hidden nodes and then one for each output,
-filled up to whole lanes. The outputs' columns are added to f, which makes skip weights and both
-hidden layers one loop. Their first place is then reused, to hold the constant 1 for the next
-layer's biases. `layers` has each matrix's start, rows, columns and nodes; the last is `linear`'s.
+A layer is one matrix, with a column for each of its hidden nodes and then one for each output.
+The outputs' columns are added to f, which makes skip weights and both hidden layers one loop.
+Their first place is then reused, to hold the constant 1 for the next layer's biases. `layers` has
+each matrix's start, rows, columns and nodes; the last is `linear`'s.
 """
 
 from typing import Any, NamedTuple
@@ -15,28 +16,27 @@ from llvmlite import ir
 from numba import types
 
 from nrd_pyro.core.compiling import compiled, intrinsic
-from nrd_pyro.core.lanes import add_multiple, multiply
+from nrd_pyro.core.lanes import LANES, combine, correlate, drained
 
-# The activations of this many rows stay in the nearest cache.
-BLOCK = 128
-F = np.float32
+F, U = np.float32, np.uint64
 # Numba would compile a callee again for each literal that it is passed.
-ZERO, ONE = np.int64(0), np.int64(1)
-_MATRIX, _VECTOR = types.Array(types.float32, 2, "C"), types.Array(types.float64, 1, "C")
+ONE = np.int64(1)
+# Likelihoods index rows first, so they see the transposes.
+_MATRIX, _VECTOR = types.Array(types.float32, 2, "F"), types.Array(types.float64, 1, "C")
 LIKELIHOOD = types.void(_MATRIX, _MATRIX, _VECTOR, _MATRIX, _VECTOR)
 
 
 class Inputs(NamedTuple):
     """The first layer reads `dense`, whose first column is ones, and then the sparse columns.
 
-    A sparse column is its `usual` value, plus the `values` that `starts` lists for each row.
-    `linear` holds the columns that reach only the outputs.
+    A sparse column is its `usual` value, plus the `values` that `starts` lists for each block, at
+    `places` of row and column. `linear` holds the columns that reach only the outputs.
     """
 
     dense: np.ndarray
     usual: np.ndarray
     starts: np.ndarray
-    columns: np.ndarray
+    places: np.ndarray
     values: np.ndarray
     linear: np.ndarray
 
@@ -73,13 +73,12 @@ def activate(z: np.ndarray, slopes: np.ndarray) -> None:
 
 @compiled
 def _forward(
-    w: np.ndarray, layers: np.ndarray, x: Inputs, low: int, work: np.ndarray, f: np.ndarray
+    w: np.ndarray, layers: np.ndarray, x: Inputs, block: int, work: np.ndarray, f: np.ndarray
 ) -> None:
-    """Fill f for the rows from `low`. `work` keeps each layer's values, then its slopes."""
-    rows, outputs, last = len(f), f.shape[1], len(layers) - 1
-    for k in range(outputs):
-        for n in range(rows):
-            f[n, k] = 0
+    """Fill the block's f. `work` keeps each layer's values, then its slopes."""
+    rows, last, out = x.dense.shape[2], len(layers) - 1, f.reshape(-1)
+    for at in range(len(out)):
+        out[at] = 0
     for layer in range(last + (layers[last, 1] > 0)):
         start, depth, width, nodes = layers[layer]
         z = work[2 * layer]
@@ -87,77 +86,63 @@ def _forward(
             below = work[2 * layer - 2]
         else:
             table = x.linear if layer else x.dense
-            below, depth = table[low:].reshape(-1), table.shape[1]
-        multiply(below, depth, ONE, w[start:], z, rows, depth, width)
-        if layer == 0 and len(x.usual):
-            shift = work[1]
-            multiply(x.usual, depth, ONE, w[depth * width :], shift, ONE, len(x.usual), width)
-            for n in range(rows):
-                add_multiple(z, n * width, F(1), shift, ZERO, width)
-                for at in range(x.starts[low + n], x.starts[low + n + 1]):
-                    add_multiple(
-                        z, n * width, x.values[at], w, (depth + x.columns[at]) * width, width
-                    )
-        for k in range(outputs):
-            for n in range(rows):
-                f[n, k] += z[np.uint64(n * width + nodes + k)]
+            below, depth = table[block].reshape(-1), table.shape[1]
+        combine(w[start:], ONE, width, below, z, width, depth, rows)
+        for at in range(x.starts[block], x.starts[block + (layer == 0)]):
+            n, first, value = x.places[at, 0], (depth + x.places[at, 1]) * width, x.values[at]
+            for i in range(width):
+                z[U(i * rows + n)] += value * w[U(first + i)]
+        for at in range(len(out)):
+            out[at] += z[U(nodes * rows + at)]
         if layer < last - 1:
-            activate(z[: rows * width], work[2 * layer + 1])
+            activate(z[: nodes * rows], work[2 * layer + 1])
             for n in range(rows):
-                z[np.uint64(n * width + nodes)] = 1
+                z[U(nodes * rows + n)] = 1
 
 
 @compiled
 def _backward(
-    turned: np.ndarray,
+    w: np.ndarray,
     layers: np.ndarray,
     x: Inputs,
-    low: int,
+    block: int,
     work: np.ndarray,
     by_output: np.ndarray,
-    gradient: np.ndarray,
+    sums: np.ndarray,
+    force: np.ndarray,
 ) -> None:
-    """Write the rows' gradient, from what `_forward` left. `turned` holds transposed matrices."""
-    rows, outputs, last = len(by_output), by_output.shape[1], len(layers) - 1
+    """From what `_forward` left, add the gradient to `sums`, or for sparse values to `force`."""
+    rows, last = x.dense.shape[2], len(layers) - 1
     for layer in range(last - (layers[last, 1] == 0), -1, -1):
         start, depth, width, nodes = layers[layer]
         by_z = work[2 * layer]
         if layer < last - 1:
-            above, slopes = layers[layer + 1], work[2 * layer + 1]
-            given = work[2 * layer + 2]
-            multiply(
-                given, above[2], ONE, turned[above[0] :], by_z, rows, above[3] + outputs, width
-            )
-            for at in range(rows * width):
+            first, above, slopes = layers[layer + 1, 0], layers[layer + 1, 2], work[2 * layer + 1]
+            combine(w[first:], above, ONE, work[2 * layer + 2], by_z, nodes, above, rows)
+            for at in range(nodes * rows):
                 by_z[at] *= slopes[at]
-        for k in range(outputs):
-            for n in range(rows):
-                by_z[np.uint64(n * width + nodes + k)] = by_output[n, k]
+        for at in range(len(by_output)):
+            by_z[U(nodes * rows + at)] = by_output[at]
         if 0 < layer < last:
             below = work[2 * layer - 2]
         else:
             table = x.linear if layer else x.dense
-            below, depth = table[low:].reshape(-1), table.shape[1]
-        multiply(below, ONE, depth, by_z, gradient[start:], depth, rows, width)
-        if layer == 0 and len(x.usual):
-            sparse = gradient[depth * width :]
-            multiply(x.usual, ONE, depth, gradient, sparse, len(x.usual), ONE, width)
-            for n in range(rows):
-                for at in range(x.starts[low + n], x.starts[low + n + 1]):
-                    add_multiple(
-                        sparse, x.columns[at] * width, x.values[at], by_z, n * width, width
-                    )
+            below, depth = table[block].reshape(-1), table.shape[1]
+        correlate(below, by_z, sums[start * LANES :], depth, width, rows)
+        for at in range(x.starts[block], x.starts[block + (layer == 0)]):
+            n, first, value = x.places[at, 0], (depth + x.places[at, 1]) * width, x.values[at]
+            for i in range(width):
+                force[U(first + i)] += value * by_z[U(i * rows + n)]
 
 
 @compiled
 def predict(
     draws: np.ndarray, layers: np.ndarray, x: Inputs, work: np.ndarray, f: np.ndarray
 ) -> None:
-    """Fill f, of draws × rows × outputs."""
-    for low in range(0, f.shape[1], BLOCK):
-        high = min(low + BLOCK, f.shape[1])
+    """Fill f, of draws × blocks × outputs × rows. No column may be sparse."""
+    for block in range(f.shape[1]):
         for draw in range(len(draws)):
-            _forward(draws[draw], layers, x, low, work, f[draw, low:high])
+            _forward(draws[draw], layers, x, block, work, f[draw, block])
 
 
 @compiled
@@ -169,10 +154,12 @@ def log_likelihood(
     theta: np.ndarray,
     by_output: np.ndarray,
 ) -> float:
-    value, total = np.zeros(len(f)), 0.0
-    _call(likelihood, f, y, theta, by_output, value)
-    for n in range(len(f)):
-        total += weight[n] * value[n]
+    total = 0.0
+    for block in range(len(f)):
+        value = np.zeros(f.shape[2])
+        _call(likelihood, f[block].T, y[block].T, theta, by_output[block].T, value)
+        for n in range(len(value)):
+            total += weight[block, 0, n] * value[n]
     return total
 
 
@@ -190,30 +177,34 @@ def leapfrog(
     weight: np.ndarray,
     theta: np.ndarray,
     work: np.ndarray,
+    sums: np.ndarray,
     f: np.ndarray,
 ) -> None:
     """Move the weights and the momentum in place, and leave the last outputs in f."""
-    by_output, nothing = np.empty((BLOCK, f.shape[1]), np.float32), np.zeros(0)
-    part, force, turned = np.empty_like(w), np.empty_like(w), np.empty_like(w)
+    by_output, nothing = np.empty(f.shape[1:], np.float32), np.zeros(0)
+    force, shifted, width = np.empty_like(w), np.empty_like(w), layers[0, 2]
+    sparse = x.dense.shape[1] * width
     for leap in range(leaps + 1):
         for at in range(len(w)):
-            force[at] = -precision[at] * w[at]
-        for layer in range(1, len(layers) - 1):
-            start, depth, width, _ = layers[layer]
-            for i in range(depth):
-                for j in range(width):
-                    turned[np.uint64(start + j * depth + i)] = w[np.uint64(start + i * width + j)]
-        for low in range(0, len(f), BLOCK):
-            high = min(low + BLOCK, len(f))
-            _forward(w, layers, x, low, work, f[low:high])
-            _call(likelihood, f[low:high], y[low:high], theta, by_output[: high - low], nothing)
+            force[at], shifted[at] = 0, w[at]
+        # The sparse columns' usual values act as a part of the first layer's biases.
+        for column in range(len(x.usual)):
+            for i in range(width):
+                shifted[i] += x.usual[column] * w[U(sparse + column * width + i)]
+        for block in range(len(f)):
+            _forward(shifted, layers, x, block, work, f[block])
+            _call(likelihood, f[block].T, y[block].T, theta, by_output.T, nothing)
             for k in range(f.shape[1]):
-                for n in range(high - low):
-                    by_output[n, k] *= weight[np.uint64(low + n)]
-            _backward(turned, layers, x, low, work, by_output[: high - low], part)
-            for at in range(len(w)):
-                force[at] += part[at]
+                for n in range(f.shape[2]):
+                    by_output[k, n] *= weight[block, 0, n]
+            _backward(shifted, layers, x, block, work, by_output.reshape(-1), sums, force)
+        for low, high in ((0, sparse), (layers[1, 0], len(w))):
+            for at in range(low, high):
+                force[U(at)] = drained(sums, at)
+        for column in range(len(x.usual)):
+            for i in range(width):
+                force[U(sparse + column * width + i)] += x.usual[column] * force[i]
         kick, drift = F(1 if 0 < leap < leaps else 0.5), F(leap < leaps)
         for at in range(len(w)):
-            momentum[at] += kick * step[at] * force[at]
+            momentum[at] += kick * step[at] * (force[at] - precision[at] * w[at])
             w[at] += drift * step[at] * momentum[at]
