@@ -109,7 +109,7 @@ def with_error(values: pd.Series, form: str = ".2f") -> str:
 
 def show(title: str, rows: list[Record]) -> None:
     """Print rows as a Markdown table."""
-    table = pd.DataFrame(rows, dtype=object).fillna("–")
+    table = pd.DataFrame(rows, dtype=object).where(pd.notna, "–")
     lines = [list(table.columns), ["---"] * table.shape[1], *table.to_numpy().tolist()]
     print(f"\n{title}\n")
     print("\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines), flush=True)

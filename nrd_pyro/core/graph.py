@@ -7,9 +7,9 @@ class Node(NamedTuple):
     """A node, with an id that stays the same while other nodes come and go.
 
     The kinds are `input`, `hidden`, `output`, `input bias` and `hidden bias`; `skip`, which
-    stands for all skip weights; `deep`, for a table's second hidden layer; `visible`, for an
-    item of a yes-or-no table; and, where noise varies, `spread` (an input as it drives the
-    noise) and `noise` (an output's log precision).
+    stands for all skip weights; `deep`, for a table's second hidden layer; `steps`, for the fixed
+    nodes along one input; `visible`, for an item of a yes-or-no table; and, where noise varies,
+    `spread` (an input as it drives the noise) and `noise` (an output's log precision).
     """
 
     kind: str

@@ -28,6 +28,8 @@ from nrd_pyro.tables.targets import warped_targets
 # Discounted rows are a second mode if this share of them lie on one side, and if they are this
 # share of all rows, or an input tells which they are by so many nats.
 _ONE_SIDED, _MANY, _TELLING = 0.85, 0.1, 3.0
+# Real tables have one-sided tails of a hundredth of their rows, and are fitted best without them.
+_LEAST_MODE_ROWS, _LEAST_MODE_SHARE = 5, 0.03
 
 
 class Pilot(NamedTuple):
@@ -84,7 +86,7 @@ class _Chooser:
         """Whether the rows that the likelihood writes off have a pattern, so are no outliers."""
         sample, predictor = self.sample, pilot.predictor
         rows = discounted(predictor, sample)
-        if len(rows) < 5:
+        if len(rows) < max(_LEAST_MODE_ROWS, _LEAST_MODE_SHARE * len(sample.weight)):
             return False
         above = np.mean(predictor.mixture(sample.codes[rows]).mean() < sample.values[rows].T)
         x, _, weight = pilot.view.tensors(sample)

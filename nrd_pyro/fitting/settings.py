@@ -33,7 +33,7 @@ class Effort(NamedTuple):
 
 EFFORTS = {
     "quick": Effort(1, 100, 14, 0, 2, 80, 40, 100),
-    "normal": Effort(1, 300, 22, 6, 2, 240, 100, 200),
+    "normal": Effort(1, 300, 22, 6, 2, 150, 100, 200),
     "thorough": Effort(4, 700, 46, 14, 4, 420, 150, 1000),
 }
 # The family of posterior and the number of restarts, where a user gives none.

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import pyro
 import torch
+from torch import Tensor
 
 from nrd_pyro.core.graph import Node
 from nrd_pyro.core.priors import NRD
@@ -21,11 +22,13 @@ from nrd_pyro.inference.gibbs_hmc import HOLD
 from nrd_pyro.networks.shallow.model import Network
 from nrd_pyro.networks.shallow.posterior import Posterior, shared_places
 from nrd_pyro.networks.shallow.proposals import affordable, fresh_nodes
+from nrd_pyro.networks.shallow.steps import Step, steps_along
 from nrd_pyro.networks.shallow.structure import Structure
 from nrd_pyro.networks.shallow.wide_priors import WideNRD
 from nrd_pyro.predict.fitted import Sample
 from nrd_pyro.predict.posteriors import Draws, Sampled, Variational
 from nrd_pyro.search.watch import Watch
+from nrd_pyro.tables.encoding import NumberCoder
 
 # Past this many rows a sampler is too slow, and the posterior narrow enough for SVI.
 SAMPLED_ROWS = 50_000
@@ -36,6 +39,8 @@ _MOST_FED = 120
 # Past this many rows the posterior narrows, and chains get fewer sweeps.
 _FULL_SWEEPS_TO = 3000
 _WARM_SHARE = 0.4
+# Steps start nearly off, so that the smooth nodes have first claim on the signal.
+_FIRST_STEP_PRECISION = 300.0
 # The wide network has at least so many nodes beyond the small one's.
 _LEAST_SPARE = 8
 # Chains that time cut short are used only if each has this many draws.
@@ -43,7 +48,19 @@ _LEAST_DRAWS = 10
 Kept = list[tuple[State, bool]]
 
 
-def wide_model(settings: Settings, view: View, small: Structure) -> Network:
+def _steps(view: View, structure: Structure, x: Tensor, weight: Tensor) -> tuple[Step, ...]:
+    table, weights = x.cpu().numpy(), weight.cpu().numpy()
+    return tuple(
+        step
+        for id in structure.fed
+        if isinstance(view.encoder.coders[id], NumberCoder)
+        for step in steps_along(id, table[:, structure.columns([id])[0]], weights)
+    )
+
+
+def wide_model(
+    settings: Settings, view: View, small: Structure, x: Tensor, weight: Tensor
+) -> Network:
     effort, varying, everything = (
         settings.effort,
         view.likelihood.has_spread,
@@ -65,6 +82,8 @@ def wide_model(settings: Settings, view: View, small: Structure) -> Network:
     )
     if "hidden" not in settings.prune:
         structure = replace(structure, hidden=small.hidden, deep=0)
+    elif usual:
+        structure = replace(structure, steps=_steps(view, structure, x, weight))
     sizes = len(structure.fed), max(1, len(structure.hidden)), max(1, structure.deep)
     prior = WideNRD(NRD().hyper, *sizes) if usual else settings.prior
     return Network(structure, view.prior(prior), view.likelihood, settings.device)
@@ -73,7 +92,11 @@ def wide_model(settings: Settings, view: View, small: Structure) -> Network:
 def _start(sampler: Sampler, model: Network, small: Posterior, rng: np.random.Generator) -> State:
     """The small network, beside spare nodes that are random but as yet have no effect."""
     structure, tying = model.structure, model.tying
-    first = {"input": (len(structure.fed) + 1) / 2, "output": len(structure.hidden)}
+    first = {
+        "input": (len(structure.fed) + 1) / 2,
+        "output": len(structure.hidden),
+        "steps": _FIRST_STEP_PRECISION,
+    }
     means = (tying.hyper_shape / tying.hyper_rate).tolist()
     if isinstance(getattr(model.prior, "inner", model.prior), WideNRD):
         means = [
@@ -135,10 +158,11 @@ def sampled(
     """None if time ran out. Call it in isolation."""
     if watch.expired():
         return None
-    model, effort = wide_model(settings, view, small.structure), settings.effort
+    x, y, weight = view.tensors(sample, settings.device)
+    model, effort = wide_model(settings, view, small.structure, x, weight), settings.effort
     fewer = min(1.0, _FULL_SWEEPS_TO / len(sample.weight)) ** 0.25
     effort = effort._replace(sweeps=round(effort.sweeps * fewer))
-    sampler = Sampler(model, *view.tensors(sample, settings.device))
+    sampler = Sampler(model, x, y, weight)
     threads = min(effort.chains, worker_count(settings.n_jobs, True))
 
     def chain(number: int) -> Kept:

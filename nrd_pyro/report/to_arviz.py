@@ -36,7 +36,7 @@ def column_labels(fitted: Fitted, inputs: tuple[int, ...]) -> list[str]:
 def _unknowns(fitted: Fitted, model: Network, draws: Draws) -> tuple[Labelled, dict[str, Any]]:
     structure, keys, weights = model.structure, model.tying.keys, draws.weights.double()
     hidden, output, spread = (layer.numpy() for layer in structure.split(weights))
-    deep, from_deep, curved = (layer.numpy() for layer in structure.split_deep(weights))
+    deep, from_deep, curved, steps = (layer.numpy() for layer in structure.split_deep(weights))
     nodes, precisions = len(structure.hidden), draws.precisions.numpy()
     of_inputs, of_nodes = (
         {at: key.id for at, key in enumerate(keys) if isinstance(key, Node) and key.kind == kind}
@@ -55,6 +55,7 @@ def _unknowns(fitted: Fitted, model: Network, draws: Draws) -> tuple[Labelled, d
         "deep_weight": (deep[..., :-1], ["deep", "hidden"]),
         "deep_bias": (deep[..., -1], ["deep"]),
         "deep_output_weight": (from_deep, ["output", "deep"]),
+        "step_weight": (steps, ["output", "step"]),
         "input_precision": (precisions[:, list(of_inputs)], ["input"]),
         "hidden_precision": (precisions[:, list(of_nodes)], ["hidden_node"]),
         "precision": (precisions[:, others], ["factor"]),
@@ -68,6 +69,9 @@ def _unknowns(fitted: Fitted, model: Network, draws: Draws) -> tuple[Labelled, d
         "feature": column_labels(fitted, structure.fed),
         "skip_feature": column_labels(fitted, structure.skipping),
         "spread_feature": column_labels(fitted, structure.spread),
+        "step": [
+            f"{fitted.names[step.input]} at {step.centre:+.7g} sd" for step in structure.steps
+        ],
         "input": [fitted.names[id] for id in of_inputs.values()],
         "factor": [str(keys[at]) for at in others],
         "output": fitted.predictor.targets.output_names(structure.outputs),

@@ -12,6 +12,7 @@ from nrd_pyro.core.score import Score
 from nrd_pyro.likelihoods import BUILT_IN, Likelihood
 from nrd_pyro.networks.shallow.model import Network
 from nrd_pyro.networks.shallow.posterior import Posterior, block_shapes
+from nrd_pyro.networks.shallow.steps import Step
 from nrd_pyro.networks.shallow.structure import Structure
 from nrd_pyro.predict.fitted import Fitted, Move, Relevance, Sample
 from nrd_pyro.predict.posteriors import Draws, Sampled, Variational
@@ -74,7 +75,9 @@ def likelihood_from(data: Data, own: Likelihood | None) -> Likelihood:
 
 def _network_data(model: Network) -> Data:
     return {
-        "structure": _plain(model.structure, cut=sorted(model.structure.cut)),
+        "structure": _plain(
+            model.structure, cut=sorted(model.structure.cut), steps=model.structure.steps
+        ),
         "prior": prior_data(model.prior, model.tying),
         "likelihood": likelihood_data(model.likelihood),
     }
@@ -82,7 +85,8 @@ def _network_data(model: Network) -> Data:
 
 def _network(data: Data, own: Likelihood | None) -> Network:
     cut = frozenset(Weight(Node(*a), Node(*b), column) for a, b, column in data["structure"]["cut"])
-    structure = _built(Structure, data["structure"], cut=cut)
+    steps = tuple(Step(*step) for step in data["structure"]["steps"])
+    structure = _built(Structure, data["structure"], cut=cut, steps=steps)
     prior = prior_from(data["prior"], structure.weights)
     return Network(structure, prior, likelihood_from(data["likelihood"], own))
 

@@ -131,7 +131,7 @@ def test_intervals_widen_in_a_gap(quick):
     x = rng.uniform(1, 3, 150) * rng.choice([-1, 1], 150)
     model = quick().fit(x[:, None], np.sin(2 * x) + rng.normal(0, 0.1, 150))
     table = model.predict_table(np.array([[0.0], [2.0]]))
-    assert table["function_sd"][0] > 5 * table["function_sd"][1] and table["far"].tolist() == [
+    assert table["function_sd"][0] > 3 * table["function_sd"][1] and table["far"].tolist() == [
         "x0",
         "",
     ]

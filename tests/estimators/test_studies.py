@@ -132,6 +132,15 @@ def test_a_second_mode_is_no_outlier():
     assert model.score(x[300:], y[300:]) > 0.25 and not len(model.discounted_rows_)
 
 
+def test_a_thin_one_sided_tail_is_no_second_mode(quick):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(600, 3))
+    y, low = x[:, 0] + 0.1 * rng.normal(size=600), rng.permutation(np.argsort(x[:, 1])[:80])[:10]
+    y[low] -= 3
+    model = quick(noise="auto").fit(x, y)
+    assert set(low) <= set(model.discounted_rows_) and "chains" in model.summary()
+
+
 def test_noise_that_rises_and_falls():
     rng = np.random.default_rng(0)
     x = rng.uniform(-2, 2, (400, 1))

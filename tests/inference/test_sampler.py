@@ -32,6 +32,7 @@ from nrd_pyro.networks.shallow.dynamics import (
     in_blocks,
 )
 from nrd_pyro.networks.shallow.model import forward
+from nrd_pyro.networks.shallow.steps import Step, steps_along
 from nrd_pyro.networks.shallow.wide_priors import Keeping, WideNRD
 from nrd_pyro.predict import kernels
 
@@ -66,7 +67,8 @@ def test_a_compiled_trajectory_is_its_twins(name):
     structure = Structure((1, 3, 1, 2), (0, 1, 2, 3), (0, 1, 2), outputs, True, linear=(3,), deep=2)
     if likelihood.has_spread:
         structure = replace(structure, spread=(0, 1), curved_noise=True)
-    structure = structure.without(structure.weights[1:2])
+    steps = Step(0, -0.5, 0.3), Step(0, 0.4, 0.2), Step(2, 0.0, 1.0)
+    structure = replace(structure.without(structure.weights[1:2]), steps=steps)
     x = rng.normal(size=(300, 7))
     x[:, 1:4] = (rng.integers(120, size=(300, 1)) == np.arange(3)) - 0.1
     model, size, x = Network(structure, "nrd", likelihood), len(structure.weights), torch.tensor(x)
@@ -101,6 +103,23 @@ def test_a_compiled_trajectory_is_its_twins(name):
     assert drawn[0, :, :outputs] == pytest.approx(
         forward(structure, torch.tensor(weights), x)[0].numpy(), abs=1e-5
     )
+
+
+def test_steps_share_out_the_rows_and_a_weight_counts_as_repeats():
+    rng = np.random.default_rng(0)
+    values, counts = rng.lognormal(size=400), rng.integers(1, 4, 400)
+    steps, rows = steps_along(3, values, counts), values.repeat(counts)
+    assert steps == steps_along(3, rows, np.ones(len(rows)))
+    below = [np.mean(rows < step.centre) for step in steps]
+    assert below == pytest.approx(np.arange(1, 16, 2) / 16, abs=0.01)
+    assert steps_along(0, np.array([0.0, 1, 1]), np.ones(3)) == []
+    assert steps_along(0, np.array([0.0, 2, 4]), np.ones(3)) == [Step(0, 1, 1), Step(0, 3, 1)]
+
+
+def test_no_rows_give_no_outputs():
+    structure = replace(Structure.full(2, 2), steps=(Step(0, 0.0, 1.0),))
+    found = compiled_outputs(structure, False, np.ones((3, structure.size)), np.zeros((0, 2)))
+    assert found.shape == (3, 0, 1)
 
 
 def geweke(model, sweeps=1500, rows=4):
@@ -161,6 +180,7 @@ def sharp(prior):
 def test_geweke_for_each_prior(name):
     prior = PRIORS.get(name) or (WideNRD() if name == "wide" else Keeping(inputs=(0,)))
     structure = replace(Structure.full(2, 2, skip=True), deep=2 * (name == "wide"))
+    structure = replace(structure, steps=(Step(0, -0.5, 0.5), Step(0, 0.5, 0.5)) * (name == "wide"))
     assert np.abs(geweke(Network(structure, sharp(prior), Gaussian()))).max() < 4
 
 

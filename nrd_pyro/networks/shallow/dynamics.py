@@ -48,6 +48,7 @@ class Packing(NamedTuple):
     dense: list[int]
     sparse: list[int]
     linear: list[int]
+    structure: Structure
 
     @classmethod
     def of(cls, structure: Structure, varying: bool, sparse: set[int]) -> "Packing":
@@ -60,8 +61,14 @@ class Packing(NamedTuple):
         read = sorted({*fed, *skipping, *spread})
         dense = [c for c in read if c in first and c not in sparse]
         rare, linear = [c for c in read if c in sparse], [c for c in read if c not in first]
+        # Steps are read as further linear columns.
+        steps = [-1 - at for at in range(len(structure.steps))]
         counts = [nodes, *([structure.deep] if structure.deep else []), 0, 0]
-        depths = [1 + len(dense) + len(rare), *(count + 1 for count in counts[:-2]), len(linear)]
+        depths = [
+            1 + len(dense) + len(rare),
+            *(count + 1 for count in counts[:-2]),
+            len(linear + steps),
+        ]
         shapes = [(depth, count + columns) for depth, count in zip(depths, counts, strict=True)]
         starts = np.cumsum([0, *(rows * width for rows, width in shapes)])
         grids = [
@@ -69,7 +76,7 @@ class Packing(NamedTuple):
             for start, (rows, width) in zip(starts, shapes, strict=False)
         ]
         # Rows for the bias and for every column that is read; columns for the outputs.
-        row = {column: at for at, column in enumerate([*dense, *rare, *linear], 1)}
+        row = {column: at for at, column in enumerate([*dense, *rare, *linear, *steps], 1)}
         direct = np.vstack([grids[0][:, nodes:], grids[-1]])
         from_hidden = grids[1][:nodes, -columns:]
         blocks = [
@@ -79,11 +86,11 @@ class Packing(NamedTuple):
             grids[1][: nodes + 1, : structure.deep],
             grids[-2][: structure.deep, :outputs],
             from_hidden[: nodes if structure.curved_noise else 0, outputs:],
+            direct[[*map(row.__getitem__, steps)], :outputs],
         ]
         places = np.concatenate([block.T.ravel() for block in blocks])
-        return cls(
-            places, np.column_stack([starts[:-1], shapes, counts]), columns, dense, rare, linear
-        )
+        layers = np.column_stack([starts[:-1], shapes, counts])
+        return cls(places, layers, columns, dense, rare, linear, structure)
 
     def packed(self, values: np.ndarray) -> np.ndarray:
         start, rows, columns, _ = self.layers[-1]
@@ -103,7 +110,7 @@ class Packing(NamedTuple):
             np.searchsorted(rows, size * np.arange(len(dense) + 1)),
             np.column_stack([rows % size, columns]),
             (rare[rows, columns] - usual[columns]).astype(np.float32),
-            in_blocks(x[:, self.linear]),
+            in_blocks(np.hstack([x[:, self.linear], self.structure.stepped(torch.tensor(x))])),
         )
 
     def work(self, x: kernels.Inputs) -> np.ndarray:

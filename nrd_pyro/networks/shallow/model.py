@@ -36,10 +36,12 @@ def forward(
     output = output + read(structure.skipping) @ layers.output[..., nodes:].mT
     spread = x[:, structure.columns(structure.spread)] @ layers.spread.mT
     if structure.deep:
-        deep, into_output, _ = structure.split_deep(weights)
+        deep, into_output, *_ = structure.split_deep(weights)
         output = output + activation(pad(hidden, (0, 1), value=1.0) @ deep.mT) @ into_output.mT
     if structure.curved_noise:
         spread = spread + hidden @ structure.split_deep(weights).spread.mT
+    if structure.steps:
+        output = output + structure.stepped(x) @ structure.split_deep(weights).steps.mT
     return output, spread
 
 

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 
 from nrd_pyro.core.graph import SKIP, Node, Part, Weight
+from nrd_pyro.networks.shallow.activation import activation
+from nrd_pyro.networks.shallow.steps import Step
 
 
 class Layers(NamedTuple):
@@ -26,6 +28,7 @@ class DeepLayers(NamedTuple):
     deep: Tensor  # columns: hidden nodes, bias
     output: Tensor  # columns: deep nodes
     spread: Tensor  # columns: hidden nodes, if they drive the noise
+    steps: Tensor  # columns: steps
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,9 @@ class Structure:
 
     A weight in `cut` keeps its place in the flat vector but has no effect on the network. An
     input in `direct` has a skip weight whatever `skip` says, and one in `linear` has nothing else.
-    `deep` counts the nodes of a second layer, whose output is added to the first one's, and
-    `curved_noise` lets hidden nodes drive the noise. Only `GibbsHMC` fits those two.
+    `deep` counts the nodes of a second layer, whose output is added to the first one's,
+    `curved_noise` lets hidden nodes drive the noise, and `steps` are fixed nodes along single
+    inputs. Only `GibbsHMC` fits those three.
     """
 
     widths: tuple[int, ...]
@@ -49,6 +53,7 @@ class Structure:
     linear: tuple[int, ...] = ()
     deep: int = 0
     curved_noise: bool = False
+    steps: tuple[Step, ...] = ()
 
     @classmethod
     def full(cls, inputs: int, hidden: int, outputs: int = 1, skip: bool = False) -> "Structure":
@@ -96,6 +101,12 @@ class Structure:
         starts = list(accumulate(self.widths, initial=0))
         return [column for id in inputs for column in range(starts[id], starts[id + 1])]
 
+    def stepped(self, x: Tensor) -> Tensor:
+        """The steps' values, as rows × steps."""
+        starts = list(accumulate(self.widths, initial=0))
+        centre, width = x.new_tensor([step[1:] for step in self.steps]).view(-1, 2).T
+        return activation((x[:, [starts[step.input] for step in self.steps]] - centre) / width)
+
     @cached_property
     def shapes(self) -> tuple[tuple[int, int], ...]:
         fed, skipping, spread = (
@@ -109,7 +120,7 @@ class Structure:
         nodes = len(self.hidden)
         driving = nodes if self.curved_noise else 0
         deep = (self.deep, nodes + 1), (self.outputs, self.deep), (self.outputs, driving)
-        return *self.shapes, *deep
+        return *self.shapes, *deep, (self.outputs, len(self.steps))
 
     @cached_property
     def weights(self) -> tuple[Weight, ...]:
@@ -130,6 +141,7 @@ class Structure:
             (deep, hidden + nodes("deep bias", [0])),
             (outputs, deep),
             (noise, hidden if self.curved_noise else []),
+            (outputs, [(Node("steps", step.input), at) for at, step in enumerate(self.steps)]),
         ]
         return tuple(
             Weight(source, target, column)

@@ -3,10 +3,11 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from nrd_pyro.core.graph import Node, Weight
+from nrd_pyro.core.graph import Weight
 from nrd_pyro.core.priors import NRD, HyperPrior, Prior
 
-_INPUT_RATE = "rate of the inputs"
+_INPUT_RATE, _STEP_RATE = "rate of the inputs", "rate of the steps"
+_FROM_STEPS = "from steps"
 _INTO_DEEP, _FROM_DEEP, _CURVED_NOISE = "into deep nodes", "from deep nodes", "into the noise"
 _KEPT = "kept inputs"
 # So sharp as to be fixed, at an sd of 2 in standard units.
@@ -35,17 +36,22 @@ class WideNRD(NRD):
             return [source, target, _INTO_DEEP] if source.kind == "hidden" else [source, target]
         if source.kind == "deep":
             return [source, _FROM_DEEP]
+        if source.kind == "steps":
+            return [source, _FROM_STEPS]
         if target.kind == "noise" and source.kind == "hidden":
             return [source, _CURVED_NOISE]
         return super().factors(weight)
 
     def learned_rate(self, key: Hashable) -> Hashable | None:
-        return _INPUT_RATE if isinstance(key, Node) and key.kind == "input" else None
+        return {"input": _INPUT_RATE, "steps": _STEP_RATE}.get(getattr(key, "kind", ""))
 
     def hyper_prior(self, key: Hashable) -> HyperPrior:
         return {
             "input": HyperPrior(0.5, 1.0),
             _INPUT_RATE: HyperPrior(0.5, (self.inputs + 1) / 10),
+            "steps": HyperPrior(0.5, 1.0),
+            _STEP_RATE: HyperPrior(0.5, 500.0),
+            _FROM_STEPS: HyperPrior(2.0, 2.0),
             "hidden": HyperPrior(1.5, 1.5),
             "deep": HyperPrior(1.5, 1.5),
             "output": HyperPrior(1.0, 0.5 / self.nodes),

@@ -40,7 +40,7 @@ def _prior(old: Data) -> Data:
 
 
 def _member(old: Data) -> Data:
-    unused = {"direct": [], "linear": [], "deep": 0, "curved_noise": False}
+    unused = {"direct": [], "linear": [], "deep": 0, "curved_noise": False, "steps": []}
     network = {
         "structure": old["structure"] | unused,
         "prior": _prior(old["prior"]),
