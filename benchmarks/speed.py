@@ -57,9 +57,10 @@ def sweep() -> Record:
     return {"ours": ours / 40, "peer": peer / 40}
 
 
-def cores() -> Record:
+def cores(effort: str) -> Record:
     x, y, new, _ = uci_split("concrete", 0)
-    two, one = (timed(lambda n=n: NRDRegressor(n_jobs=n, random_state=0).fit(x, y)) for n in (2, 1))
+    models = (NRDRegressor(effort=effort, n_jobs=n, random_state=0) for n in (2, 1))
+    two, one = (timed(lambda model=model: model.fit(x, y)) for model in models)
     same = np.array_equal(two[0].predict(new), one[0].predict(new))
     return {"ours": two[1], "peer": one[1], "note": f"the same predictions: {same}"}
 
@@ -116,7 +117,8 @@ def profile() -> Record:
 WORK = {
     "race": ("Reaching one bound, against Pyro's Adam", race.against_pyro),
     "sweep": ("One SVI sweep on concrete, against its matrix products", sweep),
-    "cores": ("A fit on concrete on two cores, against one", cores),
+    "cores": ("A fit on concrete on two cores, against one", cores, "normal"),
+    "thorough": ('The same with effort="thorough"', cores, "thorough"),
     "long": ("A fit at 1,000,000 × 20, against 1,000 rows", scaling, (10**6, 20), (1000, 20)),
     "wide": ("A fit at 300 × 2,000, against 300 × 200", scaling, (300, 2000), (300, 200)),
     "predict": ("Mean and sd for 100,000 rows, against HistGradientBoosting's mean", prediction),

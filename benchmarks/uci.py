@@ -12,15 +12,15 @@ from nrd_pyro import NRDRegressor
 
 # Splits, then the published log densities of MC dropout (Gal 2018) and HMC (Bui et al. 2016).
 SETS = {
-    "boston": (5, -2.40, -2.27),
-    "concrete": (5, -2.93, -2.72),
-    "energy": (5, -1.21, -0.93),
-    "wine": (5, -0.93, -0.91),
-    "yacht": (5, -1.25, -1.62),
-    "kin8nm": (1, 1.14, 1.35),
-    "naval": (1, 4.45, 7.31),
-    "power": (1, -2.80, -2.70),
-    "protein": (1, -2.87, -2.77),
+    "boston": (20, -2.40, -2.27),
+    "concrete": (20, -2.93, -2.72),
+    "energy": (20, -1.21, -0.93),
+    "wine": (20, -0.93, -0.91),
+    "yacht": (20, -1.25, -1.62),
+    "kin8nm": (3, 1.14, 1.35),
+    "naval": (3, 4.45, 7.31),
+    "power": (3, -2.80, -2.70),
+    "protein": (3, -2.87, -2.77),
 }
 # On the other sets, a Gaussian process takes from minutes to hours.
 PROCESS_SETS = ("yacht",)

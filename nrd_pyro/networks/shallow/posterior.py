@@ -43,9 +43,7 @@ class Posterior:
     def initial(cls, model: Network, family: str, rng: np.random.Generator) -> "Posterior":
         ones = torch.ones_like(model.tying.hyper_shape)
         if model.structure.deep or model.structure.curved_noise or model.structure.steps:
-            raise ValueError(
-                "Only GibbsHMC fits a second layer, curved noise or steps"
-            )
+            raise ValueError("Only GibbsHMC fits a second layer, curved noise or steps")
         shape = model.tying.shape
         mean = _fresh_weights(model.structure, rng).to(ones)
         blocks = block_shapes(model.structure, family)
