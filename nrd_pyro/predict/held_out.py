@@ -17,8 +17,9 @@ from nrd_pyro.predict.mixture import NumberMixture
 from nrd_pyro.predict.posteriors import Draws
 from nrd_pyro.predict.predictor import Predictor
 
-# A row's leverage is held below this, and above `_SHAKY` the row sways the fit too much to judge.
-_MOST_LEVERAGE, _SHAKY = 0.85, 0.7
+# Few draws give noisy leverages, and 1/(1 - h) magnifies that. With this cap, leave-one-out errors
+# match test errors on average. Above `_SHAKY` a row sways the fit too much to be judged.
+_MOST_LEVERAGE, _SHAKY = 0.6, 0.7
 
 
 class Checked(NamedTuple):
@@ -31,16 +32,16 @@ class Checked(NamedTuple):
     shaky: float = 0.0
 
 
-def _without_own_pull(f: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
-    """From outputs and gradients of draws × rows × columns: the moved draws, and the leverages."""
-    apart, pull = f - f.mean(0), gradient.mean(0)
+def _without_own_pull(f: Tensor, fit: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
+    """The moved draws and the leverages. `fit` is draws × rows, and the others have columns too."""
+    apart = f - f.mean(0)
     leverage = -torch.einsum("snj,snk->njk", apart, gradient) / len(f)
     total = leverage.diagonal(dim1=1, dim2=2).sum(1)
     sizes = torch.linalg.matrix_norm(leverage).clamp(min=_MOST_LEVERAGE)
     left = torch.eye(f.shape[-1]) - leverage * (_MOST_LEVERAGE / sizes)[:, None, None]
-    shift = torch.linalg.solve(
-        left, torch.einsum("snj,sn->nj", apart, (apart * pull).sum(2)) / len(f)
-    )
+    # For Gaussian draws this is their covariance times the mean gradient (Stein's lemma), but
+    # that product runs wild on the skewed logits of classes that are well apart.
+    shift = torch.linalg.solve(left, (apart * fit[..., None]).mean(0))
     return f.mean(0) - shift + apart * left.diagonal(dim1=1, dim2=2).rsqrt(), total
 
 
@@ -66,10 +67,9 @@ def checked(predictor: Predictor, draws: Draws, sample: Sample, leave_out: bool)
                 latents,
                 y.clamp(-1e15, 1e15),
             )
-            (gradient,) = torch.autograd.grad(
-                (found.log_prob(seen) @ torch.tensor(sample.weight)).sum(), f
-            )
-        f, leverage = _without_own_pull(f.detach(), gradient)
+            fit = found.log_prob(seen) * torch.tensor(sample.weight)
+            (gradient,) = torch.autograd.grad(fit.sum(), f)
+        f, leverage = _without_own_pull(f.detach(), fit.detach(), gradient)
         output, spread = f[..., :count], f[..., count:] if likelihood.has_spread else spread
         shaky = float(np.average(leverage.numpy() > _SHAKY, weights=sample.weight))
     mixture, rank = predictor.of_outputs(draws, output, spread, sample.given), None

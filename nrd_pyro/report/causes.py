@@ -10,7 +10,7 @@ from nrd_pyro.report.effects import tails
 from nrd_pyro.report.text import Block, Facts, Grid, figure
 from nrd_pyro.tables.errors import listed
 
-_MOST_SHOWN = 12
+_MOST_SHOWN, _IN_A_LINE = 12, 4
 
 
 def _with_intervals(rows: list[tuple[Any, ...]], names: list[str], coverage: float) -> pd.DataFrame:
@@ -69,13 +69,11 @@ def blocks(found: Causes) -> list[Block]:
     for cause, share in zip(found.names, found.shares, strict=True):
         own = clear[clear["cause"] == cause]
         own = own[own["estimate"].abs() > own["estimate"].abs().max() / 3]
-        rows.append(
-            [
-                cause,
-                f"{share:.0%}",
-                listed((f"{r.item} {r.estimate:+.1f}" for r in own.itertuples()), _MOST_SHOWN),
-            ]
-        )
+        named = [f"{r.item} {r.estimate:+.1f}" for r in own.itertuples()]
+        for start in range(0, max(1, min(len(named), _MOST_SHOWN)), _IN_A_LINE):
+            is_last = start + _IN_A_LINE >= _MOST_SHOWN
+            line = listed(named[start : None if is_last else start + _IN_A_LINE], _IN_A_LINE)
+            rows.append(["", "", line] if start else [cause, f"{share:.0%}", line])
     links = [
         [r.first, r.second, figure(r.estimate, "+"), f"{figure(r.lower)} to {figure(r.upper)}"]
         for r in edges(found, 0.95)[:_MOST_SHOWN].itertuples()

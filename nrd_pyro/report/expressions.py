@@ -29,6 +29,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "missing": lambda values: np.isnan(values).astype(float),
     "filled": lambda values, usual: np.where(np.isnan(values), usual, values),
     "clip": np.clip,
+    "at least": np.maximum,
+    "at most": np.minimum,
     "erf": special.erf,
     "log": np.log,
     "exp": np.exp,

@@ -112,6 +112,13 @@ class _Builder:
         )
         return float(f"{value:.{min(17, self.digits + extra)}g}")
 
+    def clipped(
+        self, value: Expression, low: float, high: float, beside: float | None = None
+    ) -> Expression:
+        ends = {"at least": low, "at most": high}
+        ends = {side: self.number(end, beside) for side, end in ends.items() if np.isfinite(end)}
+        return call("clip" if len(ends) == 2 else next(iter(ends)), value, *ends.values())
+
     def line(
         self,
         constant: float,
@@ -202,15 +209,8 @@ class _Builder:
         pivot, sign, near, far = scale.bend
         value = self.line(sign * constant, sign * slopes, terms, scale.spread)
         if self.held:
-            value = call(
-                "clip",
-                value,
-                -1e300,
-                self.number(
-                    max(sign * (scale.centre + scale.spread * end) for end in scale.limits()),
-                    scale.spread,
-                ),
-            )
+            top = max(sign * (scale.centre + scale.spread * end) for end in scale.limits())
+            value = self.clipped(value, -math.inf, top, scale.spread)
         logged = self.let(f"{name}_log", value)
         inside = call(
             "clip", logged, *(self.number(math.log(end), scale.spread) for end in (near, far))
@@ -325,8 +325,6 @@ def formula(fitted: Fitted, digits: int, ascii_names: bool = False) -> Formula:
         zip(outputs, [_linked(builder, values)] if is_linked else values, strict=True)
     ):
         if targets.bounds and np.isfinite(targets.bounds[at]).any():
-            value = call(
-                "clip", builder.let(f"{name}_free", value), *map(builder.number, targets.bounds[at])
-            )
+            value = builder.clipped(builder.let(f"{name}_free", value), *targets.bounds[at])
         builder.steps.append(Step(name, value))
     return Formula(builder.inputs, builder.steps, outputs)

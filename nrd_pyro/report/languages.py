@@ -40,6 +40,7 @@ def _legend(found: Formula) -> list[str]:
 def _python(found: Formula, remarks: list[str], columns: tuple[str, ...]) -> list[str]:
     own = {"is": "({} == {})", "is text": "({} == {})", "missing": "isnan({})"}
     own |= {"filled": "where(isnan({0}), {1}, {0})", "clip": "clip({}, {}, {})"}
+    own |= {"at least": "clip({}, {}, None)", "at most": "clip({}, None, {})"}
     language = Language(
         _PLAIN | own, str, _short, lambda v: _short(v) if isinstance(v, float) else repr(v)
     )
@@ -68,6 +69,7 @@ def _c(found: Formula, remarks: list[str], columns: tuple[str, ...]) -> list[str
 
     own = {"is": "({} == {})", "is text": "(strcmp({}, {}) == 0)", "missing": "(isnan({}) ? 1 : 0)"}
     own |= {"filled": "(isnan({0}) ? {1} : {0})", "clip": "fmin(fmax({}, {}), {})"}
+    own |= {"at least": "fmax({}, {})", "at most": "fmin({}, {})"}
     language = Language(_PLAIN | own, str, lambda value: repr(float(value)), level)
     given = [
         f"const char *{each.name}" if each.is_text else f"double {each.name}"
@@ -124,6 +126,7 @@ def _latex(found: Formula, remarks: list[str], columns: tuple[str, ...]) -> list
         "filled": r"({}\text{{, or if missing }}{})",
     }
     templates |= {"clip": r"\operatorname{{clip}}\left({}, {}, {}\right)"}
+    templates |= {"at least": r"\max\left({}, {}\right)", "at most": r"\min\left({}, {}\right)"}
     shown = {given.name: given.column.name for given in found.inputs}
 
     def name(word: str) -> str:
@@ -171,6 +174,7 @@ def _spreadsheet(found: Formula, remarks: list[str], columns: tuple[str, ...]) -
         "missing": "IF(ISNUMBER({}),0,1)",
     }
     templates |= {"filled": "IF(ISNUMBER({0}),{0},{1})", "clip": "MIN(MAX({},{}),{})"}
+    templates |= {"at least": "MAX({},{})", "at most": "MIN({},{})"}
     places = {
         given.name: f"{_letters(columns.index(given.column.name))}2" for given in found.inputs
     }

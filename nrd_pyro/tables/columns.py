@@ -154,10 +154,8 @@ class TextColumn:
             return reading
         if judged.str.casefold().isin(_TRUTH).all():
             return Reading("truth")
-        if (
-            self.counts[[at for at, n in self._numbers.items() if not n.unit]].sum()
-            > self.counts[judged.index].sum() / 4
-        ):
+        bare = [at for at, n in self._numbers.items() if not n.unit and not n.limit]
+        if self.counts[bare].sum() > self.counts[judged.index].sum() / 4:
             word = next(text for at, text in judged.items() if values.get(at) is None)
             self._tell(
                 "numbers among words", word, "so all are labels. --missing names a code for none"

@@ -96,6 +96,15 @@ def test_leave_one_out_is_that_of_least_squares(quick):
     assert found.mean[0] == pytest.approx(y - (y - hat @ y) / (1 - hat.diagonal()), abs=0.25)
 
 
+def test_leave_one_out_holds_for_classes_that_are_well_apart():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(3400, 6))
+    y = (x[:, 0] > 0.8) & (x[:, 1] + 0.05 * rng.normal(size=3400) < 0)
+    model = NRDClassifier(random_state=0).fit(x[:400], y[:400])
+    said, seen = left_out(model._fitted).log_density, model.log_density(x[400:], y[400:])
+    assert 0.5 < said.mean() / seen.mean() < 2
+
+
 def test_weights_and_repeats_give_one_answer(quick, curve):
     (x, y), counts = curve, 1 + 4 * (curve[0][:, 0] > 1)
     weighted, repeated = (

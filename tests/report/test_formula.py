@@ -41,6 +41,12 @@ def test_with_a_log_target_it_is_the_median(house_model, houses):
     ] == pytest.approx(median)
 
 
+@pytest.mark.parametrize("language", ["python", "c", "latex", "spreadsheet"])
+def test_a_limit_on_one_side_has_no_made_up_other(language, house_model):
+    text = house_model.formula(6, language=language)
+    assert "e+300" not in text and "inf" not in text
+
+
 def test_classes_get_logits(flower_model, flowers):
     x = flowers[0]
     scope = evaluated(

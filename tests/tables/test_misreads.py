@@ -61,6 +61,12 @@ def test_headers(top, names, ending, read):
     assert list(frame) == names.split(",") and len(frame) == 12
 
 
+def test_bands_with_open_ends_are_plain_labels(read):
+    frame, notices = read("age,y\n<25,1\n25-29,2\n30-35,4\n>35,9\n")
+    assert frame["age"].tolist() == ["<25", "25-29", "30-35", ">35"] and not notices
+    assert "numbers among words" in read("v,y\n1,1\nlow,2\nhigh,4\n3,9\n")[1]
+
+
 def test_totals_go_only_if_they_add_up(read):
     head = "Mill,a,b,c\n"
     assert len(read(head + ROWS + ",72,506,\n")[0]) == 12
