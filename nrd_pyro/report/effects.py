@@ -26,7 +26,7 @@ def tails(coverage: float) -> tuple[float, float]:
     return (1 - coverage) / 2, (1 + coverage) / 2
 
 
-def limits(draws: np.ndarray, levels: Any) -> np.ndarray:
+def quantiles_of(draws: np.ndarray, levels: Any) -> np.ndarray:
     """Quantiles that cover a further draw as often as they say. NumPy's usual ones fall short."""
     return np.asarray(np.quantile(draws, levels, axis=0, method="weibull"))
 
@@ -100,7 +100,10 @@ def _records(
 ) -> Iterator[dict[str, Any]]:
     differences, ratios = change
     for at, name in outcomes(seen.fitted).items():
-        draws, (lower, upper) = differences[:, at], limits(differences[:, at], tails(coverage))
+        draws, (lower, upper) = (
+            differences[:, at],
+            quantiles_of(differences[:, at], tails(coverage)),
+        )
         agreeing = np.mean(np.sign(draws) == np.sign(draws.mean())) if draws.any() else 0.5
         record = {
             "target": name,
@@ -110,7 +113,7 @@ def _records(
             "probability": agreeing,
         }
         if ratios is not None:
-            found = limits(ratios[:, at], [0.5, *tails(coverage)])
+            found = quantiles_of(ratios[:, at], [0.5, *tails(coverage)])
             record |= dict(zip(("ratio", "ratio_lower", "ratio_upper"), found, strict=True))
         yield record
 

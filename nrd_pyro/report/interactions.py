@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from nrd_pyro.predict.fitted import Fitted
-from nrd_pyro.report.effects import limits, outcomes, sizes, tails
+from nrd_pyro.report.effects import outcomes, quantiles_of, sizes, tails
 from nrd_pyro.report.probe import Probe, probe, remembered
 
 _ROWS_AND_DRAWS = 400, 120
@@ -52,7 +52,7 @@ def interactions(fitted: Fitted, coverage: float) -> pd.DataFrame:
         clear = _is_clear(shown, seen.sd(base.mean.mean(0)))
         clear &= _is_clear(own, seen.sd(base.output.mean(0))).any()
         for at, name in outcomes(fitted).items():
-            figures = np.maximum(0, [shown[:, at].mean(), *limits(shown[:, at], levels)])
+            figures = np.maximum(0, [shown[:, at].mean(), *quantiles_of(shown[:, at], levels)])
             rows.append([fitted.names[first], fitted.names[second], name, *figures, clear[at]])
     table = pd.DataFrame(
         rows, columns=["first", "second", "target", "strength", "lower", "upper", "clear"]

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from nrd_pyro.predict.fitted import Fitted, chosen_rows
-from nrd_pyro.report.effects import curve, limits, points
+from nrd_pyro.report.effects import curve, points, quantiles_of
 from nrd_pyro.report.plots.style import BLUE, GREEN, ORANGE, labelled, short
 from nrd_pyro.report.probe import probe
 
@@ -24,7 +24,7 @@ def _outcome(fitted: Fitted, target: int) -> str:
 
 
 def shared_limits(fitted: Fitted, ids: Sequence[int], target: int) -> tuple[float, float]:
-    ends = np.hstack([limits(curve(fitted, id).draws[:, target], _BAND) for id in ids])
+    ends = np.hstack([quantiles_of(curve(fitted, id).draws[:, target], _BAND) for id in ids])
     margin = 0.06 * np.ptp(ends) or 1.0
     return ends.min() - margin, ends.max() + margin
 
@@ -39,7 +39,7 @@ def _draw(
     colour: str = BLUE,
     shift: float = 0.0,
 ) -> None:
-    low, high = limits(draws, _BAND)
+    low, high = quantiles_of(draws, _BAND)
     if names:
         at = np.arange(len(names))
         ax.plot(at + shift, draws.mean(0), "o", color=colour)
