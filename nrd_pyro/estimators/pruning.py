@@ -50,7 +50,7 @@ class PrunedModule:
         inputs = anatomy.axes[anatomy.layers[0], "in"].nodes
         self.kept_inputs: list[int] = inputs.tolist()
         self.left_whole: list[str] = list(anatomy.left_whole)
-        self.prior_weight = found.prior_weight
+        self.search_weight, self.prior_weight = found.search_weight, found.prior_weight
         self._jacobian = -(last.model.rows or 0) * sum(
             math.log(scale.spread) for scale in targets.scales
         )
@@ -81,10 +81,11 @@ class PrunedModule:
                 t.before + self._jacobian,
                 t.after + self._jacobian,
                 error,
+                weight,
                 t.accepted,
                 t.structure,
             )
-            for t, error in zip(self._found.trials, self._found.errors, strict=True)
+            for t, (error, weight) in zip(self._found.trials, self._found.errors, strict=True)
         ]
         return pd.DataFrame(
             rows,
@@ -96,6 +97,7 @@ class PrunedModule:
                 "before",
                 "after",
                 "error",
+                "prior_weight",
                 "accepted",
                 "structure",
             ],
@@ -180,6 +182,11 @@ class PrunedModule:
             for name, row in self.layers.iterrows()
         ]
         notes = [f"Left whole: {listed(self.left_whole)}."] if self.left_whole else []
+        if self.search_weight < 1:
+            notes.append(
+                f"The search gave the prior a weight of {self.search_weight:g}, so this is "
+                "larger than the bound alone would choose. temper=False turns that off."
+            )
         if self.prior_weight < 1:
             notes.append(
                 f"The last refit gave the prior a weight of {self.prior_weight:g}, "
@@ -240,6 +247,7 @@ def prune_module(
     random_state: Any = None,
     *,
     effort: str = "normal",
+    temper: bool = True,
     max_time: float | None = None,
     progress: bool | None = None,
 ) -> PrunedModule:
@@ -248,6 +256,7 @@ def prune_module(
     `module` may be fresh or trained, and is left untouched. `data` is a pair of tensors or a
     `DataLoader`. `likelihood` is "gaussian", "student", "classes" (for logits), "ordinal",
     "counts", "positive", "proportion", or a `Likelihood`. Progress shows on a terminal by default.
+    With `temper`, the prior may be weakened where held-back rows show that the guide underfits.
     """
     if not isinstance(module, nn.Module):
         raise TypeError(f"module must be a torch.nn.Module, not {type(module).__name__}")
@@ -255,4 +264,5 @@ def prune_module(
     device = as_input(module, torch.zeros(0)).device
     with progress_bar(progress) as listener, seeded(seed % 2**63, device):
         watch = Watch(time.time() + seconds(max_time), listener=listener)
-        return PrunedModule(pruned(module, data, likelihood, as_prior(prior), effort, watch, seed))
+        found = pruned(module, data, likelihood, as_prior(prior), effort, temper, watch, seed)
+        return PrunedModule(found)

@@ -26,36 +26,41 @@ from nrd_pyro.tables.targets import Targets
 # Mini-batches in a round of training, for each effort, and at least so many passes over the rows.
 ROUND_STEPS = {"quick": (150, 0.7), "normal": (500, 2.5), "thorough": (1500, 8.0)}
 # A round that keeps over this share of the weights is idle, and so many in a row end the search.
-_MOST_ROUNDS, _LEAST_SHRINKING, _IDLE_ROUNDS = 10, 0.97, 3
-# Mean field underfits a deep network, so a last refit may weaken the prior to this weight.
-_WEAKENED = 0.1
-# Rows are held back to decide that, if there are enough.
+_MOST_ROUNDS, _LEAST_SHRINKING, _IDLE_ROUNDS = 8, 0.97, 3
+# Mean field underfits a deep network, so a first search and a last refit weaken the prior to these.
+_TEMPERED, _WEAKENED = 0.25, 0.1
+# Rows are held back to judge that, if there are enough. A larger network must lead by so many
+# standard errors.
+_CLEAR_LEAD = 2.0
 _HELD_SHARE, _LEAST_HELD, _MOST_HELD = 0.05, 50, 2000
 
 
 @dataclass
 class _Search(Search[ModuleFit]):
-    errors: list[float] = field(default_factory=list)
+    """`errors` has each trial's standard error, and the weight that the prior had."""
+
+    errors: list[tuple[float, float]] = field(default_factory=list)
 
     def judge(self, move: str, parts: Any, old: ModuleFit, new: ModuleFit) -> ModuleFit:
         assert (
             isinstance(self.space, ModuleSpace) and old.terms is not None and new.terms is not None
         )
-        self.errors.append(self.space.error(new.terms - old.terms))
+        self.errors.append((self.space.error(new.terms - old.terms), self.space.prior_weight))
         return super().judge(move, parts, old, new)
 
 
 class Pruning(NamedTuple):
-    """`chosen` is the search's result, and `last` predicts: it had the prior at `prior_weight`."""
+    """`chosen` is a search's result, and `last` predicts. Each had the prior at its own weight."""
 
     start: ModuleNetwork
     chosen: ModuleFit
+    search_weight: float
     error: float
     last: ModuleFit
     prior_weight: float
     targets: Targets
     trials: list[Trial]
-    errors: list[float]
+    errors: list[tuple[float, float]]
     stopped_early: bool
 
 
@@ -108,13 +113,27 @@ def _first_fit(model: ModuleNetwork, x: Tensor, y: Tensor) -> ModuleFit:
 
 
 @torch.no_grad()
-def _held_out(fit: ModuleFit, x: Tensor, y: Tensor) -> float:
+def _held_out(fit: ModuleFit, x: Tensor, y: Tensor) -> Tensor:
     pairs = list(zip(x.split(BATCH), y.split(BATCH), strict=True))
     draws = [
         torch.cat([sampled_rows(fit.model, fit.posterior, fit.noise, *pair) for pair in pairs])
         for _ in range(10)
     ]
-    return float(torch.stack(draws).logsumexp(0).sum())
+    return torch.stack(draws).logsumexp(0)
+
+
+def _shrunk(search: _Search, fit: ModuleFit, steps: int) -> ModuleFit:
+    """Prune and train in turn, until nothing more goes."""
+    idle = 0
+    for _ in range(_MOST_ROUNDS):
+        before, fit = fit, prune(search, fit)
+        shrunk = len(fit.posterior.mean) < _LEAST_SHRINKING * len(before.posterior.mean)
+        idle = 0 if shrunk else idle + 1
+        if idle == _IDLE_ROUNDS or search.watch.expired():
+            break
+        search.watch = search.watch.at(search.watch.done + 0.4 / _MOST_ROUNDS)
+        fit = search.refit(fit, Pace(steps))
+    return fit
 
 
 def pruned(
@@ -123,6 +142,7 @@ def pruned(
     asked: str | Likelihood,
     prior: Prior,
     effort: str,
+    temper: bool,
     watch: Watch,
     seed: int,
 ) -> Pruning:
@@ -134,40 +154,42 @@ def pruned(
     targets = _in_standard_units(model, targets, x[order[:BATCH]], values[order[:BATCH]])
     y = observed(model.likelihood, targets, values.numpy(), np.ones(len(x))).to(model.weights())
     count = min(_MOST_HELD, int(_HELD_SHARE * len(x)))
-    held, used = order.tensor_split([count if count >= _LEAST_HELD else 0])
+    held, used = order.tensor_split([count if temper and count >= _LEAST_HELD else 0])
     model.rows, space = len(used), ModuleSpace(x[used], y[used], model, rng)
     search = _Search(space, ("hidden", "inputs"), SAMPLED, watch.share(0.75))
     least, passes = ROUND_STEPS[effort]
     steps = max(least, round(passes * len(used) / BATCH))
 
-    # 2. Train as the prior comes in. Then prune and train in turn, until nothing more goes.
-    fit, idle = _first_fit(model, space.x[:BATCH], space.y[:BATCH]), 0
-    fit = search.refit(fit, Pace(2 * steps, hold=steps))
-    for done in range(_MOST_ROUNDS):
-        search.watch = search.watch.at((done + 2) / (_MOST_ROUNDS + 4))
-        before, fit = fit, prune(search, fit)
-        shrunk = len(fit.posterior.mean) < _LEAST_SHRINKING * len(before.posterior.mean)
-        idle = 0 if shrunk else idle + 1
-        if idle == _IDLE_ROUNDS or search.watch.expired():
-            break
-        fit = search.refit(fit, Pace(steps))
+    # 2. Train as the prior comes in, and prune: first with the prior tempered, then in full.
+    space.prior_weight = _TEMPERED if len(held) else 1.0
+    fit = _first_fit(model, space.x[:BATCH], space.y[:BATCH])
+    fit = roomy = _shrunk(search, search.refit(fit, Pace(2 * steps, hold=steps)), steps)
+    weight, trials = space.prior_weight, len(search.trials)
+    if len(held) and not search.watch.expired():
+        space.prior_weight = weight = 1.0
+        fit = _shrunk(search, search.refit(fit, Pace(steps)), steps)
 
-    # 3. A refit under a weaker prior, which stays only if it predicts unseen rows better.
-    last, weight, search.watch = fit, 1.0, watch
-    if len(held) and not watch.expired():
-        space.prior_weight = _WEAKENED
-        weakened = search.refit(fit, Pace(4 * steps))
-        if _held_out(weakened, x[held], y[held]) > _held_out(fit, x[held], y[held]):
-            last, weight = weakened, _WEAKENED
-    assert fit.terms is not None
+    # 3. Refit each under a weaker prior. That stays only if it predicts the held rows better.
+    chosen, last, weights, search.watch = fit, fit, (weight, weight), watch
+    space.prior_weight = _WEAKENED
+    rivals = [(fit, weight, 0.0), *[(roomy, _TEMPERED, _CLEAR_LEAD)] * (roomy is not fit)]
+    for start, tempered, needed in rivals:
+        if len(held) and not watch.expired():
+            refit = search.refit(start, Pace(3 * steps))
+            lead = _held_out(refit, x[held], y[held]) - _held_out(last, x[held], y[held])
+            if lead.mean() > needed * lead.std() / len(held) ** 0.5:
+                chosen, last, weights = start, refit, (tempered, _WEAKENED)
+    assert chosen.terms is not None
+    record = slice(trials if chosen is roomy else None)
     return Pruning(
-        model,
-        fit,
-        space.error(fit.terms),
-        last,
-        weight,
-        targets,
-        search.trials,
-        search.errors,
-        bool(watch.missed),
+        start=model,
+        chosen=chosen,
+        search_weight=weights[0],
+        error=space.error(chosen.terms),
+        last=last,
+        prior_weight=weights[1],
+        targets=targets,
+        trials=search.trials[record],
+        errors=search.errors[record],
+        stopped_early=bool(watch.missed),
     )

@@ -122,7 +122,8 @@ class ModuleSpace:
         return float(fit.posterior.determined(fit.model.tying)[touched].sum())
 
     def log_prior(self, fit: ModuleFit) -> float:
-        return 0.0
+        """What a weakened prior gives back of the bound's penalties."""
+        return (self.prior_weight - 1) * (fit.score.weights + fit.score.hyper_priors)
 
     def step_cost(self, fit: ModuleFit) -> float:
         return float(len(fit.posterior.mean))

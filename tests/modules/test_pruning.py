@@ -86,6 +86,22 @@ def test_it_keeps_the_true_inputs_and_honest_error_bars(pruned):
     assert found.to_arviz(x, y, draws=7).log_likelihood["y"].shape == (1, 7, 400)
 
 
+@pytest.mark.parametrize("temper", [True, False])
+def test_a_weakened_prior_is_declared_and_can_be_refused(temper):
+    x = torch.randn(1000, 6, generator=torch.Generator().manual_seed(0))
+    with seeded(0):
+        module = nn.Sequential(nn.Linear(6, 16), nn.ReLU(), nn.Linear(16, 1))
+    y = x[:, 0].abs() + 0.3 * x[:, 5]
+    found = prune_module(module, (x, y), effort="quick", temper=temper, random_state=0)
+    trials, text = found.trials, found.summary()
+    full = trials[trials["prior_weight"] == 1]
+    assert (full["accepted"] == (full["after"] > full["before"])).all()
+    assert trials["prior_weight"].min() == (0.25 if temper else 1)
+    assert trials["prior_weight"].iloc[-1] == found.search_weight
+    assert ("The search gave" in text) == (found.search_weight < 1)
+    assert ("The last refit" in text) == (found.prior_weight < 1) <= temper
+
+
 def test_the_module_is_plain_torch(pruned):
     found, x, y = pruned
     assert sum(value.numel() for value in found.module.parameters()) == found.weights_after
