@@ -29,9 +29,9 @@ ROUND_STEPS = {"quick": (150, 0.7), "normal": (500, 2.5), "thorough": (1500, 8.0
 _MOST_ROUNDS, _LEAST_SHRINKING, _IDLE_ROUNDS = 8, 0.97, 3
 # Mean field underfits a deep network, so a first search and a last refit weaken the prior to these.
 _TEMPERED, _WEAKENED = 0.25, 0.1
-# Rows are held back to judge that, if there are enough. A larger network must lead by so many
-# standard errors.
-_CLEAR_LEAD = 2.0
+# Rows are held back to judge that, if there are enough. A larger network must lead by one
+# standard error, the usual rule for preferring the simpler model (Breiman et al. 1984).
+_CLEAR_LEAD = 1.0
 _HELD_SHARE, _LEAST_HELD, _MOST_HELD = 0.05, 50, 2000
 
 
