@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from sklearn.linear_model import LinearRegression
 
-from benchmarks.harness import DATA, Record, arguments, rmse, run, show
+from benchmarks.harness import DATA, Record, arguments, rmse, run, show, with_error
 from nrd_pyro import NRDRegressor, lagged, sunspots
 
 SIZES = (5, 10, 25, 50, 100, 200)
@@ -22,6 +22,8 @@ PUBLISHED = {
     "sunspots": [("12×8×1", 0.190), ("12×8×1", 0.194), ("3×8×1", 0.153), ("5×5×1", 0.163)],
     "tecator": [("10×8×1", 0.549), ("10×8×1", 0.540), ("10×8×1", 0.539), ("10×2×1", 0.532)],
 }
+# The defaults sample, so their errors are averaged. The paper's rows take the best of ten starts.
+SEEDS = 10
 PERIODS = {"1921-55": (1921, 1955), "1956-79": (1956, 1979), "1921-79": (1921, 1979)}
 
 
@@ -44,13 +46,20 @@ def sine(procedure: str, rows: int, sample: int) -> Record:
 
 def table_one(procedure: str, data: str) -> Record:
     plain = procedure == "least squares"
-    model = LinearRegression() if plain else NRDRegressor(random_state=0, **PROCEDURES[procedure])
+    seeds = range(SEEDS if procedure == "NRD, the defaults" else 1)
+    models = [
+        LinearRegression() if plain else NRDRegressor(random_state=seed, **PROCEDURES[procedure])
+        for seed in seeds
+    ]
+    model = models[0]
     if data == "tecator":
         x, y, new, truth = tecator(["fat"])
-        scores = {"error": f"{rmse(model.fit(x, y.fat).predict(new), truth.fat):.3f}"}
+        errors = pd.Series([rmse(each.fit(x, y.fat).predict(new), truth.fat) for each in models])
+        scores = {"error": with_error(errors, ".3f")}
     else:
         x, y = lagged(sunspots(), "sunspots", lags=12)
-        squares = (model.fit(x.loc[:1920], y.loc[:1920]).predict(x) - y) ** 2
+        fits = (each.fit(x.loc[:1920], y.loc[:1920]) for each in models)
+        squares = sum((each.predict(x) - y) ** 2 for each in fits) / len(models)
         kept = [str(lag + 1) for lag in (range(12) if plain else model.get_support(indices=True))]
         scores = {"lags": "all" if len(kept) == 12 else ", ".join(kept)}
         for name, (first, last) in PERIODS.items():

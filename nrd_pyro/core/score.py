@@ -1,5 +1,6 @@
 """What structures are compared by."""
 
+import math
 from typing import NamedTuple
 
 
@@ -14,3 +15,9 @@ class Score(NamedTuple):
     @property
     def total(self) -> float:
         return self.fit + self.weights + self.hyper_priors
+
+
+def log_subsets(count: int, chosen: int) -> float:
+    """ln C(count, chosen), held past half, where it would fall again and reward idle parts."""
+    chosen = min(chosen, count // 2)
+    return math.lgamma(count + 1) - math.lgamma(chosen + 1) - math.lgamma(count - chosen + 1)

@@ -13,7 +13,7 @@ from nrd_pyro.core.diagonal import Diagonal
 from nrd_pyro.core.graph import Node, Part, Weight
 from nrd_pyro.core.isolation import isolated
 from nrd_pyro.core.priors import Prior
-from nrd_pyro.core.score import Score
+from nrd_pyro.core.score import Score, log_subsets
 from nrd_pyro.inference.laplace import Sweep
 from nrd_pyro.networks.causes.answers import Answers
 from nrd_pyro.networks.causes.layout import Layout
@@ -31,12 +31,6 @@ class CausesFit(NamedTuple):
     posterior: Diagonal
     score: Score = Score(-float("inf"), 0.0, 0.0, False)
     steps: int = 0
-
-
-def _log_subsets(count: int, chosen: int) -> float:
-    """Past half, the number of subsets falls again, which would reward idle parts."""
-    chosen = min(chosen, count // 2)
-    return math.lgamma(count + 1) - math.lgamma(chosen + 1) - math.lgamma(count - chosen + 1)
 
 
 class _Ranking:
@@ -94,7 +88,7 @@ class CausesSpace:
 
     def log_prior(self, fit: CausesFit) -> float:
         layout = fit.model.layout
-        return -_log_subsets(layout.items * (layout.items - 1) // 2, len(layout.links))
+        return -log_subsets(layout.items * (layout.items - 1) // 2, len(layout.links))
 
     def step_cost(self, fit: CausesFit) -> float:
         return float(len(self.answers.count) * (len(fit.model.states) + 8 * fit.model.layout.items))

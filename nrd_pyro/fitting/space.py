@@ -8,6 +8,7 @@ import numpy as np
 
 from nrd_pyro.core.graph import SKIP, Node, Part
 from nrd_pyro.core.priors import Prior
+from nrd_pyro.core.score import log_subsets
 from nrd_pyro.core.tying import tie
 from nrd_pyro.inference.fit import Fit, optimise
 from nrd_pyro.networks.shallow import proposals
@@ -30,10 +31,9 @@ _KINDS = {"input": "inputs", "spread": "inputs", "hidden": "hidden", "skip": "hi
 def structure_prior(structure: Structure, node_credit: float) -> float:
     """−ln C(I, k) for k inputs of I, and ln 2h for the copies of a mode that node h makes."""
     inputs, nodes = len(structure.widths), len(structure.hidden)
-    # Past half of the inputs the count of subsets falls again, which would reward idle inputs.
-    chosen = (min(len(ids), inputs // 2) for ids in (structure.inputs, structure.spread))
     copies = sum(min(math.log(2 * node), node_credit) for node in range(1, nodes + 1))
-    return copies - sum(math.log(math.comb(inputs, count)) for count in chosen)
+    chosen = len(structure.inputs), len(structure.spread)
+    return copies - sum(log_subsets(inputs, count) for count in chosen)
 
 
 def most_node_credit(prior: Prior) -> float:
@@ -50,7 +50,10 @@ def step_cost(structure: Structure, rows: float) -> float:
 
 @dataclass
 class TableSpace:
-    """With no `node_credit`, structures are not weighed. Inputs in `fixed` never go."""
+    """Inputs in `fixed` never go.
+
+    With no `node_credit` it is the paper's: structures are not weighed, and a part simply goes.
+    """
 
     rows: Rows
     rng: np.random.Generator
@@ -131,6 +134,8 @@ class TableSpace:
     def without(self, fit: Fit, parts: Sequence[Part]) -> Fit:
         """Stand-ins take over the parts' work, if that helps."""
         old = fit.posterior
+        if self.node_credit is None:
+            return Fit(self.moved(old, old.structure.without(parts)))
         smaller = self._tidied(old.structure.without(parts))
         starts = [self.moved(old, smaller)]
         if smaller.inputs and not any(getattr(part, "kind", "") == "hidden" for part in parts):

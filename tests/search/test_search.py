@@ -3,7 +3,7 @@ import pytest
 import torch
 from sklearn.datasets import make_friedman1
 
-from nrd_pyro import Guide, Network, Node, Structure, select
+from nrd_pyro import Guide, Network, Node, NRDRegressor, Structure, select
 from nrd_pyro.fitting.space import TableSpace
 from nrd_pyro.inference.fit import Fit
 from nrd_pyro.networks.shallow.families import expected_fit
@@ -97,3 +97,12 @@ def test_stand_ins_and_half_samples(quick, curve):
     table = quick().fit(np.column_stack([x, twin]), y).relevance(half_samples=4)
     assert not table["kept"]["x3"] and table["stand_ins"]["x3"].startswith("x1 (0.9")
     assert table["half_samples"]["x0"] == 1 and table["half_samples"]["x2"] < 0.5
+
+
+@pytest.mark.parametrize(("rows", "nodes", "bound"), [(25, 1, -16.2), (200, 2, 256.4)])
+def test_the_papers_search_gives_its_released_figures(rows, nodes, bound):
+    rng = np.random.default_rng([rows, 0])
+    x = rng.random((rows, 1))
+    y = 0.4 * np.sin(2 * np.pi * x[:, 0]) + rng.normal(0, 0.05, rows)
+    model = NRDRegressor(hidden=5, restarts=1, search="paper", random_state=0).fit(x, y)
+    assert len(model.structure_.hidden) == nodes and model.elbo_ == pytest.approx(bound, abs=0.3)
