@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import torch
+from joblib.externals.loky import get_reusable_executor
 from pyro.infer import SVI
 from sklearn.ensemble import HistGradientBoostingRegressor
 
@@ -41,6 +42,12 @@ def timed(work: Callable[[], Any]) -> tuple[Any, float, float]:
     done.set()
     watcher.join()
     return result, seconds, (max(*seen, me.memory_info().rss) - seen[0]) / 2**20
+
+
+def in_new_process(function: Callable[..., Any], *given: Any) -> Any:
+    """So that memory is the work's own, and not what earlier work freed."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *given).result()
 
 
 def sweep() -> Record:
@@ -84,6 +91,10 @@ def prediction() -> Record:
     return {"ours": seconds, "peer": timed(lambda: peer.predict(x))[1]}
 
 
+def _read(reader: Callable[[Path], pd.DataFrame], path: Path) -> tuple[float, float]:
+    return timed(lambda: reader(path))[1:]
+
+
 def reading() -> Record:
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.normal(size=(100_000, 10)).round(6)).add_prefix("x")
@@ -92,7 +103,7 @@ def reading() -> Record:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "long.csv"
         path.write_text(header + "\n" + body * 10)
-        ours, peer = (timed(lambda f=f: f(path).shape)[1:] for f in (read_table, pd.read_csv))
+        ours, peer = (in_new_process(_read, f, path) for f in (read_table, pd.read_csv))
     return {"ours": ours[0], "peer": peer[0], "note": f"{ours[1]:.0f} MB against {peer[1]:.0f}"}
 
 
@@ -131,13 +142,14 @@ def _alone(name: str) -> Record:
     _, function, *given = WORK[name]
     warm_up()
     with warnings.catch_warnings(action="ignore"):
-        return function(*given)
+        found = function(*given)
+    # Or this process would not end until joblib's idle workers time out.
+    get_reusable_executor().shutdown()
+    return found
 
 
 def measure(name: str) -> Record:
-    """In a new process, so that memory is the work's own."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(_alone, name).result()
+    return in_new_process(_alone, name)
 
 
 def main() -> None:
