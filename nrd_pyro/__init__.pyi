@@ -18,26 +18,26 @@ from .estimators.forecasting import forecast as forecast
 from .estimators.pruning import prune_module as prune_module
 from .estimators.regressor import NRDRegressor as NRDRegressor
 from .estimators.validation import compare_priors as compare_priors
-from .fitting.selecting import select as select
-from .inference.elbo import ClosedFormELBO as ClosedFormELBO
-from .inference.gibbs_hmc import GibbsHMC as GibbsHMC
-from .inference.local_elbo import LocalELBO as LocalELBO
-from .inference.optimiser import Newton as Newton
 from .likelihoods.base import Likelihood as Likelihood
 from .likelihoods.base import Parameter as Parameter
 from .likelihoods.bernoulli import Bernoulli as Bernoulli
 from .likelihoods.categorical import Categorical as Categorical
 from .likelihoods.gaussian import Gaussian as Gaussian
 from .likelihoods.student import Student as Student
-from .networks.module.model import ModuleGuide as ModuleGuide
-from .networks.module.model import ModuleNetwork as ModuleNetwork
-from .networks.shallow.guide import Guide as Guide
-from .networks.shallow.model import Network as Network
-from .networks.shallow.structure import Structure as Structure
+from .modules.local_elbo import LocalELBO as LocalELBO
+from .modules.model import ModuleGuide as ModuleGuide
+from .modules.model import ModuleNetwork as ModuleNetwork
 from .storage.model_file import ModelFileError as ModelFileError
 from .tables.errors import TableError as TableError
 from .tables.errors import TableWarning as TableWarning
 from .tables.reading import read_table as read_table
 from .tables.series import lagged as lagged
+from .tabular.network.model import Network as Network
+from .tabular.network.structure import Structure as Structure
+from .tabular.sampling.gibbs_hmc import GibbsHMC as GibbsHMC
+from .tabular.selection.selecting import select as select
+from .tabular.variational.elbo import ClosedFormELBO as ClosedFormELBO
+from .tabular.variational.guide import Guide as Guide
+from .tabular.variational.optimiser import Newton as Newton
 
 __version__: str

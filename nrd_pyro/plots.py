@@ -9,14 +9,14 @@ from matplotlib.axes import Axes
 
 from nrd_pyro.estimators.base import Estimator
 from nrd_pyro.estimators.forecasting import Forecast
-from nrd_pyro.predict.fitted import chosen_rows
-from nrd_pyro.predict.held_out import Checked, checked
 from nrd_pyro.report.plots import effects as _effects
 from nrd_pyro.report.plots import predictions as _predictions
 from nrd_pyro.report.plots import structure as _structure
 from nrd_pyro.report.plots.style import axes, remark
 from nrd_pyro.report.summary import left_out, shown_inputs
 from nrd_pyro.tables.errors import find_column
+from nrd_pyro.tabular.prediction.fitted import chosen_rows
+from nrd_pyro.tabular.prediction.held_out import Checked, checked
 
 __all__ = [
     "calibration",

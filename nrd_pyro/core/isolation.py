@@ -8,6 +8,9 @@ from functools import cache
 import pyro
 import scipy.linalg  # noqa: F401  (the kernels' BLAS must be loaded before its threads are limited)
 import torch
+from pyro.poutine.block_messenger import BlockMessenger
+from pyro.poutine.runtime import _PYRO_STACK
+from pyro.poutine.trace_messenger import TraceMessenger
 from threadpoolctl import ThreadpoolController
 
 # Pyro's parameter store and its handler stack are global, so fits in threads take turns.
@@ -56,3 +59,15 @@ def seeded(seed: int, device: torch.device | str = "cpu") -> Iterator[None]:
             with torch.cuda.device(device):
                 torch.cuda.manual_seed(seed)
         yield
+
+
+def check_handlers() -> None:
+    """Refuse a Pyro handler that a fast path, which never runs the model, would ignore."""
+    for handler in reversed(_PYRO_STACK):
+        if isinstance(handler, BlockMessenger):
+            break
+        if not isinstance(handler, TraceMessenger):
+            raise TypeError(
+                f"The closed form cannot see a {type(handler).__name__}. "
+                "Use pyro.infer.Trace_ELBO with a stock optimiser, or NUTS."
+            )

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from nrd_pyro.fitting.halves import half_sample_shares
-from nrd_pyro.fitting.settings import whole
-from nrd_pyro.predict.fitted import Fitted
+from nrd_pyro.core.arguments import whole
 from nrd_pyro.report import effects, interactions, languages, summary, text
 from nrd_pyro.storage.writing import write_atomically
+from nrd_pyro.tabular.prediction.fitted import Fitted
+from nrd_pyro.tabular.selection.halves import half_sample_shares
 
 
 class Answers:

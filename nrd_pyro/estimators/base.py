@@ -12,18 +12,14 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, estimator_html_repr
 
+from nrd_pyro.core.arguments import whole
 from nrd_pyro.core.priors import Prior
 from nrd_pyro.core.score import Score
 from nrd_pyro.estimators.answers import Answers
-from nrd_pyro.fitting.intake import class_codes, real_values
-from nrd_pyro.fitting.settings import whole
-from nrd_pyro.fitting.table import fit_table
 from nrd_pyro.likelihoods import Likelihood
-from nrd_pyro.networks.shallow.posterior import Posterior
-from nrd_pyro.networks.shallow.structure import Structure
-from nrd_pyro.predict.fitted import Fitted, Move, Sample
 from nrd_pyro.progress import progress_bar
 from nrd_pyro.report import text
+from nrd_pyro.search.trials import Move
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.storage import model_file
 from nrd_pyro.storage.tables import fitted_data
@@ -31,6 +27,11 @@ from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.errors import TableError, TableWarning, as_list, listed, place
 from nrd_pyro.tables.frames import as_frame, column_names, has_names, target_frame
 from nrd_pyro.tables.row_facts import event_seen, given_values
+from nrd_pyro.tabular.intake import class_codes, real_values
+from nrd_pyro.tabular.network.structure import Structure
+from nrd_pyro.tabular.prediction.fitted import Fitted, Sample
+from nrd_pyro.tabular.table import fit_table
+from nrd_pyro.tabular.variational.posterior import Posterior
 
 # In a model file, this stands for a likelihood that was given as an object.
 OWN = "(own)"

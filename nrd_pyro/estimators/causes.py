@@ -15,19 +15,19 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from nrd_pyro.causes.answers import Answers
+from nrd_pyro.causes.belief import Belief
+from nrd_pyro.causes.boltzmann import Boltzmann
+from nrd_pyro.causes.fitted import Causes
+from nrd_pyro.causes.model import CausesNetwork
+from nrd_pyro.causes.recipe import MOST_HIDDEN, fit_causes
+from nrd_pyro.core.arguments import one_of, seconds, seed_of, whole
 from nrd_pyro.core.isolation import isolated
 from nrd_pyro.core.priors import Prior, as_prior
 from nrd_pyro.estimators.base import by_name, saved_parameters
-from nrd_pyro.fitting.causes_recipe import MOST_HIDDEN, fit_causes
-from nrd_pyro.fitting.settings import one_of, seconds, seed_of, whole
-from nrd_pyro.networks.causes.answers import Answers
-from nrd_pyro.networks.causes.belief import Belief
-from nrd_pyro.networks.causes.boltzmann import Boltzmann
-from nrd_pyro.networks.causes.model import CausesNetwork
-from nrd_pyro.predict.causes import Causes
-from nrd_pyro.predict.fitted import Move
 from nrd_pyro.progress import progress_bar
 from nrd_pyro.report import causes, text
+from nrd_pyro.search.trials import Move
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.storage import model_file
 from nrd_pyro.storage.causes import causes_data

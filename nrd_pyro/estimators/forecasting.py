@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nrd_pyro.core.arguments import tails, whole
 from nrd_pyro.estimators.regressor import NRDRegressor
 from nrd_pyro.estimators.simulation import Simulator
-from nrd_pyro.fitting.settings import whole
-from nrd_pyro.report.effects import tails
 from nrd_pyro.tables.errors import TableError
 from nrd_pyro.tables.series import Series
 

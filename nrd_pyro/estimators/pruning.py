@@ -9,18 +9,17 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from nrd_pyro.core.arguments import one_of, seconds, seed_of, tails, whole
 from nrd_pyro.core.isolation import seeded
 from nrd_pyro.core.priors import Prior, as_prior
-from nrd_pyro.fitting.module_data import as_input
-from nrd_pyro.fitting.module_recipe import ROUND_STEPS, Pruning, pruned, rescale
-from nrd_pyro.fitting.settings import one_of, seconds, seed_of, whole
 from nrd_pyro.likelihoods import Likelihood
-from nrd_pyro.networks.module.model import ModuleGuide, ModuleNetwork
+from nrd_pyro.modules.data import as_input
+from nrd_pyro.modules.model import ModuleGuide, ModuleNetwork
+from nrd_pyro.modules.recipe import ROUND_STEPS, Pruning, pruned, rescale
+from nrd_pyro.predict.draws import Draws, drawn_latents, gamma_draws
+from nrd_pyro.predict.general import mixture_of
 from nrd_pyro.predict.mixture import Mixture, NumberMixture
-from nrd_pyro.predict.posteriors import Draws, drawn_latents, gamma_draws
-from nrd_pyro.predict.predictor import mixture_of
 from nrd_pyro.progress import progress_bar
-from nrd_pyro.report.effects import tails
 from nrd_pyro.report.text import Facts, Grid, as_html, as_text
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tables.errors import listed

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
+from nrd_pyro.core.arguments import tails
 from nrd_pyro.core.priors import Prior
 from nrd_pyro.estimators.base import Estimator
 from nrd_pyro.likelihoods import Likelihood
 from nrd_pyro.predict.mixture import NumberMixture
-from nrd_pyro.report.effects import tails
 from nrd_pyro.report.summary import noise_sd
 
 Measure = Callable[[NumberMixture], Sequence[np.ndarray]]

@@ -18,16 +18,17 @@ from sklearn.model_selection import (
     TimeSeriesSplit,
 )
 
+from nrd_pyro.core.arguments import whole
 from nrd_pyro.core.priors import Prior, as_prior
+from nrd_pyro.core.workers import in_parallel, worker_count
 from nrd_pyro.estimators.choosing import Model, estimator_for, holds_classes
 from nrd_pyro.estimators.classifier import NRDClassifier
-from nrd_pyro.fitting.intake import Intake
-from nrd_pyro.fitting.settings import Settings, whole
-from nrd_pyro.fitting.workers import in_parallel, worker_count
 from nrd_pyro.tables.encoding import Encoder
 from nrd_pyro.tables.errors import TableError, TableWarning
 from nrd_pyro.tables.frames import as_frame, target_frame
 from nrd_pyro.tables.repeats import copies
+from nrd_pyro.tabular.intake import Intake
+from nrd_pyro.tabular.settings import Settings
 
 Split = tuple[np.ndarray, np.ndarray]
 

@@ -1,1 +1,1 @@
-"""From a fitted network to means, intervals, densities and flags."""
+"""Draws and predictive distributions, for any network."""

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from nrd_pyro.core.isolation import seeded
 from nrd_pyro.likelihoods.base import Latents, Likelihood, elementwise
-from nrd_pyro.predict.mixture import NumberMixture
+from nrd_pyro.predict.mixture import Mixture, NumberMixture, class_mixture, real_mixture
 from nrd_pyro.tables.targets import Targets
 
 # Where a distribution has no cdf, intervals come from about this many draws a row.
@@ -146,3 +146,24 @@ def _end(support: object, side: str, otherwise: float) -> float:
     """A bound that differs from row to row is left to the cdf."""
     bound = getattr(support, f"{side}_bound", otherwise)
     return otherwise if isinstance(bound, Tensor) else float(bound)
+
+
+def mixture_of(
+    targets: Targets,
+    likelihood: Likelihood,
+    output: Tensor,
+    spread: Tensor,
+    latents: Latents,
+    share: np.ndarray,
+    given: np.ndarray | None = None,
+    held: bool = False,
+) -> Mixture:
+    """From parts × rows × outputs."""
+    if targets.classes:
+        return class_mixture(targets, share, likelihood, output, latents)
+    if not likelihood.outdated and (noise := likelihood.location_scale(spread, latents)):
+        return real_mixture(
+            targets, share, output, output.new_zeros(1, 1, targets.count), *noise, held
+        )
+    given = np.ones(output.shape[1]) if given is None else given
+    return GeneralMixture(targets, share, likelihood, output, latents, given)

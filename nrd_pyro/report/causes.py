@@ -5,8 +5,8 @@ from typing import Any
 import pandas as pd
 from scipy import stats
 
-from nrd_pyro.predict.causes import Causes
-from nrd_pyro.report.effects import tails
+from nrd_pyro.causes.fitted import Causes
+from nrd_pyro.core.arguments import tails
 from nrd_pyro.report.text import Block, Facts, Grid, figure
 from nrd_pyro.tables.errors import listed
 

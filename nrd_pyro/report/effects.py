@@ -7,23 +7,18 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from nrd_pyro.predict.fitted import Fitted
+from nrd_pyro.core.arguments import tails
 from nrd_pyro.report.probe import Probe, Response, distinct_rows, probe, remembered
 from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.errors import TableError, find_column, listed
 from nrd_pyro.tables.schema import NO_LEVEL
+from nrd_pyro.tabular.prediction.fitted import Fitted
 
 # Rows and draws: for a contrast that a user asks for, for every input, and for sizes alone.
 _CLOSE, _USUAL, _ROUGH = (2000, 1000), (400, 300), (600, 40)
 # Past the steepest so many, an input's size is taken to go with its slope.
 _MOST_MEASURED = 100
 _BINS, _MOST_WITHIN = 16, 50
-
-
-def tails(coverage: float) -> tuple[float, float]:
-    if not 0 < coverage < 1:
-        raise ValueError(f"coverage must lie between 0 and 1, such as 0.9, not {coverage!r}")
-    return (1 - coverage) / 2, (1 + coverage) / 2
 
 
 def quantiles_of(draws: np.ndarray, levels: Any) -> np.ndarray:

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from nrd_pyro.predict.fitted import Fitted
 from nrd_pyro.report.expressions import Expression, Name, call, evaluated
 from nrd_pyro.tables.encoding import LevelCoder, NumberCoder
 from nrd_pyro.tables.printing import printable
 from nrd_pyro.tables.scaling import Scale
 from nrd_pyro.tables.schema import NO_LEVEL, Column
+from nrd_pyro.tabular.prediction.fitted import Fitted
 
 # The formula's own functions, and C's words and macros.
 _WORDS = """

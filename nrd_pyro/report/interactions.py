@@ -5,9 +5,10 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from nrd_pyro.predict.fitted import Fitted
-from nrd_pyro.report.effects import outcomes, quantiles_of, sizes, tails
+from nrd_pyro.core.arguments import tails
+from nrd_pyro.report.effects import outcomes, quantiles_of, sizes
 from nrd_pyro.report.probe import Probe, probe, remembered
+from nrd_pyro.tabular.prediction.fitted import Fitted
 
 _ROWS_AND_DRAWS = 400, 120
 _MOST_INPUTS = 8

@@ -9,13 +9,13 @@ from functools import partial
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from nrd_pyro.predict.fitted import Fitted
 from nrd_pyro.report import summary
 from nrd_pyro.report.effects import input_id, outcomes
 from nrd_pyro.report.interactions import interactions
 from nrd_pyro.report.languages import written
 from nrd_pyro.report.plots import effects, predictions, structure
 from nrd_pyro.report.text import as_html, escaped
+from nrd_pyro.tabular.prediction.fitted import Fitted
 
 _MOST_EFFECTS, _MOST_PAIRS = 12, 3
 _STYLE = """

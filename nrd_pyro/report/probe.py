@@ -8,9 +8,9 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from sklearn.covariance import ledoit_wolf
 
-from nrd_pyro.fitting.views import canonical
-from nrd_pyro.predict.fitted import Fitted, Sample
-from nrd_pyro.predict.posteriors import Draws
+from nrd_pyro.predict.draws import Draws
+from nrd_pyro.tabular.prediction.fitted import Fitted, Sample
+from nrd_pyro.tabular.views import canonical
 
 # The steepest so many inputs are measured against each other's correlations.
 _MOST_CORRELATED = 300

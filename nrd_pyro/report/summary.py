@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nrd_pyro.predict.diagnostics import r_hat
-from nrd_pyro.predict.fitted import Fitted, Relevance
-from nrd_pyro.predict.held_out import Checked, checked, scores
-from nrd_pyro.predict.posteriors import Sampled
 from nrd_pyro.report.effects import effects, outcomes, sizes
 from nrd_pyro.report.interactions import additive_share, interactions
 from nrd_pyro.report.probe import distinct_rows, probe, remembered, representative
 from nrd_pyro.report.text import Block, Facts, Grid, figure
 from nrd_pyro.tables.encoding import NumberCoder
 from nrd_pyro.tables.errors import listed
+from nrd_pyro.tabular.prediction.diagnostics import r_hat
+from nrd_pyro.tabular.prediction.fitted import Fitted, Relevance
+from nrd_pyro.tabular.prediction.held_out import Checked, checked, scores
+from nrd_pyro.tabular.prediction.posteriors import Sampled
 
 _MOST_INPUTS, _MOST_LEVELS, _MOST_CLASSES = 15, 5, 4
 _CHECKED_ROWS = 2000

@@ -10,15 +10,15 @@ import torch
 from nrd_pyro.core.graph import Node
 from nrd_pyro.core.isolation import seeded
 from nrd_pyro.core.precisions import Precisions
-from nrd_pyro.fitting.views import View
-from nrd_pyro.inference.nuts import run_chain
-from nrd_pyro.networks.shallow.model import Network
-from nrd_pyro.predict.fitted import Fitted, Sample
+from nrd_pyro.predict.draws import Draws
 from nrd_pyro.predict.mixture import RealMixture
-from nrd_pyro.predict.posteriors import Draws
-from nrd_pyro.predict.predictor import Predictor
 from nrd_pyro.report.inference_data import Labelled, assembled, implied, row_groups
 from nrd_pyro.tables.encoding import LevelCoder
+from nrd_pyro.tabular.network.model import Network
+from nrd_pyro.tabular.prediction.fitted import Fitted, Sample
+from nrd_pyro.tabular.prediction.predictor import Predictor
+from nrd_pyro.tabular.sampling.nuts import run_chain
+from nrd_pyro.tabular.views import View
 
 
 def column_labels(fitted: Fitted, inputs: tuple[int, ...]) -> list[str]:

@@ -77,3 +77,16 @@ class Search(Generic[F]):
         winner = new if accepted else old
         self.watch.report(space.label(winner), winner.score)
         return winner
+
+
+class Move(NamedTuple):
+    """A trial of the search, with its parts by name and its scores in the user's units."""
+
+    move: str
+    node: str
+    gamma: float
+    before: float
+    after: float
+    prior_change: float
+    accepted: bool
+    structure: str

@@ -2,12 +2,12 @@
 
 import torch
 
+from nrd_pyro.causes.fitted import Causes
+from nrd_pyro.causes.layout import Layout
+from nrd_pyro.causes.model import CausesNetwork
 from nrd_pyro.core.diagonal import Diagonal
 from nrd_pyro.core.score import Score
-from nrd_pyro.networks.causes.layout import Layout
-from nrd_pyro.networks.causes.model import CausesNetwork
-from nrd_pyro.predict.causes import Causes
-from nrd_pyro.predict.fitted import Move
+from nrd_pyro.search.trials import Move
 from nrd_pyro.storage.model_file import Data
 from nrd_pyro.storage.priors import prior_data, prior_from
 from nrd_pyro.storage.tables import frozen

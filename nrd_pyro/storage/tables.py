@@ -10,14 +10,8 @@ from nrd_pyro.core.graph import Node, Weight
 from nrd_pyro.core.priors import HyperPrior
 from nrd_pyro.core.score import Score
 from nrd_pyro.likelihoods import BUILT_IN, Likelihood
-from nrd_pyro.networks.shallow.model import Network
-from nrd_pyro.networks.shallow.posterior import Posterior, block_shapes
-from nrd_pyro.networks.shallow.steps import Step
-from nrd_pyro.networks.shallow.structure import Structure
-from nrd_pyro.predict.fitted import Fitted, Move, Relevance, Sample
-from nrd_pyro.predict.posteriors import Draws, Sampled, Variational
-from nrd_pyro.predict.predictor import Predictor
-from nrd_pyro.predict.unusual import Correlations, Neighbourhood
+from nrd_pyro.predict.draws import Draws
+from nrd_pyro.search.trials import Move
 from nrd_pyro.storage.format1.committee import Committee
 from nrd_pyro.storage.model_file import Data, ModelFileError
 from nrd_pyro.storage.priors import prior_data, prior_from
@@ -26,6 +20,14 @@ from nrd_pyro.tables.readings import Reading
 from nrd_pyro.tables.scaling import Bend, Scale
 from nrd_pyro.tables.schema import Column, Schema
 from nrd_pyro.tables.targets import Targets
+from nrd_pyro.tabular.network.model import Network
+from nrd_pyro.tabular.network.steps import Step
+from nrd_pyro.tabular.network.structure import Structure
+from nrd_pyro.tabular.prediction.fitted import Fitted, Relevance, Sample
+from nrd_pyro.tabular.prediction.posteriors import Sampled, Variational
+from nrd_pyro.tabular.prediction.predictor import Predictor
+from nrd_pyro.tabular.prediction.unusual import Correlations, Neighbourhood
+from nrd_pyro.tabular.variational.posterior import Posterior, block_shapes
 
 # The fields that are saved as they are. Renaming one in its class needs a migration.
 _FIELDS: dict[type, tuple[str, ...]] = {

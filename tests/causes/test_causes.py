@@ -12,15 +12,15 @@ from sklearn.base import clone
 
 import nrd_pyro
 from nrd_pyro import NRD, BeliefNetwork, BoltzmannMachine, TableError
+from nrd_pyro.causes import kernels
+from nrd_pyro.causes.answers import Answers
+from nrd_pyro.causes.belief import Belief
+from nrd_pyro.causes.boltzmann import Boltzmann
+from nrd_pyro.causes.laplace import SecondOrderELBO, fit_and_gradient
+from nrd_pyro.causes.layout import Layout
+from nrd_pyro.causes.model import CausesGuide
 from nrd_pyro.core.diagonal import Diagonal
 from nrd_pyro.core.isolation import seeded
-from nrd_pyro.inference.laplace import SecondOrderELBO, fit_and_gradient
-from nrd_pyro.networks.causes import kernels
-from nrd_pyro.networks.causes.answers import Answers
-from nrd_pyro.networks.causes.belief import Belief
-from nrd_pyro.networks.causes.boltzmann import Boltzmann
-from nrd_pyro.networks.causes.layout import Layout
-from nrd_pyro.networks.causes.model import CausesGuide
 
 EVERY = np.array(list(itertools.product([0.0, 1.0], repeat=5)))
 KINDS = pytest.mark.parametrize(

@@ -30,7 +30,7 @@ def test_partitions_match_memory_even_if_a_worker_ends(client, quick, monkeypatc
     import dask.array as da
     import dask.dataframe as dd
 
-    from nrd_pyro.fitting.partitions import PartitionedRows
+    from nrd_pyro.tabular.partitions import PartitionedRows
 
     rng = np.random.default_rng(0)
     x = rng.normal(size=(70_000, 2))

@@ -21,14 +21,14 @@ from nrd_pyro import (
     Structure,
 )
 from nrd_pyro.core.priors import PRIORS
-from nrd_pyro.inference.fit import Fit, optimise
 from nrd_pyro.likelihoods import NOISES, Gaussian
-from nrd_pyro.networks.shallow.algebra import unfold
-from nrd_pyro.networks.shallow.compiled_joint import CompiledJoint
-from nrd_pyro.networks.shallow.families import expected_fit, objective_for
-from nrd_pyro.networks.shallow.joint import Joint
-from nrd_pyro.networks.shallow.rows import Rows, narrowing
 from nrd_pyro.search.schedule import Pace
+from nrd_pyro.tabular.variational.algebra import unfold
+from nrd_pyro.tabular.variational.compiled_joint import CompiledJoint
+from nrd_pyro.tabular.variational.families import expected_fit, objective_for
+from nrd_pyro.tabular.variational.fit import Fit, optimise
+from nrd_pyro.tabular.variational.joint import Joint
+from nrd_pyro.tabular.variational.rows import Rows, narrowing
 
 MEAN_FIELD = ["diagonal", "node"]
 SMALL = Structure.full(3, 2, skip=True)

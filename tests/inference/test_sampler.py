@@ -23,18 +23,18 @@ from nrd_pyro import (
 from nrd_pyro.core import precisions
 from nrd_pyro.core.isolation import seeded
 from nrd_pyro.core.priors import PRIORS
-from nrd_pyro.inference.chain import Sampler, Tuning
 from nrd_pyro.likelihoods import Binomial, Counts, Ordinal, Positive, Proportion, Survival
-from nrd_pyro.networks.shallow.dynamics import (
+from nrd_pyro.predict import kernels
+from nrd_pyro.tabular.network.model import forward
+from nrd_pyro.tabular.network.priors import Keeping, WideNRD
+from nrd_pyro.tabular.network.steps import Step, steps_along
+from nrd_pyro.tabular.sampling.chain import Sampler, Tuning
+from nrd_pyro.tabular.sampling.dynamics import (
     CompiledDynamics,
     TorchDynamics,
     compiled_outputs,
     in_blocks,
 )
-from nrd_pyro.networks.shallow.model import forward
-from nrd_pyro.networks.shallow.steps import Step, steps_along
-from nrd_pyro.networks.shallow.wide_priors import Keeping, WideNRD
-from nrd_pyro.predict import kernels
 
 SHARP = HyperPrior(8.0, 4.0)
 LIKELIHOODS = {

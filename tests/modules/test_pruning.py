@@ -22,7 +22,7 @@ from nrd_pyro import (
 )
 from nrd_pyro.core.diagonal import Diagonal
 from nrd_pyro.core.isolation import own_store, seeded
-from nrd_pyro.networks.module.anatomy import anatomy_of
+from nrd_pyro.modules.anatomy import anatomy_of
 
 
 class Erf(nn.Module):

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from nrd_pyro.predict.causes import Causes
+from nrd_pyro.causes.fitted import Causes
 from nrd_pyro.report.plots.style import labelled, named_rows, remark, short
 
 _MOST_NAMES = 70

@@ -7,10 +7,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
-from nrd_pyro.predict.fitted import Fitted, chosen_rows
 from nrd_pyro.report.effects import curve, points, quantiles_of
 from nrd_pyro.report.plots.style import BLUE, GREEN, ORANGE, labelled, short
 from nrd_pyro.report.probe import probe
+from nrd_pyro.tabular.prediction.fitted import Fitted, chosen_rows
 
 _BAND = (0.025, 0.975)
 _COLOURS = (BLUE, ORANGE, GREEN, "#cc79a7", "#e69f00", "#56b4e9")

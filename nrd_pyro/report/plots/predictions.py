@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from nrd_pyro.predict.held_out import Checked
 from nrd_pyro.report.plots.style import BLUE, GREY, ORANGE, labelled, named_rows, short
 from nrd_pyro.tables.targets import Targets
+from nrd_pyro.tabular.prediction.held_out import Checked
 
 
 def predictions(found: Checked, targets: Targets, target: int, rows: str, ax: Axes) -> Axes:

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 
 from nrd_pyro.likelihoods.base import Belief
-from nrd_pyro.networks.shallow.posterior import Posterior
 from nrd_pyro.predict.mixture import ClassMixture, Mixture, RealMixture
-from nrd_pyro.predict.posteriors import Variational
-from nrd_pyro.predict.predictor import Predictor
+from nrd_pyro.tabular.prediction.posteriors import Variational
+from nrd_pyro.tabular.prediction.predictor import Predictor
+from nrd_pyro.tabular.variational.posterior import Posterior
 
 _DOUBT_GAIN, _MOST_DOUBT = 1.5, 1.5
 _GAUSSIAN_FREEDOM, _LEAST_FREEDOM = 1e6, 3.0

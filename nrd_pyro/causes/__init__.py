@@ -1,0 +1,1 @@
+"""Belief networks and Boltzmann machines. A whole fit is in `recipe`."""

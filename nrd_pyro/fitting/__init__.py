@@ -1,1 +1,0 @@
-"""The order of a whole fit. Start at `recipe`."""

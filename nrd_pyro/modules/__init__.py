@@ -1,0 +1,1 @@
+"""NRD on any torch module. A whole fit is in `recipe`."""

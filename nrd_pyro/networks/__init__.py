@@ -1,1 +1,0 @@
-"""The kinds of network, each a Pyro model with its guide and its kernels."""

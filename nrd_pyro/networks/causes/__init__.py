@@ -1,1 +1,0 @@
-"""Sigmoid belief networks and Boltzmann machines, for tables of yes and no."""

@@ -1,1 +1,0 @@
-"""Any torch module, with NRD on its Linear and Conv layers."""

@@ -1,1 +1,0 @@
-"""The network for tables: hidden erf nodes, skip weights, and noise that may vary."""

@@ -1,0 +1,48 @@
+"""Draws from a posterior, whether sampled or variational."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nrd_pyro.likelihoods.base import Latents, Likelihood, Noise, elementwise
+
+
+class Draws(NamedTuple):
+    """Each tensor is draws × its own size, one chain after another."""
+
+    weights: Tensor
+    precisions: Tensor
+    latents: Latents
+    diverging: Tensor
+    chains: int = 1
+    linearised: bool = False
+
+    def thinned(self, most: int) -> "Draws":
+        """Evenly, to at most so many in all."""
+        length = len(self.weights) // self.chains
+        steps = np.linspace(length - 1, 0, min(length, max(1, most // self.chains)))[::-1].round()
+        places = (length * np.arange(self.chains)[:, None] + steps).astype(int).ravel()
+        return self._replace(
+            weights=self.weights[places],
+            precisions=self.precisions[places],
+            latents={name: value[places] for name, value in self.latents.items()},
+            diverging=self.diverging[places],
+        )
+
+
+def gamma_draws(shape: Tensor, rate: Tensor, count: int, rng: np.random.Generator) -> Tensor:
+    return torch.from_numpy(rng.gamma(shape.numpy(), size=(count, len(shape)))) / rate
+
+
+def drawn_latents(
+    likelihood: Likelihood, noise: Noise, count: int, rng: np.random.Generator
+) -> Latents:
+    """Draws of those that have a posterior, and copies of the others."""
+    latents = {name: value.expand(count, -1) for name, value in likelihood.latents(noise).items()}
+    for name, own in likelihood.latent_posteriors(noise).items():
+        latents[name] = gamma_draws(
+            elementwise(own).concentration, elementwise(own).rate, count, rng
+        )
+    return latents

@@ -1,0 +1,1 @@
+"""The network for tables. A whole fit is in `recipe`."""

@@ -1,0 +1,244 @@
+"""From what a user passes to `fit`, to checked rows and the notes that the summary owes them."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nrd_pyro.tables.cells import Codes
+from nrd_pyro.tables.columns import code_notices
+from nrd_pyro.tables.errors import TableError, TableWarning, as_list, find_column, listed, place
+from nrd_pyro.tables.frames import MOST_OUTPUTS, target_frame
+from nrd_pyro.tables.readings import Reading, readings_of
+from nrd_pyro.tables.repeats import group_notice, repeat_notice
+from nrd_pyro.tables.row_facts import event_seen, given_values, row_weights, weight_factor
+from nrd_pyro.tables.scaling import without_wild
+from nrd_pyro.tables.schema import NO_LEVEL, Schema, check_size, label, labels, numbers, twins
+from nrd_pyro.tabular.prediction.fitted import Sample
+
+LEAST_ROWS = 3
+# Rows × encoded columns, which are held in memory as 8 GB.
+_MOST_CELLS = 10**9
+
+
+def real_values(frame: pd.DataFrame, codes: Codes, known: Mapping[str, Reading] = {}) -> np.ndarray:
+    return np.column_stack(
+        [numbers(cells, codes, known.get(name)) for name, cells in frame.items()]
+    )
+
+
+def class_values(
+    column: pd.Series, codes: Codes, used: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's class as a code, with NaN for none, and the sorted classes."""
+    which, texts = labels(column, codes, isinstance(column.dtype, pd.CategoricalDtype))
+    present = (np.array(texts)[which] != NO_LEVEL) & used
+    given = np.asarray(column[present])
+    given = (
+        np.array(given.tolist())
+        if given.dtype == object and not any(isinstance(c, str) for c in given)
+        else given
+    )
+    if given.dtype.kind == "f" and not (np.isfinite(given).all() and (given % 1 == 0).all()):
+        raise TableError(
+            f"Unknown label type: {column.name!r} is continuous or holds infinity, "
+            "so has no classes"
+        )
+    classes, inverse = np.unique(
+        given.astype(str).astype(object) if given.dtype == object else given, return_inverse=True
+    )
+    if len(classes) == 1:
+        raise TableError(f"The target {column.name!r} has only one class, {classes.tolist()[0]!r}")
+    if len(classes) > MOST_OUTPUTS:
+        raise TableError(
+            f"The target {column.name!r} has {len(classes):,} classes; the limit is {MOST_OUTPUTS}"
+        )
+    if classes.dtype == object and (pair := twins(classes)):
+        message = (
+            f"The target {column.name!r} has both {pair[0]!r} "
+            f"and {pair[1]!r}, which count as two classes."
+        )
+        warnings.warn(message, TableWarning, stacklevel=4)
+    values = np.full((len(column), 1), np.nan)
+    values[present, 0] = inverse
+    return values, classes
+
+
+def class_codes(targets: pd.DataFrame, classes: np.ndarray) -> np.ndarray:
+    """The codes of rows whose classes must all be known."""
+    known = {
+        spelt(name): code for spelt in (label, str) for code, name in enumerate(classes.tolist())
+    }
+    which, distinct = pd.factorize(targets.iloc[:, 0])
+    codes = np.array([*(known.get(str(c), known.get(label(c), -1)) for c in distinct), -1], float)[
+        which
+    ]
+    if (codes < 0).any():
+        at = int(codes.argmin())
+        raise TableError(
+            f"The class {targets.iloc[at, 0]!r} on {place(targets.index, at)} was not seen in "
+            "training"
+        )
+    return codes[:, None]
+
+
+def _ranks(column: pd.Series, classes: np.ndarray) -> tuple[int, ...] | None:
+    """Each class's place in the order that the column declares."""
+    if not (isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered):
+        return None
+    order = class_codes(column.cat.remove_unused_categories().cat.categories.to_frame(), classes)
+    return tuple(np.argsort(order[:, 0]).tolist())
+
+
+def _named(chosen: Any, names: list[str]) -> set[str]:
+    """Columns given by name or by position."""
+
+    def name(item: Any) -> str:
+        by_position = isinstance(item, int | np.integer) and str(item) not in names
+        return (
+            names[item]
+            if by_position and -len(names) <= item < len(names)
+            else find_column(item, names)
+        )
+
+    return {name(item) for item in as_list(chosen)}
+
+
+@dataclass(frozen=True)
+class Intake:
+    """`positions` and `index` say where each row of `sample` stood in the user's table.
+
+    `role` is what the sample's given values are: exposure, trials or censored. `given` is their
+    column. `groups` and `keep` hold inputs' numbers.
+    """
+
+    schema: Schema
+    names: tuple[str, ...]
+    classes: np.ndarray | None
+    ranks: tuple[int, ...] | None
+    sample: Sample
+    positions: np.ndarray
+    index: pd.Index
+    notes: list[str]
+    role: str | None
+    given: str | None
+    groups: tuple[int, ...]
+    keep: tuple[int, ...]
+
+    @classmethod
+    def of(
+        cls,
+        frame: pd.DataFrame,
+        y: Any,
+        sample_weight: Any,
+        censored: Any,
+        classify: bool,
+        options: dict[str, Any],
+    ) -> "Intake":
+        if frame.shape[1] == 0:
+            raise TableError(
+                f"Found 0 feature(s) (shape={frame.shape}) while a minimum of 1 is required."
+            )
+        check_size(*frame.shape)
+        targets, weight = target_frame(y, frame.index), row_weights(sample_weight, frame.index)
+        missing, classes, ranks = as_list(options["missing"]), None, None
+        if classify:
+            values, classes = class_values(targets.iloc[:, 0], Codes(missing), weight > 0)
+            ranks = _ranks(targets.iloc[~np.isnan(values[:, 0]), 0], classes)
+            if ranks and options["likelihood"] == "ordinal":
+                values = np.append(ranks, np.nan)[np.nan_to_num(values, nan=-1).astype(int)]
+                classes, ranks = classes[np.argsort(ranks)], tuple(sorted(ranks))
+        else:
+            values = real_values(targets, Codes(missing), readings_of(frame))
+        untargeted = np.isnan(values).any(1) & (weight > 0)
+        used = ~untargeted & (weight > 0)
+        if used.sum() < LEAST_ROWS:
+            raise TableError(
+                f"Too few rows have a target: n_samples={used.sum()}, and a fit needs {LEAST_ROWS}"
+            )
+        seen = None if censored is None else event_seen(censored, frame.index, used)
+        frame = frame if used.all() else frame[used]
+        kinds = ("drop", "categorical", "groups", "keep", "exposure", "trials")
+        named = {kind: _named(options.get(kind), list(frame)) for kind in kinds}
+        roles = [(role, name) for role in ("exposure", "trials") for name in named[role]]
+        if len(roles) + (seen is not None) > 1:
+            raise ValueError("Give only one column of exposure, trials and censored")
+        role, column = roles[0] if roles else ("censored" if seen is not None else None, None)
+        given = given_values(frame, role, column, Codes(missing)) if column else seen
+        aside = dict.fromkeys(named["drop"], "dropped on request") | {
+            n: f"the {r}" for r, n in roles
+        }
+        schema = Schema.of(frame, aside, named["categorical"] | named["groups"], missing)
+        if len(frame) * sum(len(column.levels) or 1 for column in schema.columns) > _MOST_CELLS:
+            raise TableError(f"Rows × columns, with one for each level, exceed {_MOST_CELLS:,}")
+        weight = weight[used] * weight_factor(weight[used], options["weight_kind"])
+        sample = Sample(
+            schema.codes(frame),
+            values[used],
+            weight,
+            np.ones(len(frame)) if given is None else given,
+        )
+        notes = (
+            [f"Left out {untargeted.sum():,} of {len(used):,} rows, which have no target."]
+            if untargeted.any()
+            else []
+        )
+        groups, keep = (schema.ids(named[kind], kind) for kind in ("groups", "keep"))
+        found = cls(
+            schema,
+            tuple(targets),
+            classes,
+            ranks,
+            sample,
+            np.flatnonzero(used),
+            frame.index,
+            notes,
+            role,
+            column,
+            groups,
+            keep,
+        )
+        return replace(found, notes=notes + found._doubts(frame))
+
+    def _doubts(self, frame: pd.DataFrame) -> list[str]:
+        """These go in the summary, and those that would mislead most are warnings too."""
+        sample, numeric = self.sample, [not column.levels for column in self.schema.columns]
+        doubts = [repeat_notice(np.column_stack([sample.codes[:5000], sample.values[:5000]]))]
+        doubts.append(
+            None
+            if self.groups or doubts[0]
+            else group_notice(
+                frame.drop(columns=[n for n in frame if "request" in self.schema.aside.get(n, "")])
+            )
+        )
+        for doubt in filter(None, doubts):
+            warnings.warn(doubt, TableWarning, stacklevel=5)
+        names = [column.name for column in self.schema.columns if not column.levels]
+        values = np.column_stack([sample.codes[:5000, numeric], sample.values[:5000]])
+        return [
+            *filter(None, doubts),
+            *code_notices(pd.DataFrame(values, columns=[*names, *self.names])),
+        ]
+
+    def wild_notes(self) -> list[str]:
+        notes = []
+        for column, codes in zip(self.schema.columns, self.sample.codes.T, strict=True):
+            present = codes[~np.isnan(codes)]
+            if column.levels or not len(present):
+                continue
+            if len(present) < len(codes):
+                notes.append(
+                    f"{column.name!r} is missing in {len(codes) - len(present):,} of "
+                    f"{len(codes):,} rows."
+                )
+            kept = without_wild(present)
+            wild = np.flatnonzero((codes < kept.min()) | (codes > kept.max())).tolist()
+            if len(wild):
+                cells = listed((f"{codes[at]:.6g} on {place(self.index, at)}" for at in wild), 3)
+                notes.append(
+                    f"{column.name!r} has wild values, held at the edge of its range: {cells}."
+                )
+        return notes

@@ -1,0 +1,1 @@
+"""The structure, its priors and the Pyro model."""

@@ -1,0 +1,179 @@
+"""Dask arrays and DataFrames: the search sees a sample, and the last fit sums over partitions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dask
+import numpy as np
+import pandas as pd
+
+from nrd_pyro.tables.cells import Codes
+from nrd_pyro.tables.errors import TableError, as_list
+from nrd_pyro.tables.frames import as_frame, target_frame
+from nrd_pyro.tables.row_facts import event_seen, given_values, row_weights
+from nrd_pyro.tables.schema import NO_LEVEL, labels
+from nrd_pyro.tabular.intake import Intake, class_codes, real_values
+from nrd_pyro.tabular.prediction.fitted import Sample, chosen_rows
+from nrd_pyro.tabular.variational.rows import Batch, Rows, Sums, add_up
+from nrd_pyro.tabular.views import SAMPLE_ROWS, Everything, View
+
+Part = tuple[pd.DataFrame, pd.DataFrame, np.ndarray, np.ndarray]
+
+
+def _map(function: Callable[[Batch], Batch], batches: list[Batch]) -> list[Batch]:
+    return [function(batch) for batch in batches]
+
+
+def _sum(function: Callable[[Batch], Sums], batches: list[Batch]) -> Sums:
+    return add_up(map(function, batches))
+
+
+@dataclass(frozen=True)
+class PartitionedRows(Rows):
+    """Each of `batches` is a delayed list of batches. Dask remakes those of a lost worker."""
+
+    def _tasks(self, apply: Callable[..., Any], function: object) -> list[Any]:
+        shared = dask.delayed(function, traverse=False)
+        return [dask.delayed(apply)(shared, part) for part in self.batches]
+
+    def map(self, function: Callable[[Batch], Batch]) -> Rows:
+        return replace(self, batches=list(dask.persist(*self._tasks(_map, function))))
+
+    def sum(self, function: Callable[[Batch], Sums]) -> Sums:
+        return add_up(dask.compute(*self._tasks(_sum, function)))
+
+
+def _array_pieces(values: Any, like: Any, name: str) -> list[Any]:
+    if np.isnan(values.chunks[0]).any():
+        raise TableError(
+            f"{name} is a Dask array of unknown lengths, so its rows cannot be paired safely. "
+            "Pass Dask DataFrames."
+        )
+    if len(values) != len(like):
+        raise TableError(f"X has {len(like):,} rows, but {name} has {len(values):,}")
+    values = values.rechunk({0: like.chunks[0]} | ({1: -1} if values.ndim > 1 else {}))
+    return list(np.ravel(values.to_delayed()))
+
+
+def _apart(joined: pd.DataFrame, layout: dict[str, Any]) -> dict[str, Any]:
+    own = {key for columns in layout.values() for key in columns}
+    others = {
+        name: joined[list(columns)].rename(columns=columns) for name, columns in layout.items()
+    }
+    found = {name: part if name == "y" else part.iloc[:, 0] for name, part in others.items()}
+    return found | {"X": joined.drop(columns=list(own))}
+
+
+def _pieces(given: dict[str, Any]) -> list[Any]:
+    """For each partition, a delayed dictionary of X, y and so on.
+
+    Dask optimises each collection alone, and may shuffle each in its own way. So frames are
+    joined before they are cut up.
+    """
+    x = given["X"]
+    for name, values in given.items():
+        if not dask.is_dask_collection(values) or hasattr(values, "chunks") != hasattr(x, "chunks"):
+            raise TableError(f"X is a Dask collection, so {name} must be one of the same kind")
+    if hasattr(x, "chunks"):
+        each = zip(*(_array_pieces(values, x, name) for name, values in given.items()), strict=True)
+        return [dask.delayed(dict)(**dict(zip(given, piece, strict=True))) for piece in each]
+    layout, added = dict[str, Any](), dict[str, Any]()
+    for name, values in list(given.items())[1:]:
+        if values.npartitions != x.npartitions:
+            raise TableError(f"X and {name} must have the same partitions")
+        columns = (
+            {c: values[c] for c in values.columns}
+            if values.ndim > 1
+            else {values.name or name: values}
+        )
+        layout[name] = {f"__{name} {at}": column for at, column in enumerate(columns)}
+        added |= dict(zip(layout[name], columns.values(), strict=True))
+    return [dask.delayed(_apart)(part, layout) for part in x.assign(**added).to_delayed()]
+
+
+def _usable(piece: dict[str, Any], classify: bool, codes: Codes) -> tuple[Part, int]:
+    """The rows that have a target, and the number of those that have none."""
+    frame = as_frame(piece["X"])
+    targets = target_frame(piece["y"], frame.index)
+    weight = row_weights(piece.get("sample_weight"), frame.index, whole_table=False)
+    if classify:
+        which, texts = labels(targets.iloc[:, 0], codes)
+        absent = np.array(texts)[which] == NO_LEVEL
+    else:
+        absent = np.isnan(real_values(targets, codes)).any(1)
+    used = ~absent & (weight > 0)
+    seen = event_seen(piece.get("censored", 0), frame.index, used)
+    return (frame[used], targets[used], weight[used], seen), int(absent.sum())
+
+
+def _counts(usable: tuple[Part, int]) -> tuple[int, float, float, int]:
+    (_, _, weight, _), absent = usable
+    return len(weight), float(weight.sum()), float(weight @ weight), absent
+
+
+def _take(usable: tuple[Part, int], rows: np.ndarray) -> Part:
+    frame, targets, weight, seen = usable[0]
+    return frame.iloc[rows], targets.iloc[rows], weight[rows], seen[rows]
+
+
+def _sample(usable: tuple[Part, int], intake: Intake, factor: float) -> Sample:
+    (frame, targets, weight, seen), schema = usable[0], intake.schema
+    codes, classes = Codes(schema.missing), intake.classes
+    values = real_values(targets, codes) if classes is None else class_codes(targets, classes)
+    given = given_values(frame, intake.role, intake.given, codes) if intake.given else seen
+    return Sample(schema.codes(frame), values, factor * weight, given)
+
+
+def take_in(
+    x: Any, y: Any, weight: Any, censored: Any, classify: bool, options: dict[str, Any]
+) -> tuple[Intake, Everything | None]:
+    given = {"X": x, "y": y, "sample_weight": weight, "censored": censored}
+    pieces, codes = (
+        _pieces({n: v for n, v in given.items() if v is not None}),
+        Codes(as_list(options["missing"])),
+    )
+    parts = [dask.delayed(_usable)(piece, classify, codes) for piece in pieces]
+    counts = dask.compute(*map(dask.delayed(_counts), parts))
+    sizes, totals, squares, absent = zip(*counts, strict=True)
+    starts, chosen = np.cumsum([0, *sizes]), chosen_rows(sum(sizes), SAMPLE_ROWS)
+    rows = np.split(chosen, np.searchsorted(chosen, starts[1:-1]))
+    taken = [
+        dask.delayed(_take)(*each)
+        for each in zip(parts, map(np.subtract, rows, starts), strict=True)
+    ]
+    frames, targets, weights, seen = zip(*dask.compute(*taken), strict=True)
+    frame, censored = (
+        pd.concat(frames).set_axis(chosen),
+        None if censored is None else 1 - np.concatenate(seen),
+    )
+    intake = Intake.of(
+        frame, pd.concat(targets), np.concatenate(weights), censored, classify, options
+    )
+    intake = replace(intake, positions=chosen)
+    if sum(absent):
+        intake.notes.append(f"Left out {sum(absent):,} rows, which have no target.")
+    if sum(sizes) <= SAMPLE_ROWS:
+        return intake, None
+    intake.notes.append(f"Notes on columns and rows come from a sample of {SAMPLE_ROWS:,} rows.")
+    factor = sum(totals) / sum(squares) if options["weight_kind"] == "survey" else 1.0
+    bare = replace(
+        intake, sample=intake.sample.take(slice(0)), positions=chosen[:0], index=frame.index[:0]
+    )
+    shared = dask.delayed(bare, traverse=False)
+    samples = [
+        dask.delayed(_sample)(p, shared, factor)
+        for p, size in zip(parts, sizes, strict=True)
+        if size
+    ]
+
+    def all_rows(view: View) -> Rows:
+        encode = dask.delayed(view.batches)
+        return PartitionedRows(
+            list(dask.persist(*map(encode, samples))), sum(sizes), factor * sum(totals)
+        )
+
+    def log_jacobian(view: View) -> float:
+        return float(sum(dask.compute(*map(dask.delayed(view.log_jacobian), samples))))
+
+    return intake, Everything(all_rows, log_jacobian)

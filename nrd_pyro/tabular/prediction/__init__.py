@@ -1,0 +1,1 @@
+"""From a fitted network to means, intervals, densities and flags."""

@@ -1,0 +1,92 @@
+"""Everything that a fit leaves behind, as one value."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nrd_pyro.core.score import Score
+from nrd_pyro.search.trials import Move
+from nrd_pyro.tables.schema import Schema
+from nrd_pyro.tabular.prediction.predictor import Predictor
+from nrd_pyro.tabular.variational.posterior import Posterior
+
+
+class Sample(NamedTuple):
+    """Rows in the user's units: inputs as numbers and level codes, targets, and repeat counts.
+
+    `given` is what the likelihood is told of each row: an exposure, trials, or 0 if censored.
+    """
+
+    codes: np.ndarray
+    values: np.ndarray
+    weight: np.ndarray
+    given: np.ndarray
+
+    def take(self, rows: np.ndarray | slice) -> "Sample":
+        return Sample._make(part[rows] for part in self)
+
+
+def chosen_rows(total: int, most: int) -> np.ndarray:
+    """A random few rows: the same whatever the seed, so that fits can be compared."""
+    if total <= most:
+        return np.arange(total)
+    return np.sort(np.random.default_rng(0).choice(total, most, replace=False))
+
+
+class Relevance(NamedTuple):
+    """What is known of one input. A number is None where it was not measured."""
+
+    kept: bool
+    nats: float | None
+    restarts: float
+    stand_ins: str
+    noise_factor: float
+    noise_nats: float | None
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """`committee` has each restart's small network, best first.
+
+    `score` is the objective of the best one's own posterior; `bound` is a true bound.
+    """
+
+    schema: Schema
+    predictor: Predictor
+    committee: tuple[Posterior, ...]
+    start: str
+    score: Score
+    bound: Score
+    relevance: tuple[Relevance, ...]
+    moves: tuple[Move, ...]
+    sample: Sample
+    rows: int
+    notes: tuple[str, ...]
+    discounted: tuple[int, ...] = ()
+    stopped_early: bool = False
+    labels: tuple[Any, ...] = ()  # of the rows in `sample`
+    cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"cache": {}}
+
+    @property
+    def best(self) -> Posterior:
+        return self.committee[0]
+
+    @property
+    def small(self) -> Predictor:
+        return self.predictor.alone(self.best)
+
+    @property
+    def keeps_all_rows(self) -> bool:
+        return bool(round(self.sample.weight.sum()) >= self.rows)
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.schema.columns]
+
+    @property
+    def kept(self) -> list[str]:
+        return [name for name, row in zip(self.names, self.relevance, strict=True) if row.kept]

@@ -1,0 +1,107 @@
+"""Each training row as predicted without it.
+
+Over the draws, a row's outputs are taken for Gaussian, and the row's own pull on them is undone.
+That is the cavity of expectation propagation, and is exact for a linear model with Gaussian noise.
+Importance sampling would need far more draws.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nrd_pyro.predict.draws import Draws
+from nrd_pyro.predict.general import observed
+from nrd_pyro.predict.mixture import NumberMixture
+from nrd_pyro.tabular.prediction.fitted import Sample
+from nrd_pyro.tabular.prediction.predictor import Predictor
+
+# Few draws give noisy leverages, and 1/(1 - h) magnifies that. With this cap, leave-one-out errors
+# match test errors on average. Above `_SHAKY` a row sways the fit too much to be judged.
+_MOST_LEVERAGE, _SHAKY = 0.6, 0.7
+
+
+class Checked(NamedTuple):
+    """Targets, or classes, × rows. `rank` is the chance of a value below the one observed."""
+
+    sample: Sample
+    mean: np.ndarray
+    rank: np.ndarray | None
+    log_density: np.ndarray
+    shaky: float = 0.0
+
+
+def _without_own_pull(f: Tensor, fit: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
+    """The moved draws and the leverages. `fit` is draws × rows, and the others have columns too."""
+    apart = f - f.mean(0)
+    leverage = -torch.einsum("snj,snk->njk", apart, gradient) / len(f)
+    total = leverage.diagonal(dim1=1, dim2=2).sum(1)
+    sizes = torch.linalg.matrix_norm(leverage).clamp(min=_MOST_LEVERAGE)
+    left = torch.eye(f.shape[-1]) - leverage * (_MOST_LEVERAGE / sizes)[:, None, None]
+    # For Gaussian draws this is their covariance times the mean gradient (Stein's lemma), but
+    # that product runs wild on the skewed logits of classes that are well apart.
+    shift = torch.linalg.solve(left, (apart * fit[..., None]).mean(0))
+    return f.mean(0) - shift + apart * left.diagonal(dim1=1, dim2=2).rsqrt(), total
+
+
+def checked(predictor: Predictor, draws: Draws, sample: Sample, leave_out: bool) -> Checked:
+    """`leave_out` is for training rows."""
+    likelihood, shaky = predictor.likelihood, 0.0
+    output, spread = predictor.network.outputs(draws, predictor.held(sample.codes))
+    if leave_out:
+        count, y = (
+            output.shape[-1],
+            observed(likelihood, predictor.targets, sample.values, sample.given),
+        )
+        if count == len(predictor.targets.classes):
+            output = output - output.mean(-1, keepdim=True)
+        with torch.enable_grad():
+            f = (
+                torch.cat([output, spread], -1) if likelihood.has_spread else output
+            ).requires_grad_()
+            latents = {name: value[:, None] for name, value in draws.latents.items()}
+            found, seen = likelihood.observe(
+                f[..., :count],
+                f[..., -count:] * likelihood.has_spread,
+                latents,
+                y.clamp(-1e15, 1e15),
+            )
+            fit = found.log_prob(seen) * torch.tensor(sample.weight)
+            (gradient,) = torch.autograd.grad(fit.sum(), f)
+        f, leverage = _without_own_pull(f.detach(), fit.detach(), gradient)
+        output, spread = f[..., :count], f[..., count:] if likelihood.has_spread else spread
+        shaky = float(np.average(leverage.numpy() > _SHAKY, weights=sample.weight))
+    mixture, rank = predictor.of_outputs(draws, output, spread, sample.given), None
+    if isinstance(mixture, NumberMixture):
+        # A point mass spreads its ranks evenly over its own chance, as does a censored time.
+        units = np.array([scale.spread for scale in predictor.targets.scales])
+        low, high = (
+            mixture.average(mixture.cdfs(v)) for v in (sample.values - 1e-9 * units, sample.values)
+        )
+        high = np.where(sample.given > 0, high, 1)
+        rank = low + np.random.default_rng(0).random(low.shape) * (high - low)
+    return Checked(sample, mixture.mean(), rank, mixture.log_density(sample.values), shaky)
+
+
+def scores(found: Checked, classes: bool) -> dict[str, list[float] | float]:
+    """Errors leave out the rows that are censored."""
+    values, weight = found.sample.values.T, found.sample.weight
+    result: dict[str, list[float] | float] = {
+        "log_density": float(np.average(found.log_density, weights=weight)),
+        "shaky_rows": found.shaky,
+    }
+    if classes or found.rank is None:
+        commonest = np.bincount(values[0].astype(int), weight).max() / weight.sum()
+        right = np.average(found.mean.argmax(0) == values[0], weights=weight)
+        return result | {"accuracy": float(right), "commonest_share": float(commonest)}
+    seen = weight * (found.sample.given > 0) + 1e-300
+    unit = np.ptp(np.hstack([values, found.mean]), axis=1, keepdims=True) + 1e-300
+    squares = np.average(((found.mean - values) / unit) ** 2, 1, seen)
+    centred = (values - np.average(values, 1, seen)[:, None]) / unit
+    spread = np.average(centred**2, 1, seen)
+    return result | {
+        "rmse": (unit[:, 0] * np.sqrt(squares)).tolist(),
+        "r2": np.where(spread > 0, 1 - squares / np.maximum(spread, 1e-300), 0).tolist(),
+        "coverage": np.average(np.abs(found.rank - 0.5) <= 0.45, 1, weight).tolist(),
+    }

@@ -1,0 +1,97 @@
+"""The two forms of a fitted network, variational and sampled, behind one face.
+
+`x` is rows × encoded columns, and outputs are draws × rows × outputs. No Pyro sites are run.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nrd_pyro.likelihoods.base import Belief
+from nrd_pyro.predict.draws import Draws, drawn_latents, gamma_draws
+from nrd_pyro.tabular.network.model import Network, forward
+from nrd_pyro.tabular.network.structure import Structure
+from nrd_pyro.tabular.sampling.dynamics import compiled_outputs
+from nrd_pyro.tabular.variational.families import objective_for
+from nrd_pyro.tabular.variational.posterior import Posterior
+from nrd_pyro.tabular.variational.rows import Batch, narrowing
+
+_CHUNK = 50
+# A step this much shorter than a draw's sees only the linear part of the network.
+_LINEARISING = 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class Sampled:
+    model: Network
+    kept: Draws
+
+    @property
+    def structure(self) -> Structure:
+        return self.model.structure
+
+    def draws(self, most: int, rng: np.random.Generator) -> Draws:
+        return self.kept.thinned(most)
+
+    def outputs(self, draws: Draws, x: np.ndarray) -> tuple[Tensor, Tensor]:
+        varying, outputs = self.model.likelihood.has_spread, self.structure.outputs
+        found = compiled_outputs(self.structure, varying, draws.weights.numpy(), x)
+        f = torch.from_numpy(found.astype(float))
+        return f[..., :outputs], f[..., outputs:] if varying else f.new_zeros(1, 1, outputs)
+
+
+@dataclass(frozen=True, eq=False)
+class Variational:
+    """`points` is the order of the quadrature over a row's output, where one is needed."""
+
+    posterior: Posterior
+    points: int = 48
+
+    @property
+    def model(self) -> Network:
+        return self.posterior.model
+
+    @property
+    def structure(self) -> Structure:
+        return self.model.structure
+
+    def belief(self, x: np.ndarray) -> Belief:
+        columns = torch.from_numpy(x.T)
+        batch = narrowing(self.structure)(Batch(columns, columns[:1], columns[:1]))
+        with torch.no_grad():
+            return objective_for(self.posterior).forward_pass(self.posterior)(batch)
+
+    def draws(self, most: int, rng: np.random.Generator) -> Draws:
+        """Weights come in mirrored pairs, so that their mean is exact."""
+        posterior = self.posterior
+        normal = rng.standard_normal((-(-most // 2), len(posterior.mean)))
+        normal = np.concatenate([normal, -normal])[rng.permutation(most)]
+        return Draws(
+            posterior.mean + torch.from_numpy(normal) @ posterior.dense_root().T,
+            gamma_draws(posterior.shape, posterior.rate, most, rng),
+            drawn_latents(self.model.likelihood, posterior.noise, most, rng),
+            torch.zeros(most, dtype=torch.bool),
+            linearised=posterior.family == "joint",
+        )
+
+    def outputs(self, draws: Draws, x: np.ndarray) -> tuple[Tensor, Tensor]:
+        mean = self.posterior.mean if draws.linearised else None
+        parts = [
+            drawn_outputs(self.structure, weights, torch.from_numpy(x), mean)
+            for weights in draws.weights.split(_CHUNK)
+        ]
+        output, spread = map(torch.cat, zip(*parts, strict=True))
+        return output, spread
+
+
+def drawn_outputs(
+    structure: Structure, weights: Tensor, x: Tensor, about: Tensor | None
+) -> tuple[Tensor, ...]:
+    """A joint posterior holds only for the network linearised `about` its mean."""
+    if about is None:
+        return forward(structure, weights, x)
+    near = forward(structure, about + _LINEARISING * (weights - about), x)
+    pairs = zip(forward(structure, about, x), near, strict=True)
+    return tuple(at_mean + (moved - at_mean) / _LINEARISING for at_mean, moved in pairs)

@@ -1,0 +1,1 @@
+"""The MCMC kernels, and the compiled passes that they run."""

@@ -1,0 +1,170 @@
+"""The likelihoods that a target could have. No other code tells one likelihood from another."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.distributions import constraints
+
+from nrd_pyro import likelihoods
+from nrd_pyro.likelihoods import NOISES, Gaussian, Likelihood, Student
+from nrd_pyro.likelihoods.gaussian import PAPER_NOISE_HYPER_PRIOR
+from nrd_pyro.tables.encoding import Encoder
+from nrd_pyro.tables.errors import TableError, place
+from nrd_pyro.tables.scaling import Scale
+from nrd_pyro.tables.targets import Targets, heavily_tied, real_targets
+from nrd_pyro.tabular.intake import Intake
+from nrd_pyro.tabular.prediction.fitted import Sample
+from nrd_pyro.tabular.settings import Settings
+from nrd_pyro.tabular.views import View
+
+Change = Callable[[Any], Likelihood]
+# A value at an end of the range is a point mass once it fills this share of the rows.
+_POINT_MASS = 0.03
+
+
+class Choices(NamedTuple):
+    """The pilot starts from `first`, and tries each change, which adds so many parameters.
+
+    `rival` is another kind of likelihood, which must beat the result. `trusting` replaces `first`
+    if that writes off rows which are no outliers. `widened` gives the wide network's likelihood.
+    It is not `sampled` on a target with two modes, where a sampler learns each row's mode by heart.
+    """
+
+    first: View
+    warps: bool = False
+    changes: tuple[tuple[Change, int], ...] = ()
+    rival: View | None = None
+    trusting: "Choices | None" = None
+    widened: Change = lambda likelihood: likelihood
+    sampled: bool = True
+
+
+def _named(name: str, values: np.ndarray, intake: Intake) -> Likelihood:
+    if name in NOISES:
+        return NOISES[name]
+    if name == "proportion":
+        binomial = intake.role == "trials"
+        return (
+            likelihoods.Binomial()
+            if binomial
+            else likelihoods.Proportion(bool(np.isin(values, (0, 1)).any()))
+        )
+    if name == "positive":
+        return likelihoods.Positive(bool((values == 0).any()))
+    return likelihoods.Counts() if name == "counts" else likelihoods.Survival()
+
+
+def _encoded(likelihood: Likelihood, intake: Intake, sample: Sample, free_range: bool) -> Targets:
+    """Scaled as far as the likelihood's support allows, and checked against that."""
+    support, values = likelihood.support(len(intake.names)), sample.values
+    if support is constraints.real:
+        targets = real_targets(intake.names, values)
+        return replace(targets, bounds=()) if free_range else targets
+    whole = intake.sample
+    possible = whole.values <= whole.given[:, None] if intake.role == "trials" else True
+    inside = constraints.nonnegative_integer if intake.role == "trials" else support
+    if not (possible := possible & inside.check(torch.tensor(whole.values)).numpy()).all():
+        row, column = np.argwhere(~possible)[0]
+        raise TableError(
+            f"The target {intake.names[column]!r} is {whole.values[row, column]:.12g} on "
+            f"{place(intake.index, row)}, which the {likelihood.name} likelihood does not allow"
+        )
+    free = not support.is_discrete and not hasattr(support, "upper_bound")
+    typical = [
+        float(np.mean(column[column > 0])) if free and column.any() else 1.0 for column in values.T
+    ]
+    targets = Targets(intake.names, tuple(Scale(0.0, each) for each in typical), given=intake.given)
+    if not isinstance(likelihood, likelihoods.Counts):
+        return targets
+    # The output is then near zero, as its prior expects.
+    rate = (sample.weight @ values.mean(1) + 0.5) / (sample.weight @ sample.given)
+    return replace(targets, given_scale=float(rate))
+
+
+def _for_classes(asked: str | Likelihood | None, intake: Intake) -> Likelihood:
+    assert intake.classes is not None
+    count, ranks = len(intake.classes), intake.ranks
+    if isinstance(asked, Likelihood):
+        return asked
+    if asked == "ordinal" and ranks is None and count > 2:
+        if intake.classes.dtype == object:
+            raise TableError(
+                f"The classes of {intake.names[0]!r} have no order. Pass an ordered "
+                "pandas Categorical, or give --order for each class, lowest first."
+            )
+        ranks = tuple(range(count))
+    ordinal = ranks and asked != "classes" and count > 2
+    return likelihoods.Ordinal(ranks) if ranks and ordinal else likelihoods.for_classes(count)
+
+
+def _plain_from_the_values(values: np.ndarray) -> Likelihood | None:
+    """Point masses leave nothing to compare: their probabilities are no densities."""
+    if values.shape[1] > 1 or values.min() < 0 or not np.ptp(values):
+        return None
+    if np.isin(values, (0, 1)).all():
+        return likelihoods.Binomial()
+    least = max(3, _POINT_MASS * len(values))
+    zeros, ones = np.sum(values == 0), np.sum(values == 1)
+    if values.max() <= 1 and max(zeros, ones) >= least:
+        return likelihoods.Proportion(ends=True)
+    return likelihoods.Positive(zeros=True) if zeros >= least and (values % 1).any() else None
+
+
+def _rival(values: np.ndarray) -> Likelihood | None:
+    """Only near the end of its range does a target need more than a log scale."""
+    if values.shape[1] > 1 or values.min() < 0 or values.min() >= np.std(values):
+        return None
+    if not (values % 1).any() and values.max() < 2**24:
+        return likelihoods.Counts()
+    return likelihoods.Proportion() if values.min() > 0 and values.max() < 1 else None
+
+
+def _varying(noise: Any) -> Likelihood:
+    return replace(noise, varying=True) if isinstance(noise, Gaussian) else noise
+
+
+def choices_for(settings: Settings, intake: Intake, sample: Sample) -> Choices:
+    encoder, asked = (
+        Encoder.of(intake.schema.columns, sample.codes, groups=intake.groups),
+        settings.likelihood,
+    )
+    values = sample.values
+
+    def view(likelihood: Likelihood) -> View:
+        if intake.classes is None:
+            targets = _encoded(likelihood, intake, sample, settings.extrapolate)
+        else:
+            targets = Targets(intake.names, classes=tuple(map(str, intake.classes.tolist())))
+        return View(encoder, targets, likelihood, intake.groups, intake.keep)
+
+    if intake.classes is not None:
+        return Choices(view(_for_classes(asked, intake)))
+    if intake.role:
+        implied = {"exposure": "counts", "trials": "proportion", "censored": "survival"}[
+            intake.role
+        ]
+        allowed = (None, "auto", implied, "positive" if intake.role == "censored" else implied)
+        if not (asked.conditioned if isinstance(asked, Likelihood) else asked in allowed):
+            raise ValueError(f"{intake.role} needs the {implied} likelihood, not {asked!r}")
+        asked = asked if isinstance(asked, Likelihood) else implied
+    asked = asked or ("auto" if settings.search.adapts else "gaussian")
+    if asked != "auto":
+        given = asked if isinstance(asked, Likelihood) else _named(asked, values, intake)
+        if isinstance(asked, str) and asked in NOISES and not settings.search.adapts:
+            given = replace(NOISES[asked], hyper=PAPER_NOISE_HYPER_PRIOR)
+        return Choices(view(given), warps=isinstance(given, Gaussian))
+    if plain := _plain_from_the_values(values):
+        return Choices(view(plain))
+    rival = _rival(values)
+    even = Choices(view(Gaussian()), True, rival=view(rival) if rival else None)
+    if heavily_tied(values):
+        return even
+    trusting = even._replace(changes=((_varying, 1),), sampled=False)
+    # Outliers would ruin a Gaussian pilot, while a Student pilot suits clean rows too.
+    changes = (_varying, 1), (lambda noise: Gaussian(noise.varying), -1)
+    return even._replace(
+        first=view(Student()), changes=changes, trusting=trusting, widened=_varying
+    )

@@ -1,0 +1,151 @@
+"""A first search, and the choices of scales and likelihood that short refits of it decide."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from nrd_pyro.search.pruning import prune
+from nrd_pyro.search.trials import Trial
+from nrd_pyro.search.watch import Watch
+from nrd_pyro.tables.encoding import Encoder
+from nrd_pyro.tables.schema import Schema
+from nrd_pyro.tables.targets import warped_targets
+from nrd_pyro.tabular.prediction.diagnostics import discounted
+from nrd_pyro.tabular.prediction.fitted import Sample
+from nrd_pyro.tabular.prediction.posteriors import Variational
+from nrd_pyro.tabular.prediction.predictor import Predictor
+from nrd_pyro.tabular.selection.choices import Choices
+from nrd_pyro.tabular.selection.proposals import readmitted, residuals
+from nrd_pyro.tabular.selection.restart import TableSearch, fresh_start, search_for
+from nrd_pyro.tabular.selection.screening import dependence
+from nrd_pyro.tabular.settings import Settings
+from nrd_pyro.tabular.variational.fit import Fit
+from nrd_pyro.tabular.views import View
+
+# Discounted rows are a second mode if this share of them lie on one side, and if they are this
+# share of all rows, or an input tells which they are by so many nats.
+_ONE_SIDED, _MANY, _TELLING = 0.85, 0.1, 3.0
+# Real tables have one-sided tails of a hundredth of their rows, and are fitted best without them.
+_LEAST_MODE_ROWS, _LEAST_MODE_SHARE = 5, 0.03
+
+
+class Pilot(NamedTuple):
+    """`merit` is in the user's units, so that views compare."""
+
+    view: View
+    fit: Fit
+    merit: float
+    changed: bool = False
+
+    @property
+    def predictor(self) -> Predictor:
+        network = Variational(self.fit.posterior.copied("cpu"))
+        return Predictor(self.view.encoder, self.view.targets, network)
+
+
+class _Chooser:
+    def __init__(self, settings: Settings, sample: Sample, watch: Watch) -> None:
+        self.settings, self.sample, self.watch = settings, sample, watch
+        # A warp or Student's ν is one more fitted number, and pays for it as in the BIC.
+        self.price = 0.5 * math.log(max(sample.weight.sum(), 2.0))
+
+    def search(self, view: View) -> TableSearch:
+        rows = view.rows(self.sample, self.settings.device)
+        return search_for(self.settings, view, rows, self.watch, 0)
+
+    def pilot(self, view: View, search: TableSearch, fit: Fit) -> Pilot:
+        return Pilot(view, fit, search.merit(fit) + view.log_jacobian(self.sample))
+
+    def refitted(self, old: Pilot, view: View) -> Pilot | None:
+        if view == old.view or self.watch.expired():
+            return None
+        search, posterior = self.search(view), old.fit.posterior
+        space = search.space
+        start = posterior.moved(posterior.model.rebuilt(likelihood=view.likelihood), space.rng)
+        new_spread = view.likelihood.has_spread and not old.view.likelihood.has_spread
+        if new_spread:
+            proposed = readmitted(start.structure, *residuals(start, space.rows))
+            if not (added := [node for node in proposed if node.kind == "spread"]):
+                return None
+            start = space.moved(start, start.structure.with_nodes(added))
+        fit = search.refit(Fit(start, damping=old.fit.damping), search.schedule.choice)
+        if new_spread and "inputs" in search.prune:
+            fit = prune(replace(search, prune=("inputs",)), fit)
+        idle = new_spread and not fit.posterior.structure.spread
+        return None if idle else self.pilot(view, search, fit)
+
+    def challenge(self, old: Pilot, view: View, price: float) -> Pilot:
+        """The refit under `view`, if it gains more than `price`."""
+        new = self.refitted(old, view)
+        return new._replace(changed=True) if new and new.merit > old.merit + price else old
+
+    def hides_a_mode(self, pilot: Pilot) -> bool:
+        """Whether the rows that the likelihood writes off have a pattern, so are no outliers."""
+        sample, predictor = self.sample, pilot.predictor
+        rows = discounted(predictor, sample)
+        if len(rows) < max(_LEAST_MODE_ROWS, _LEAST_MODE_SHARE * len(sample.weight)):
+            return False
+        above = np.mean(predictor.mixture(sample.codes[rows]).mean() < sample.values[rows].T)
+        x, _, weight = pilot.view.tensors(sample)
+        marked = x.new_zeros(1, len(x)).index_fill(1, torch.tensor(rows), 1)
+        structure = pilot.fit.posterior.structure
+        told = (
+            bool(structure.widths)
+            and dependence(structure, (), x.T, marked, weight).max() > _TELLING
+        )
+        return bool(max(above, 1 - above) > _ONE_SIDED and (told or len(rows) > _MANY * len(x)))
+
+    def against_rival(self, old: Pilot, rival: View) -> Pilot:
+        """A density meets a rival of whole numbers as the chance of rounding to each."""
+        if self.watch.expired():
+            return old
+        sample, merit = self.sample, old.merit
+        if rival.likelihood.support().is_discrete:
+            own = old.predictor.numbers(sample.codes)
+            chance = own.average(own.cdfs(sample.values + 0.5) - own.cdfs(sample.values - 0.5))[0]
+            merit += (
+                np.log(chance.clip(min=1e-16)) - own.log_density(sample.values)
+            ) @ sample.weight
+        view = replace(rival, encoder=old.view.encoder)
+        search, posterior = self.search(view), old.fit.posterior
+        structure = replace(posterior.structure, spread=())
+        model = posterior.model.rebuilt(structure=structure, likelihood=view.likelihood)
+        start = Fit(posterior.moved(model, search.space.rng))
+        new = self.pilot(view, search, search.refit(start, search.schedule.growth))
+        return new._replace(changed=True) if new.merit > merit else old
+
+    def with_warps(self, pilot: Pilot, schema: Schema, sample: Sample, of_target: bool) -> Pilot:
+        plain = pilot.view.targets
+        for warped in warped_targets(plain, sample.values) if of_target else ():
+            price = self.price if pilot.view.targets == plain else 0.0
+            before, pilot = pilot, self.challenge(pilot, replace(pilot.view, targets=warped), price)
+            if pilot is before:
+                break
+        if self.watch.expired():
+            return pilot
+        # After the target, since log inputs often pay only beside a log target.
+        encoder = Encoder.of(schema.columns, sample.codes, True, pilot.view.groups)
+        return self.challenge(pilot, replace(pilot.view, encoder=encoder), 0.0)
+
+
+def run_pilot(
+    settings: Settings, schema: Schema, choices: Choices, sample: Sample, rows: int, watch: Watch
+) -> tuple[Pilot, list[Trial], Choices]:
+    """On the first `rows` of the sample. The trials are in the units of the choices' `first`."""
+    chooser, first = _Chooser(settings, sample.take(slice(rows)), watch), choices.first
+    search = chooser.search(first)
+    fit = settings.search.run(search, fresh_start(settings, first, search.space), True)
+    pilot = chooser.pilot(first, search, fit)
+    if settings.warp:
+        pilot = chooser.with_warps(pilot, schema, sample, choices.warps)
+    if choices.trusting and not watch.expired() and chooser.hides_a_mode(pilot):
+        return run_pilot(settings, schema, choices.trusting, sample, rows, watch)
+    for change, parameters in choices.changes:
+        view = replace(pilot.view, likelihood=change(pilot.view.likelihood))
+        pilot = chooser.challenge(pilot, view, parameters * chooser.price)
+    if choices.rival:
+        pilot = chooser.against_rival(pilot, choices.rival)
+    return pilot, search.trials, choices

@@ -1,0 +1,107 @@
+"""Which absent inputs the residual depends on: through x, x², a product of two, or a wave."""
+
+import math
+from itertools import accumulate
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from nrd_pyro.tabular.network.structure import Structure
+from nrd_pyro.tabular.variational import algebra
+
+# Products are tested with this many columns: the kept ones, then the strongest.
+_PARTNERS = 128
+_WAVE_ROWS = 1000
+_TURNS = range(3, 17)
+
+
+def _standardised(values: Tensor, weight: Tensor) -> Tensor:
+    centred = values - (values @ weight / weight.sum())[:, None]
+    return centred / ((centred * centred) @ weight / weight.sum() + 1e-12).sqrt()[:, None]
+
+
+def _linear(features: Tensor, weighted: Tensor, weight: Tensor) -> Tensor:
+    """Half the squared z-score of each feature's correlation with the most telling residual."""
+    return ((_standardised(features, weight) @ weighted.T) ** 2).amax(1) / (2 * weight.sum())
+
+
+def dependence(
+    structure: Structure, kept: tuple[int, ...], x: Tensor, residual: Tensor, weight: Tensor
+) -> Tensor:
+    """For each input, the nats of its best test, less the log of the number of such tests.
+
+    `x` is columns × rows. The linear test sees only what the kept inputs do not explain.
+    """
+    x, columns = _standardised(x, weight), structure.columns(kept)
+    weighted = _standardised(residual, weight).clamp(-4, 4) * weight
+    known = x[columns]
+    gram = algebra.plus_diagonal((known * weight) @ known.T, 1e-8 * weight.sum())
+    unexplained = x - torch.linalg.solve(gram, (known * weight) @ x.T).T @ known
+    x = x.clamp(-4, 4)
+    single = torch.maximum(*(_linear(f, weighted, weight) for f in (unexplained, x * x)))
+    price = x.new_full((len(x),), math.log(len(x) * min(len(x) / 2, _PARTNERS) + 1))
+    price[columns] = math.log(len(x) * max(1, len(columns)))
+    partners = (single - 1e6 * price).argsort(descending=True, stable=True)[:_PARTNERS]
+    paired = _products(x, x[partners], weighted, weight, price[partners])
+    return _by_input(structure, torch.maximum(single - math.log(2 * len(x)), paired))
+
+
+def linear_dependence(structure: Structure, x: Tensor, residual: Tensor, weight: Tensor) -> Tensor:
+    weighted = _standardised(residual, weight) * weight
+    return _by_input(structure, _linear(x, weighted, weight) - math.log(len(x)))
+
+
+class Wave(NamedTuple):
+    """Steps of this `slope` at these `places` on a column would follow a wiggle in the residual."""
+
+    input: int
+    column: int
+    places: Tensor
+    slope: float
+
+
+def strongest_wave(
+    structure: Structure, x: Tensor, residual: Tensor, weight: Tensor
+) -> Wave | None:
+    """Test cosines of each column's rank, which random nodes are too smooth to find."""
+    x, residual, weight = x[:, :_WAVE_ROWS], residual[:, :_WAVE_ROWS], weight[:_WAVE_ROWS]
+    ordered, rows = x.sort(1).values.contiguous(), x.shape[1]
+    below, above = (
+        torch.searchsorted(ordered, x.contiguous(), right=side) for side in (False, True)
+    )
+    phase = (below + above).to(x) * (math.pi / (2 * rows))
+    weighted = _standardised(residual, weight).clamp(-4, 4) * weight
+    scores = torch.stack([_linear((turns * phase).cos(), weighted, weight) for turns in _TURNS])
+    scores[:, (ordered.diff() > 0).sum(1) < _TURNS[-1]] = 0
+    scores[:, structure.columns(structure.linear)] = 0
+    if scores.max() < math.log(scores.numel()) + 4:
+        return None
+    which, column = divmod(int(scores.argmax()), len(x))
+    count = _TURNS[which] + 1
+    places = ordered[column, ((torch.arange(count) + 0.5) * (rows / count)).long()]
+    if places[-1] == places[0]:
+        return None
+    owner = next(id for id, end in enumerate(accumulate(structure.widths)) if column < end)
+    return Wave(owner, column, places, 2.5 * count / float(places[-1] - places[0]))
+
+
+def _products(block: Tensor, x: Tensor, weighted: Tensor, weight: Tensor, price: Tensor) -> Tensor:
+    variance = (block * block * weight) @ (x * x).T + 1e-9
+    best = torch.zeros_like(variance)
+    for residual in weighted:
+        best = torch.maximum(best, ((block * residual) @ x.T) ** 2)
+    return (best / (2 * variance) - price).amax(1)
+
+
+def _by_input(structure: Structure, by_column: Tensor) -> Tensor:
+    owner = torch.repeat_interleave(torch.tensor(structure.widths, device=by_column.device))
+    empty = by_column.new_zeros(len(structure.widths))
+    return empty.scatter_reduce(0, owner, by_column, "amax", include_self=False)
+
+
+def strongest(scores: Tensor, among: list[int], least: int, most: int) -> list[int]:
+    """The `least` best inputs, and up to `most` if their tests are significant."""
+    values = scores.tolist()
+    ranked = sorted(among, key=lambda id: -values[id])[:most]
+    return [id for place, id in enumerate(ranked) if place < least or values[id] > 1]

@@ -1,0 +1,193 @@
+"""The network for tables, as the search sees it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from nrd_pyro.core.graph import SKIP, Node, Part
+from nrd_pyro.core.priors import Prior
+from nrd_pyro.core.score import log_subsets
+from nrd_pyro.core.tying import tie
+from nrd_pyro.search.protocol import Stop
+from nrd_pyro.search.rankings import LocalEstimate
+from nrd_pyro.search.schedule import Pace
+from nrd_pyro.tabular.network.structure import Structure
+from nrd_pyro.tabular.selection import proposals
+from nrd_pyro.tabular.selection.screening import strongest, strongest_wave
+from nrd_pyro.tabular.variational.families import expected_fit
+from nrd_pyro.tabular.variational.fit import Fit, optimise
+from nrd_pyro.tabular.variational.posterior import Posterior
+from nrd_pyro.tabular.variational.rows import Rows
+
+# A sweep costs the cube of this.
+MOST_WEIGHTS = 1500
+# Of the dropped inputs, so many of the most promising get their nats at stake measured.
+_MOST_ABSENT = 12
+_KINDS = {"input": "inputs", "spread": "inputs", "hidden": "hidden", "skip": "hidden"}
+
+
+def structure_prior(structure: Structure, node_credit: float) -> float:
+    """−ln C(I, k) for k inputs of I, and ln 2h for the copies of a mode that node h makes."""
+    inputs, nodes = len(structure.widths), len(structure.hidden)
+    copies = sum(min(math.log(2 * node), node_credit) for node in range(1, nodes + 1))
+    chosen = len(structure.inputs), len(structure.spread)
+    return copies - sum(log_subsets(inputs, count) for count in chosen)
+
+
+def most_node_credit(prior: Prior) -> float:
+    """An idle node makes no copies, so its credit must stay below its own precision's price."""
+    one, two = (set(tie(prior, Structure.full(1, nodes).weights).keys) for nodes in (1, 2))
+    # Under a vague Gamma of shape a, a precision costs about −ln a nats.
+    return sum(max(0.0, -math.log(prior.hyper_prior(key).shape) - 1.2) for key in two - one)
+
+
+def step_cost(structure: Structure, rows: float) -> float:
+    size = structure.size
+    return 2.0 + rows * (2e-4 + size * 1.5e-5 + size**2 * 1e-7) + size**3 * 1e-7
+
+
+@dataclass
+class TableSpace:
+    """Inputs in `fixed` never go.
+
+    With no `node_credit` it is the paper's: structures are not weighed, and a part simply goes.
+    """
+
+    rows: Rows
+    rng: np.random.Generator
+    prune: tuple[str, ...] = ("inputs", "hidden")
+    node_credit: float | None = None
+    skip: bool = True
+    fixed: tuple[int, ...] = ()
+    waves: set[tuple[int, int]] = field(default_factory=set)
+
+    def label(self, fit: Fit) -> str:
+        return str(fit.posterior.structure)
+
+    def _may_go(self, node: Node) -> bool:
+        return not (node.kind == "input" and node.id in self.fixed)
+
+    def parts(self, fit: Fit, kind: str) -> list[Part]:
+        structure = fit.posterior.structure
+        if kind != "weights":
+            return [n for n in structure.nodes if _KINDS[n.kind] == kind and self._may_go(n)]
+        return [
+            weight
+            for weight in structure.weights
+            if weight.source.kind == "input"
+            and weight not in structure.cut
+            and (weight.target.kind == "hidden" or self._may_go(weight.source))
+        ]
+
+    def _prior_of(self, structure: Structure) -> float:
+        return 0.0 if self.node_credit is None else structure_prior(structure, self.node_credit)
+
+    def log_prior(self, fit: Fit) -> float:
+        return self._prior_of(fit.posterior.structure)
+
+    def step_cost(self, fit: Fit) -> float:
+        return step_cost(fit.posterior.structure, self.rows.size)
+
+    def gamma(self, fit: Fit, parts: Sequence[Part]) -> float:
+        places = {at for part in parts for at in fit.posterior.structure.places.get(part, [])}
+        return float(fit.posterior.determined[sorted(places)].sum())
+
+    def refit(self, fit: Fit, pace: Pace, stop: Stop) -> Fit:
+        return optimise(fit, self.rows, pace, stop)
+
+    def ranking(self, fit: Fit) -> LocalEstimate:
+        posterior, root = fit.posterior, fit.posterior.dense_root()
+        structure, prior = posterior.structure, self.log_prior(fit)
+
+        def bonus(part: Part) -> float:
+            return (
+                self._prior_of(structure.without([part])) - prior if isinstance(part, Node) else 0
+            )
+
+        return LocalEstimate(
+            structure.weights,
+            structure.places,
+            posterior.mean,
+            root @ root.T,
+            posterior.model.tying,
+            (posterior.shape, posterior.rate),
+            bonus,
+        )
+
+    def moved(self, posterior: Posterior, structure: Structure) -> Posterior:
+        return posterior.moved(posterior.model.rebuilt(structure=structure), self.rng)
+
+    def _tidied(self, structure: Structure) -> Structure:
+        """Drop what a removal has cut off, such as hidden nodes that no input reaches."""
+        links = [
+            w for w in structure.weights if w.source.kind == "input" and w not in structure.cut
+        ]
+        linked = {end for weight in links for end in (weight.source, weight.target)}
+        ends = [node for node in structure.nodes if node.kind in ("input", "hidden")]
+        loose = [n for n in ends if n not in linked and _KINDS[n.kind] in self.prune]
+        return (
+            structure.without(node for node in loose if self._may_go(node)) if loose else structure
+        )
+
+    def without(self, fit: Fit, parts: Sequence[Part]) -> Fit:
+        """Stand-ins take over the parts' work, if that helps."""
+        old = fit.posterior
+        if self.node_credit is None:
+            return Fit(self.moved(old, old.structure.without(parts)))
+        smaller = self._tidied(old.structure.without(parts))
+        starts = [self.moved(old, smaller)]
+        if smaller.inputs and not any(getattr(part, "kind", "") == "hidden" for part in parts):
+            estimate = self.ranking(fit)
+            for part in parts:
+                estimate.remove(part)
+            places = {weight: place for place, weight in enumerate(old.structure.weights)}
+            shifted = old.mean.new_tensor(estimate.mean[[places[w] for w in smaller.weights]])
+            starts.append(replace(starts[0], mean=smaller.masked(shifted)))
+            starts = [max(starts, key=lambda start: float(expected_fit(start, self.rows)))]
+        return Fit(starts[0], damping=fit.damping)
+
+    def with_nodes(self, fit: Fit, added: Sequence[Node]) -> Fit | None:
+        larger = fit.posterior.structure.with_nodes(added)
+        too_large = larger.size > MOST_WEIGHTS + sum(larger.widths[id] for id in larger.linear)
+        return None if not added or too_large else Fit(self.moved(fit.posterior, larger))
+
+    def fresh_nodes(self, structure: Structure, least: int = 0) -> list[Node]:
+        if "hidden" not in self.prune:
+            return []
+        count = proposals.affordable(structure, max(3, least, len(structure.hidden) // 2))
+        nodes = proposals.fresh_nodes(structure, count)
+        return (
+            [*nodes, SKIP]
+            if self.skip and not structure.skip and len(structure.hidden) < 3
+            else nodes
+        )
+
+    def grown(self, fit: Fit) -> tuple[Sequence[Part], Fit] | None:
+        structure = fit.posterior.structure
+        if not structure.widths:
+            return None
+        batch, terms = proposals.residuals(fit.posterior, self.rows)
+        wave = strongest_wave(structure, batch.x, terms.gradient, batch.weight)
+        # A wave that was refused once would be refused again.
+        if wave and "hidden" in self.prune and (wave.column, len(wave.places)) not in self.waves:
+            self.waves.add((wave.column, len(wave.places)))
+            added = [Node("input", wave.input), *proposals.fresh_nodes(structure, len(wave.places))]
+            start = self.with_nodes(fit, added)
+            return start and ([*added], Fit(proposals.steps_along(start.posterior, wave)))
+        added = proposals.readmitted(structure, batch, terms) if "inputs" in self.prune else []
+        added += self.fresh_nodes(structure.with_nodes(added))
+        start = self.with_nodes(fit, added)
+        return start and ([*added], start)
+
+    def readmit(self, fit: Fit) -> Iterator[tuple[Part, Fit]]:
+        structure = fit.posterior.structure
+        if not structure.absent:
+            return
+        scores = proposals.absent_scores(structure, *proposals.residuals(fit.posterior, self.rows))
+        # An input needs a path to the output.
+        path = [] if structure.hidden else [SKIP]
+        for id in strongest(scores[0], structure.absent, _MOST_ABSENT, _MOST_ABSENT):
+            larger = structure.with_nodes([Node("input", id), *path])
+            yield Node("input", id), Fit(self.moved(fit.posterior, larger), damping=fit.damping)

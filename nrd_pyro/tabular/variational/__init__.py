@@ -1,0 +1,1 @@
+"""The guide, its objectives, and the optimiser that `SVI` drives."""
