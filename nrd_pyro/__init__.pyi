@@ -14,16 +14,16 @@ from .estimators.causes import BeliefNetwork as BeliefNetwork
 from .estimators.causes import BoltzmannMachine as BoltzmannMachine
 from .estimators.choosing import load as load
 from .estimators.classifier import NRDClassifier as NRDClassifier
+from .estimators.comparing import compare_priors as compare_priors
 from .estimators.forecasting import forecast as forecast
 from .estimators.pruning import prune_module as prune_module
 from .estimators.regressor import NRDRegressor as NRDRegressor
-from .estimators.validation import compare_priors as compare_priors
 from .likelihoods.base import Likelihood as Likelihood
-from .likelihoods.base import Parameter as Parameter
 from .likelihoods.bernoulli import Bernoulli as Bernoulli
 from .likelihoods.categorical import Categorical as Categorical
 from .likelihoods.gaussian import Gaussian as Gaussian
 from .likelihoods.student import Student as Student
+from .likelihoods.values import Parameter as Parameter
 from .modules.local_elbo import LocalELBO as LocalELBO
 from .modules.model import ModuleGuide as ModuleGuide
 from .modules.model import ModuleNetwork as ModuleNetwork
@@ -35,6 +35,7 @@ from .tables.series import lagged as lagged
 from .tabular.network.model import Network as Network
 from .tabular.network.structure import Structure as Structure
 from .tabular.sampling.gibbs_hmc import GibbsHMC as GibbsHMC
+from .tabular.sampling.langevin import Langevin as Langevin
 from .tabular.selection.selecting import select as select
 from .tabular.variational.elbo import ClosedFormELBO as ClosedFormELBO
 from .tabular.variational.guide import Guide as Guide

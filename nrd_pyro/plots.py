@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
@@ -12,11 +11,12 @@ from nrd_pyro.estimators.forecasting import Forecast
 from nrd_pyro.report.plots import effects as _effects
 from nrd_pyro.report.plots import predictions as _predictions
 from nrd_pyro.report.plots import structure as _structure
+from nrd_pyro.report.plots import survival as _survival
 from nrd_pyro.report.plots.style import axes, remark
-from nrd_pyro.report.summary import left_out, shown_inputs
+from nrd_pyro.report.summary import best_check, shown_inputs
 from nrd_pyro.tables.errors import find_column
 from nrd_pyro.tabular.prediction.fitted import chosen_rows
-from nrd_pyro.tabular.prediction.held_out import Checked, checked
+from nrd_pyro.tabular.prediction.held_out import Checked, on_new_rows
 
 __all__ = [
     "calibration",
@@ -28,7 +28,9 @@ __all__ = [
     "network",
     "predictions",
     "relevance",
+    "roc",
     "search",
+    "survival",
 ]
 
 
@@ -45,7 +47,7 @@ def network(model: Estimator, ax: Axes | None = None) -> Axes:
 
 def relevance(model: Estimator, ax: Axes | None = None) -> Axes:
     """Each input's size, with the small network's verdict and the nats at stake."""
-    return _structure.relevance(model._fitted, axes(ax))
+    return _structure.relevance(model._staked, axes(ax))
 
 
 def search(model: Estimator, ax: Axes | None = None) -> Axes:
@@ -112,12 +114,11 @@ def interaction(
 
 def _checked(model: Estimator, x: Any, y: Any) -> tuple[Checked, str]:
     if x is None:
-        return left_out(model._fitted), "each row left out"
-    predictor, sample = model._fitted.predictor, model._sample(x, y)
-    draws = predictor.network.draws(400, np.random.default_rng(0))
-    return checked(
-        predictor, draws, sample.take(chosen_rows(len(sample.weight), 5000)), False
-    ), "given rows"
+        rows, method = best_check(model._with_trusted_estimate(model._fitted))
+        return rows, method or "hopeful"
+    sample = model._sample(x, y)
+    some = sample.take(chosen_rows(len(sample.weight), 5000))
+    return on_new_rows(model._fitted.predictor, some), "given rows"
 
 
 def predictions(
@@ -131,6 +132,22 @@ def predictions(
 def calibration(model: Estimator, X: Any = None, y: Any = None, ax: Axes | None = None) -> Axes:
     """How often intervals, or classes' probabilities, come true."""
     return _predictions.calibration(*_checked(model, X, y), axes(ax))
+
+
+def roc(model: Estimator, X: Any = None, y: Any = None, ax: Axes | None = None) -> Axes:
+    """Each class's ROC curve, with a 95% band."""
+    targets = model._fitted.predictor.targets
+    if not targets.classes:
+        raise ValueError("A ROC curve needs a model of classes")
+    rows, method = _checked(model, X, y)
+    return _predictions.roc(rows, targets, method, axes(ax))
+
+
+def survival(model: Estimator, ax: Axes | None = None) -> Axes:
+    """The model's survival curves beside Kaplan-Meier's, by thirds of the predicted time."""
+    if model._fitted.predictor.likelihood.ratio() != "time":
+        raise ValueError("Survival curves need a model of times to an event")
+    return _survival.curves(model._fitted, axes(ax))
 
 
 def comparison(table: pd.DataFrame, ax: Axes | None = None) -> Axes:

@@ -7,9 +7,11 @@ import nrd_pyro
 from nrd_pyro.core.isolation import own_store, seeded
 
 ROOT = Path(__file__).resolve().parents[1]
-ORDER = ["core", "search", "likelihoods", "networks", "inference", "tables", "predict", "fitting"]
-ORDER += ["report", "storage", "estimators", "cli"]
+FAMILIES = ["tabular", "modules", "causes"]
+SHARED = ["core", "search", "likelihoods", "tables", "predict"]
+ORDER = [*SHARED, *FAMILIES, "report", "experiments", "storage", "estimators", "cli"]
 APART = {"search": {"core"}, "likelihoods": {"core"}, "tables": set()}
+APART |= dict.fromkeys(FAMILIES, set(SHARED))
 
 
 def imported_by(folder):

@@ -34,7 +34,7 @@ class CausesFit(NamedTuple):
 
 
 class _Ranking:
-    """By the Savage-Dickey ratio. Causes stand in for each other, so the weakest is tried."""
+    """By the Savage-Dickey ratio."""
 
     def __init__(self, fit: CausesFit) -> None:
         model, posterior = fit.model, fit.posterior
@@ -52,12 +52,7 @@ class _Ranking:
             return float(self.gains[places[0]]) + max(
                 0.0, math.log((pairs - self.links + 1) / max(1, self.links))
             )
-        gain = float(self.gains[places].sum()) + self.prices.get(part, 0.0)
-        return (
-            max(gain, -1 + 1 / (1 + float(self.signal[places].sum())))
-            if part.kind == "hidden"
-            else gain
-        )
+        return float(self.gains[places].sum()) + self.prices.get(part, 0.0)
 
     def remove(self, part: Part) -> None:
         self.links -= isinstance(part, Weight)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from nrd_pyro import __version__
 from nrd_pyro.cli import flags
@@ -30,13 +30,20 @@ def _run(command: str, given: dict[str, Any]) -> None:
         name: value.value if isinstance(value, StrEnum) else value for name, value in given.items()
     }
     files = [
-        options[name] for name in ("table", "model", "out", "report", "plot") if options.get(name)
+        options[name]
+        for name in ("table", "model", "out", "report", "plot", "candidates", "path")
+        if options.get(name)
     ]
     if len({path.resolve() for path in files}) < len(files):
         fail("One file is named twice, and would be overwritten")
     if not options.get("lags") and (options.get("inputs") or options.get("time")):
         fail("--input and --time need --lags", 2)
-    module = {"inspect": "reading", "causes": "causes"}.get(command, "work")
+    module = {
+        "inspect": "reading",
+        "causes": "causes",
+        "suggest": "experiments",
+        "export": "experiments",
+    }.get(command, "work")
     getattr(import_module(f"nrd_pyro.cli.{module}"), command)(options)
     # A stray word in a cell that was needed has ended the command by now, with its own message.
     for stray in options.get("strays", ()):
@@ -61,6 +68,9 @@ def fit(
     prior: flags.OnePrior = flags.PriorName.nrd,
     noise: flags.Noise = None,
     effort: flags.Effort = flags.EffortName.normal,
+    chains: flags.Chains = None,
+    draws: flags.Draws = None,
+    width: flags.Width = None,
     search: flags.Search = flags.SearchName.grow,
     posterior: flags.Posterior = None,
     hidden: flags.Hidden = 8,
@@ -100,6 +110,7 @@ def fit(
     report: flags.Report = None,
     formula: flags.Formula = False,
     language: flags.Language = None,
+    details: flags.Details = False,
     json: flags.Json = False,
 ) -> None:
     """Fit a table, and say which inputs matter. Ctrl-C or SIGTERM saves the best network so far."""
@@ -112,6 +123,7 @@ def show(
     report: flags.Report = None,
     formula: flags.Formula = False,
     language: flags.Language = None,
+    details: flags.Details = False,
     json: flags.Json = False,
 ) -> None:
     """Print a saved model's summary."""
@@ -128,6 +140,17 @@ def effects(
     within: Annotated[
         str | None, Option(help="With --contrast, split it by this input's levels.")
     ] = None,
+    steps: Annotated[
+        list[str] | None,
+        Option("--step", metavar="INPUT=STEP", help="The unit of a number's effect. Repeatable."),
+    ] = None,
+    horizon: Annotated[
+        float | None, Option(help="For times, restrict the mean to this one.")
+    ] = None,
+    corrected: Annotated[
+        bool,
+        Option("--corrected/--uncorrected", help="Correct by the residuals, or trust the model."),
+    ] = True,
     coverage: flags.Coverage = 0.95,
     json: flags.Json = False,
 ) -> None:
@@ -201,7 +224,15 @@ def predict(
 @app.command()
 def check(
     table: flags.Table,
-    targets: flags.Targets,
+    new: Annotated[
+        Path | None, Argument(help="With a model file first, the table to test it on.")
+    ] = None,
+    targets: Annotated[
+        list[str] | None, Option("--target", help="The column to predict. Repeat it for several.")
+    ] = None,
+    model: Annotated[
+        Path | None, Option(help="Test this saved model on the table, with no refit.")
+    ] = None,
     lags: flags.Lags = None,
     inputs: flags.Inputs = None,
     time: flags.Time = None,
@@ -234,7 +265,7 @@ def check(
     seed: flags.Seed = 0,
     json: flags.Json = False,
 ) -> None:
-    """Cross-validate beside a linear model, and test the intervals."""
+    """Cross-validate beside a linear model, or test a saved model: nrd check MODEL TABLE."""
     _run("check", locals())
 
 
@@ -321,6 +352,65 @@ def forecast(
 ) -> None:
     """Forecast a series by sampling whole paths, and write CSV."""
     _run("forecast", locals())
+
+
+@app.command()
+def suggest(
+    table: flags.Table,
+    target: Annotated[str, Option(help="The result of each run. It is empty for a run under way.")],
+    count: Annotated[
+        int, Option("-n", "--runs", min=1, max=50, help="How many runs to suggest.")
+    ] = 1,
+    minimise: Annotated[
+        bool, Option("--minimise/--maximise", "--minimize/--maximize", help="The goal.")
+    ] = False,
+    hit: Annotated[float | None, Option(help="Aim for this value instead.")] = None,
+    learn: Annotated[
+        bool, Option("--learn", help="Aim to learn the whole function instead.")
+    ] = False,
+    bounds: Annotated[
+        list[str] | None,
+        Option(
+            "--bound",
+            metavar="INPUT=LOW:HIGH",
+            help="A range, values between commas, or one value. Repeatable.",
+        ),
+    ] = None,
+    candidates: Annotated[Path | None, Option(help="A table of the only rows allowed.")] = None,
+    coverage: flags.Coverage = 0.9,
+    effort: flags.Effort = flags.EffortName.normal,
+    drop: flags.Drop = None,
+    categorical: flags.Categorical = None,
+    missing: flags.Missing = None,
+    header_row: flags.HeaderRow = None,
+    sheet: flags.Sheet = None,
+    encoding: flags.Encoding = None,
+    separator: flags.Separator = None,
+    decimal: flags.Decimal = None,
+    date_format: flags.DateFormat = None,
+    jobs: flags.Jobs = None,
+    seed: flags.Seed = 0,
+    out: flags.CsvOut = None,
+) -> None:
+    """Fit the runs so far, and write the next ones as CSV."""
+    _run("suggest", locals())
+
+
+@app.command()
+def export(
+    model: flags.ModelFile,
+    path: Annotated[
+        Path | None,
+        Argument(
+            help="The ONNX file. By default it has the model's name.", callback=flags.writable
+        ),
+    ] = None,
+    out: Annotated[
+        Path | None, Option(help="The ONNX file, as an option.", callback=flags.writable)
+    ] = None,
+) -> None:
+    """Write a saved model's network as ONNX."""
+    _run("export", locals())
 
 
 def main() -> None:

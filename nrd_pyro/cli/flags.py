@@ -187,3 +187,13 @@ Keep = Annotated[list[str] | None, Option(help="An input that stays, unshrunk. R
 Weights = Annotated[str | None, Option(help="A column of weights for the rows.")]
 WeightKind = Annotated[WeightKindName | None, Option(help="What the weights are.")]
 Formula = Annotated[bool, Option("--formula", help="Print the small network as a formula too.")]
+
+
+Chains = Annotated[int | None, Option(min=1, help="The number of chains. The effort sets it.")]
+Draws = Annotated[int | None, Option(min=4, help="The draws kept, over all chains.")]
+Width = Annotated[int | None, Option(min=1, help="Nodes in the wide network's first layer.")]
+
+
+Details = Annotated[
+    bool, Option("--details", help="Add the wide network and the evidence to the summary.")
+]

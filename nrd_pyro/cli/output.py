@@ -50,32 +50,49 @@ def table_text(table: pd.DataFrame) -> str:
     plain = table.reset_index()
     numeric = [at for at, kind in enumerate(plain.dtypes) if kind.kind in "fi"]
     rows = [
-        [figure(c) if isinstance(c, float) else str(c) for c in row]
+        ["" if pd.isna(c) else figure(c) if isinstance(c, float) else str(c) for c in row]
         for row in plain.itertuples(index=False)
     ]
     return as_text([Grid(list(plain), rows, numeric)])
 
 
 def check_text(result: dict[str, Any]) -> str:
-    classes = result["classes"]
+    how = (
+        f"{result['folds']} folds, {result['rows']:,} held-out"
+        if result["folds"]
+        else f"{result['rows']:,} new"
+    )
+    table = result["validation"].rename(columns={"linear": "linear model"})
     lines = [
-        f"{result['folds']} folds, {result['rows']:,} held-out rows; "
-        f"log density {result['log_density']:.3f} a row"
+        f"{how} rows; log density {result['log_density']:.3f} a row. Intervals are 95%.",
+        "",
+        table_text(table.drop(columns=["linear_lower", "linear_upper"], errors="ignore")),
     ]
+    heading = (
+        "the likeliest class is right, by its probability"
+        if result["classes"]
+        else "90% intervals cover, by prediction"
+    )
     for target in result["targets"]:
-        lines += [
-            "",
-            f"{printable(target['target'])}: "
-            f"{'share of wrong classes' if classes else 'root mean square error'}",
-            f"  network       {target['error']:.4g} ± {target['error_se']:.2g}",
-            f"  linear model  {target['linear_error']:.4g} ± {target['linear_error_se']:.2g}",
-            "The likeliest class is right, by its probability:"
-            if classes
-            else "90% intervals cover, by prediction:",
-        ]
-        for name, third in zip(("lowest", "middle", "highest"), target["thirds"], strict=True):
+        lines += ["", f"{printable(target['target'])}: {heading}"]
+        for name, third in zip(("lowest", "middle", "highest"), target["thirds"], strict=False):
             lines.append(
                 f"  {name + ' third':<14}{third['coverage']:>4.0%}  ({third['low']:.4g} to "
                 f"{third['high']:.4g})"
             )
     return "\n".join(lines)
+
+
+def comparison_text(ranked: pd.DataFrame) -> str:
+    scores = ["error", "error_se", "log_density", "difference", "difference_se"]
+    small = ranked[["structure", "weights", "elbo", *(f"small_{name}" for name in scores)]]
+    likelihood, logged = ranked.iloc[0][["likelihood", "log_scale"]]
+    return "\n\n".join(
+        [
+            f"Every prior has the {likelihood} likelihood, and a log scale for {printable(logged) or 'no column'}.",
+            f"The network that predicts\n{table_text(ranked[[*scores, 'seconds']])}",
+            f"The small network\n{table_text(small.rename(columns=lambda n: n.removeprefix('small_')))}",
+            "Ranked by held-out log density. A difference is from the best, and its standard error "
+            "is paired.\nThe bound alone favours the prior with the fewest precisions.",
+        ]
+    )

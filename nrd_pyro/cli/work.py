@@ -8,16 +8,25 @@ from typing import Any
 
 import pandas as pd
 
-from nrd_pyro.cli.messages import note
-from nrd_pyro.cli.output import check_text, print_json, records, table_text, write_csv
+from nrd_pyro.cli.messages import fail, note
+from nrd_pyro.cli.output import (
+    check_text,
+    comparison_text,
+    print_json,
+    records,
+    table_text,
+    write_csv,
+)
 from nrd_pyro.cli.reading import Options, table
 from nrd_pyro.cli.stopping import fit_and_save
 from nrd_pyro.estimators import forecasting, validation
 from nrd_pyro.estimators.base import Estimator
 from nrd_pyro.estimators.choosing import Model, estimator_for, holds_classes, load
 from nrd_pyro.estimators.classifier import NRDClassifier
+from nrd_pyro.estimators.comparing import compare_priors
 from nrd_pyro.estimators.regressor import NRDRegressor
-from nrd_pyro.report.effects import contrast
+from nrd_pyro.report.average_effects import contrast
+from nrd_pyro.report.population import population_of
 from nrd_pyro.report.summary import as_data
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.storage.writing import write_atomically
@@ -32,6 +41,9 @@ _PARAMETERS = (
     "prior",
     "noise",
     "effort",
+    "chains",
+    "draws",
+    "width",
     "likelihood",
     "exposure",
     "trials",
@@ -52,7 +64,7 @@ _PARAMETERS = (
 )
 
 
-def _parameters(options: Options) -> Options:
+def parameters_of(options: Options) -> Options:
     given = {name: options[name] for name in _PARAMETERS if options.get(name) is not None}
     pruning = {"prune": ("inputs", "hidden", "weights")} if options.get("prune_weights") else {}
     return given | pruning | {"random_state": options["seed"], "n_jobs": options["jobs"]}
@@ -122,10 +134,12 @@ def _present(model: Model, options: Options) -> None:
         model.formula(language=language or "python") if options["formula"] or language else None
     )
     if options["json"]:
-        data = as_data(model._fitted) | ({} if formula is None else {"formula": str(formula)})
+        data = as_data(model._with_trusted_estimate(model._staked)) | (
+            {} if formula is None else {"formula": str(formula)}
+        )
         print_json(data | ({} if shares is None else {"half_samples": shares.to_dict()}))
     elif not language:
-        print(model.summary())
+        print(model.summary(options["details"]))
         if shares is not None:
             kept = shares[shares > 0].sort_values(ascending=False)
             words = listed((f"{printable(name)} {share:.0%}" for name, share in kept.items()), 40)
@@ -140,7 +154,7 @@ def fit(options: Options) -> None:
     x, y, classify, extras = _problem(options)
     if classify and "censored" in extras:
         raise TableError("--censored needs a target of times, not classes")
-    model = estimator_for(classify, **_parameters(options))
+    model = estimator_for(classify, **parameters_of(options))
 
     def fitted(watch: Watch) -> Model:
         model._fit(x, y, extras.get("sample_weight"), extras.get("censored"), watch)
@@ -161,43 +175,69 @@ def show(options: Options) -> None:
     present(model, options)
 
 
-def _table_model(path: Path) -> Model:
+def table_model(path: Path) -> Model:
     model = load(path)
     if not isinstance(model, NRDRegressor | NRDClassifier):
         raise ValueError(f"{path} holds a model of causes, which has no target. Try `nrd show`.")
     return model
 
 
+def _steps(given: list[str] | None) -> dict[str, float] | None:
+    steps = {}
+    for item in given or ():
+        name, _, step = item.rpartition("=")
+        try:
+            steps[name] = float(step if name else "")
+        except ValueError:
+            raise ValueError(f"--step must look like age=10, not {item!r}") from None
+    return steps or None
+
+
 def effects(options: Options) -> None:
-    model, coverage = _table_model(options["model"]), options["coverage"]
+    model = table_model(options["model"])
+    coverage = options["coverage"]
+    horizon = options["horizon"]
+    corrected = options["corrected"]
     if options["within"] and not options["contrast"]:
         raise ValueError("--within needs --contrast")
-    found = {"effects": model.effects(coverage)}
-    pairs = model.interactions(coverage)
-    found["interactions"] = pairs.drop(columns="clear").set_index("first")
-    if asked := options["contrast"]:
-        found["contrast"] = contrast(
-            model._fitted, asked[0], asked[1], asked[2], coverage, options["within"]
+    averages = model.effects(
+        coverage, steps=_steps(options["steps"]), horizon=horizon, corrected=corrected
+    )
+    said = dict(averages.attrs)
+    tables = {"effects": averages}
+    title = (
+        f"Average effects, with {coverage:.0%} intervals, over {printable(said['averaged_over'])}"
+    )
+    title += f"\nMean times are restricted to {said['horizon']:g}" if "horizon" in said else ""
+    title += f"\nA ratio is for {said['ratio_is_for']}" if "ratio_is_for" in said else ""
+    titles = {"effects": title}
+    if len(model._fitted.sample.weight):
+        pairs = model.interactions(coverage)
+        said["additive"] = pairs.attrs["additive"]
+        tables["interactions"] = pairs.drop(columns="clear").set_index("first")
+        titles["interactions"] = (
+            f"Pairs that act together; {said['additive']:.0%} of the fit is additive"
         )
+    if asked := options["contrast"]:
+        name, before, after = asked
+        rows = population_of(model._fitted, horizon)
+        tables["contrast"] = contrast(
+            rows, name, before, after, coverage, options["within"], corrected
+        )
+        titles["contrast"] = printable(f"{name} from {before} to {after}")
     if options["json"]:
-        tables = {name: records(each) for name, each in found.items()}
-        return print_json({"coverage": coverage, "additive": pairs.attrs["additive"]} | tables)
-    titles = {
-        "effects": (
-            f"Average effects, with {coverage:.0%} intervals and the probability of their direction"
-        ),
-        "interactions": (
-            f"Pairs that act together; {pairs.attrs['additive']:.0%} of the fit is additive"
-        ),
-        "contrast": printable("{} from {} to {}".format(*asked)) if asked else "",
-    }
+        return print_json(
+            {"coverage": coverage} | said | {n: records(t) for n, t in tables.items()}
+        )
     print(
-        "\n\n".join(f"{titles[name]}\n{table_text(each) or 'none'}" for name, each in found.items())
+        "\n\n".join(
+            f"{titles[name]}\n{table_text(each) or 'none'}" for name, each in tables.items()
+        )
     )
 
 
 def predict(options: Options) -> None:
-    model = _table_model(options["model"])
+    model = table_model(options["model"])
     frame, times = table(options, model._fitted.schema), None
     if (lagging := model._lagging) and not set(model._fitted.schema.names) <= set(frame):
         series = Series.of(frame, lagging["columns"][0], lagging["columns"], lagging["time"])
@@ -223,12 +263,50 @@ def predict(options: Options) -> None:
     write_csv(found if times is None else pd.concat([times, found], axis=1), options["out"])
 
 
-def check(options: Options) -> None:
-    x, y, classify, extras = _problem(options)
-    result = validation.check(
-        x, y, options["folds"], bool(options["lags"]), classify, _parameters(options) | extras
+def _check_saved(options: Options) -> dict[str, Any]:
+    model = table_model(options["model"])
+    fitted = model._fitted
+    frame = table(options, fitted.schema)
+    names = fitted.predictor.targets.names
+    y = frame[[find_column(name, list(frame)) for name in options["targets"] or names]]
+    if (lagging := model._lagging) and not set(fitted.schema.names) <= set(frame):
+        series = Series.of(frame, lagging["columns"][0], lagging["columns"], lagging["time"])
+        frame, values = series.training_rows(lagging["lags"])
+        y = values[list(names)]
+    if not (known := y.notna().all(axis=1)).all():
+        note(f"Left out {(~known).sum():,} of {len(known):,} rows, which have no target.")
+        frame, y = frame[known], y[known]
+    weight, censored = (
+        options[key] and frame[find_column(options[key], list(frame))]
+        for key in ("weights", "censored")
     )
-    print_json(result) if options["json"] else print(check_text(result))
+    if fitted.predictor.likelihood.ratio() == "time" and censored is None:
+        note("Without --censored, every time counts as an event.")
+    tested = model._tested(
+        frame, y, None if weight is None else numbers(weight, Codes()), censored, 0
+    )
+    return validation.check_data(tested, names, 0) | {
+        "validation": model._validation(tested, 0.95, frame)
+    }
+
+
+def check(options: Options) -> None:
+    if options["new"]:
+        options["model"], options["table"] = options["table"], options["new"]
+    if options["model"]:
+        result = _check_saved(options)
+    elif not options["targets"]:
+        fail("Missing option '--target'. Or give a saved model: nrd check MODEL TABLE", 2)
+    else:
+        x, y, classify, extras = _problem(options)
+        parameters = parameters_of(options) | extras
+        result = validation.check(
+            x, y, options["folds"], bool(options["lags"]), classify, parameters
+        )
+    if options["json"]:
+        print_json(result | {"validation": records(result["validation"])})
+    else:
+        print(check_text(result))
 
 
 def _drawing(path: Path | None) -> Callable[[str, Any], None]:
@@ -255,22 +333,18 @@ def compare(options: Options) -> None:
     chosen: Options = (
         {"priors": [str(prior) for prior in options["priors"]]} if options["priors"] else {}
     )
-    ranked = validation.compare_priors(
+    ranked = compare_priors(
         x,
         y,
         folds=options["folds"],
         series=bool(options["lags"]),
         classify=classify,
-        **chosen | _parameters(options) | extras,
+        **chosen | parameters_of(options) | extras,
     )
     if options["json"]:
         print_json({"priors": records(ranked)})
     else:
-        print(ranked.to_string(float_format="{:.5g}".format))
-        print(
-            "\nRanked by held-out log density. "
-            "The bound alone favours the prior with the fewest precisions."
-        )
+        print(comparison_text(ranked))
     draw("comparison", ranked)
 
 
@@ -280,7 +354,7 @@ def forecast(options: Options) -> None:
         name: options[name] for name in ("lags", "steps", "inputs", "time", "coverage", "backtest")
     }
     result = forecasting.forecast(
-        frame, options["target"], progress=sys.stderr.isatty(), **own | _parameters(options)
+        frame, options["target"], progress=sys.stderr.isatty(), **own | parameters_of(options)
     )
     if result.transform:
         note(f"The series was modelled with {result.transform}.")
@@ -291,7 +365,7 @@ def forecast(options: Options) -> None:
                 "forecast": records(result.table),
                 "backtest": tested,
                 "transform": result.transform,
-                "model": as_data(result.model._fitted),
+                "model": as_data(result.model._staked),
             }
         )
     elif result.backtest is not None:

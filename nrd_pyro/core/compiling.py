@@ -1,16 +1,52 @@
-"""Numba's settings for every kernel, and a word to the user while one compiles."""
+"""Numba's settings and cache for every kernel, and a word to the user while one compiles."""
 
+import hashlib
+import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numba
 from numba import extending
-from numba.core import event
+from numba.core import caching, ccallback, codegen, event, sigutils
 
 # Its functions take a typing context first, which their callers do not pass.
 intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
+
+_CONFIG: Any = numba.config
+CAN_COMPILE = not _CONFIG.DISABLE_JIT
 _OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy"}
+_PACKAGE = Path(__file__).parents[1]
+_DEFINES_A_KERNEL = re.compile(rb"@compiled|@inlined|@intrinsic|def kernel|MOST_LOG =")
+
+
+def target_features() -> str:
+    """The processor features that Numba compiles for, which need not be this machine's."""
+    if _CONFIG.CPU_FEATURES is not None:
+        return str(_CONFIG.CPU_FEATURES)
+    return str(codegen.get_host_cpu_features())
+
+
+@cache
+def sources_digest(package: Path = _PACKAGE) -> str:
+    """A digest of every file that holds a kernel, since one kernel is compiled into another."""
+    sources = (path.read_bytes() for path in sorted(package.rglob("*.py")))
+    return hashlib.sha256(b"".join(filter(_DEFINES_A_KERNEL.search, sources))).hexdigest()
+
+
+class _KernelCache(caching.FunctionCache):
+    """Numba's own key has the target processor, but only the kernel's own file."""
+
+    def _index_key(self, sig: Any, codegen: Any) -> Any:
+        return super()._index_key(sig, codegen), sources_digest()
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        # A full disk costs only the next process's compilation.
+        with suppress(OSError):
+            super().save_overload(sig, data)
 
 
 class _Announcer(event.Listener):
@@ -30,25 +66,35 @@ class _Announcer(event.Listener):
 event.register("numba:compile", _Announcer())
 
 
-def _cached(decorator: Callable[..., Any], function: Callable[..., Any], **options: Any) -> Any:
-    # Numba caches beside the source, or else in the user's cache folder, and raises if it has
-    # neither.
-    try:
-        return decorator(cache=True, **options, **_OPTIONS)(function)
-    except RuntimeError:
-        return decorator(**options, **_OPTIONS)(function)
+def _with_cache(kernel: Any, function: Callable[..., Any]) -> Any:
+    # Numba raises this if it can write neither beside the source nor in the user's cache folder.
+    with suppress(RuntimeError):
+        kernel._cache = _KernelCache(function)
+    return kernel
 
 
-def compiled(function: Callable[..., Any]) -> Any:
-    """Compiled at the first call, and free of the interpreter's lock."""
-    return _cached(numba.njit, function, nogil=True, no_cfunc_wrapper=True)
+def compiled(function: Callable[..., Any], **options: Any) -> Any:
+    """Compile at the first call, to run free of the interpreter's lock."""
+    if not CAN_COMPILE:
+        return function
+    options |= _OPTIONS | {"nogil": True, "no_cfunc_wrapper": True}
+    return _with_cache(numba.njit(**options)(function), function)
+
+
+def compiled_inner(function: Callable[..., Any]) -> Any:
+    """`compiled`, for an inner loop that makes no array. It then counts no references to any."""
+    return compiled(function, _nrt=False)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """Compiled as a part of each kernel that calls it."""
+    """Compile as a part of each kernel that calls it."""
     return numba.njit(inline="always", **_OPTIONS)(function)
 
 
 def compiled_callback(function: Callable[..., Any], signature: Any) -> Any:
-    """Compiled now, for other kernels to call through its `address`."""
-    return _cached(lambda **options: numba.cfunc(signature, **options), function)
+    """Compile now, for other kernels to call through the result's `address`."""
+    callback = ccallback.CFunc(
+        function, sigutils.normalize_signature(signature), {}, dict(_OPTIONS)
+    )
+    _with_cache(callback, function).compile()
+    return callback

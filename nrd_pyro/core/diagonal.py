@@ -67,9 +67,9 @@ class Diagonal(NamedTuple):
         }
 
 
-def stored(first: dict[str, Tensor]) -> dict[str, Tensor]:
+def stored(first: dict[str, Tensor], prefix: str = "") -> dict[str, Tensor]:
     """The tensors in Pyro's store, which start as copies of these."""
-    found = {name: pyro.param(name, value.clone) for name, value in first.items()}
+    found = {name: pyro.param(prefix + name, value.clone) for name, value in first.items()}
     for name, value in found.items():
         if value.shape != first[name].shape:
             raise ValueError(

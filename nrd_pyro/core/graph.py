@@ -7,8 +7,9 @@ class Node(NamedTuple):
     """A node, with an id that stays the same while other nodes come and go.
 
     The kinds are `input`, `hidden`, `output`, `input bias` and `hidden bias`; `skip`, which
-    stands for all skip weights; `deep`, for a table's second hidden layer; `steps`, for the fixed
-    nodes along one input; `visible`, for an item of a yes-or-no table; and, where noise varies,
+    stands for all skip weights; `deep` and `deeper`, for a table's further layers, with their
+    biases; `steps`, for the fixed nodes along one input, and `curve`, for a sum of them;
+    `visible`, for an item of a yes-or-no table; and, where noise varies,
     `spread` (an input as it drives the noise) and `noise` (an output's log precision).
     """
 

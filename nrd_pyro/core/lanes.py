@@ -1,31 +1,42 @@
-"""Matrix products for the tiny sizes at which BLAS spends its time on packing.
+"""Two matrix products, `combine` and `correlate`, for sizes at which BLAS mostly packs.
 
 Arrays are flat and in single precision. A unit's values for a block of rows lie side by side, so
-that the rows fill the processor's vectors whatever the network's size.
+that the rows fill the processor's vectors whatever the network's size. Each product works on
+tiles whose sums stay in registers, which needs LLVM's vector types: Numba has none of its own.
+`python -m benchmarks.speed --parts products` measures the margin over BLAS. No bounds are checked.
 """
 
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from nrd_pyro.core.compiling import compiled, inlined, intrinsic
+from nrd_pyro.core.compiling import (
+    CAN_COMPILE,
+    compiled_inner,
+    inlined,
+    intrinsic,
+    target_features,
+)
 
-LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
+LANES = 16 if "+avx512f" in target_features() else 8
 # A block's rows are a multiple of this on every processor.
-STRIDE = 32
-# A tile keeps enough sums in flight to hide a multiply-add's latency, and they fit in registers.
-_TILE, _ACROSS = 4, LANES // 4
+STRIDE = 64
+# Sums in a tile: half of the vector registers, which is enough to hide a multiply-add's latency.
+_SUMS = LANES
+_ROWS_IN_TILE = LANES * _SUMS // 4
 
 
-def _data(context: Any, builder: Any, kinds: Any, arrays: Any) -> list[Any]:
+def _pointers(context: Any, builder: Any, kinds: Any, arrays: Any) -> list[Any]:
     pairs = zip(kinds, arrays, strict=False)
     return [context.make_array(kind)(context, builder, array).data for kind, array in pairs]
 
 
-def _vector_at(builder: Any, data: Any, place: Any, vector: Any) -> Any:
+def _vector_at(builder: Any, data: Any, unit: Any, length: Any, offset: Any, vector: Any) -> Any:
+    """A pointer to the vector that starts at data[unit·length + offset]."""
+    place = builder.add(builder.mul(unit, length), offset)
     return builder.bitcast(builder.gep(data, [place]), vector.as_pointer())
 
 
@@ -36,40 +47,87 @@ def _span(builder: Any, first: Any, size: int, end: Any) -> list[Any]:
     return [builder.select(builder.icmp_signed("<", at, last), at, last) for at in places]
 
 
+def _in_registers(builder: Any, cells: list[Any]) -> list[Any]:
+    return [cgutils.alloca_once_value(builder, builder.load(cell, align=4)) for cell in cells]
+
+
+def _write_back(builder: Any, totals: list[Any], cells: list[Any]) -> None:
+    for total, cell in zip(totals, cells, strict=True):
+        builder.store(builder.load(total), cell, align=4)
+
+
 def _accumulate(builder: Any, total: Any, a: Any, b: Any) -> None:
     product = builder.fmul(a, b, flags=["contract"])
     builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
 
 
-@intrinsic
-def _combined(context: Any, w: Any, a: Any, out: Any, strides: Any, shape: Any, corner: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
-        w, a, out = _data(context, builder, signature.args[:3], given)
-        (down, along), (count, depth, rows), (top, left) = (
-            cgutils.unpack_tuple(builder, value) for value in given[3:]
-        )
-        vector, places = (ir.VectorType(of, 2 * LANES) for of in (ir.FloatType(), ir.IntType(32)))
+def _combining_tile(height: int) -> Any:
+    """`combine` for `height` units and `_ROWS_IN_TILE` rows."""
 
-        def unit(data: Any, number: Any) -> Any:
-            return _vector_at(builder, data, builder.add(builder.mul(number, rows), left), vector)
-
-        tile = _span(builder, top, _TILE, count)
-        starts = [builder.gep(w, [builder.mul(i, down)]) for i in tile]
-        sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in tile]
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        w, a, out = _pointers(context, builder, signature.args[:3], arguments)
+        down, along, count, depth, rows, top, left = cgutils.unpack_tuple(builder, arguments[3])
+        vector = ir.VectorType(ir.FloatType(), _ROWS_IN_TILE)
+        all_first = ir.VectorType(ir.IntType(32), _ROWS_IN_TILE)(None)
+        units = _span(builder, top, height, count)
+        starts = [builder.gep(w, [builder.mul(unit, down)]) for unit in units]
+        cells = [_vector_at(builder, out, unit, rows, left, vector) for unit in units]
+        totals = _in_registers(builder, cells)
         with cgutils.for_range(builder, depth) as loop:
-            values = builder.load(unit(a, loop.index), align=4)
-            for start, total in zip(starts, sums, strict=True):
+            values = builder.load(_vector_at(builder, a, loop.index, rows, left, vector), align=4)
+            for start, total in zip(starts, totals, strict=True):
                 weight = builder.load(builder.gep(start, [builder.mul(loop.index, along)]))
                 first = builder.insert_element(vector(None), weight, ir.IntType(32)(0))
-                repeated = builder.shuffle_vector(first, first, places(None))
-                _accumulate(builder, total, repeated, values)
-        for i, total in zip(tile, sums, strict=True):
-            builder.store(builder.load(total), unit(out, i), align=4)
+                _accumulate(builder, total, builder.shuffle_vector(first, first, all_first), values)
+        _write_back(builder, totals, cells)
 
-    return types.void(w, a, out, strides, shape, corner), generate
+    @intrinsic
+    def tile(context: Any, w: Any, a: Any, out: Any, places: Any) -> Any:
+        return types.void(w, a, out, places), generate
+
+    return tile
 
 
-@compiled
+def _correlating_tile(height: int, breadth: int) -> Any:
+    """`correlate` for `height` × `breadth` cells."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        a, b, sums = _pointers(context, builder, signature.args[:3], arguments)
+        count, depth, rows, top, left = cgutils.unpack_tuple(builder, arguments[3])
+        vector = ir.VectorType(ir.FloatType(), LANES)
+        lanes = rows.type(LANES)
+        down = _span(builder, top, height, count)
+        across = _span(builder, left, breadth, depth)
+        numbers = [builder.add(builder.mul(i, depth), k) for i in down for k in across]
+        cells = [_vector_at(builder, sums, at, lanes, rows.type(0), vector) for at in numbers]
+        totals = _in_registers(builder, cells)
+        with cgutils.for_range_slice(builder, rows.type(0), rows, lanes) as (n, _):
+            lefts = [
+                builder.load(_vector_at(builder, a, i, rows, n, vector), align=4) for i in down
+            ]
+            rights = [
+                builder.load(_vector_at(builder, b, k, rows, n, vector), align=4) for k in across
+            ]
+            pairs = [(one, other) for one in lefts for other in rights]
+            for total, pair in zip(totals, pairs, strict=True):
+                _accumulate(builder, total, *pair)
+        _write_back(builder, totals, cells)
+
+    @intrinsic
+    def tile(context: Any, a: Any, b: Any, sums: Any, places: Any) -> Any:
+        return types.void(a, b, sums, places), generate
+
+    return tile
+
+
+_BREADTH = _SUMS // 4
+_combine_four, _combine_two, _combine_one = map(_combining_tile, (4, 2, 1))
+_correlate_four = _correlating_tile(4, _BREADTH)
+_correlate_two = _correlating_tile(2, 4)
+_correlate_one = _correlating_tile(1, 4)
+
+
+@compiled_inner
 def combine(
     w: np.ndarray,
     down: int,
@@ -80,59 +138,48 @@ def combine(
     depth: int,
     rows: int,
 ) -> None:
-    """out[i, n] = Σ_k w[i·down + k·along]·a[k, n], for i < count, k < depth and n < rows.
+    """out[i, n] gains Σ_k w[i·down + k·along]·a[k, n], for i < count, k < depth and n < rows.
 
     Each sum runs in one order, so a row's result depends on no other row.
     """
-    for left in range(0, rows, 2 * LANES):
-        for top in range(0, count, _TILE):
-            _combined(w, a, out, (down, along), (count, depth, rows), (top, left))
+    for left in range(0, rows, _ROWS_IN_TILE):
+        for top in range(0, count, 4):
+            places = (down, along, count, depth, rows, top, left)
+            if count - top > 2:
+                _combine_four(w, a, out, places)
+            elif count - top == 2:
+                _combine_two(w, a, out, places)
+            else:
+                _combine_one(w, a, out, places)
 
 
-@intrinsic
-def _correlated(context: Any, a: Any, b: Any, sums: Any, shape: Any, corner: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
-        a, b, out = _data(context, builder, signature.args[:3], given)
-        (depth, width, rows), (top, left) = (cgutils.unpack_tuple(builder, v) for v in given[3:])
-        vector, lanes = ir.VectorType(ir.FloatType(), LANES), rows.type(LANES)
-        down, across = _span(builder, top, _TILE, depth), _span(builder, left, _ACROSS, width)
-        cells = [builder.add(builder.mul(k, width), i) for k in down for i in across]
-        cells = [_vector_at(builder, out, builder.mul(cell, lanes), vector) for cell in cells]
-        totals = [cgutils.alloca_once_value(builder, builder.load(at, align=4)) for at in cells]
-        with cgutils.for_range_slice(builder, rows.type(0), rows, lanes) as (n, _):
-
-            def unit(data: Any, number: Any) -> Any:
-                place = builder.add(builder.mul(number, rows), n)
-                return builder.load(_vector_at(builder, data, place, vector), align=4)
-
-            rights = [unit(b, i) for i in across]
-            pairs = [(own, right) for own in [unit(a, k) for k in down] for right in rights]
-            for total, pair in zip(totals, pairs, strict=True):
-                _accumulate(builder, total, *pair)
-        for cell, total in zip(cells, totals, strict=True):
-            builder.store(builder.load(total), cell, align=4)
-
-    return types.void(a, b, sums, shape, corner), generate
-
-
-@compiled
+@compiled_inner
 def correlate(
-    a: np.ndarray, b: np.ndarray, sums: np.ndarray, depth: int, width: int, rows: int
+    a: np.ndarray, b: np.ndarray, sums: np.ndarray, count: int, depth: int, rows: int
 ) -> None:
-    """sums[k, i, :] gains Σ_n a[k, n]·b[i, n], in `LANES` parts that `drained` adds up."""
-    for top in range(0, depth, _TILE):
-        for left in range(0, width, _ACROSS):
-            _correlated(a, b, sums, (depth, width, rows), (top, left))
+    """sums[i, k, :] gains Σ_n a[i, n]·b[k, n], in `LANES` parts that `drained` adds up."""
+    for top in range(0, count, 4):
+        if count - top > 2:
+            for left in range(0, depth, _BREADTH):
+                _correlate_four(a, b, sums, (count, depth, rows, top, left))
+        elif count - top == 2:
+            for left in range(0, depth, 4):
+                _correlate_two(a, b, sums, (count, depth, rows, top, left))
+        else:
+            for left in range(0, depth, 4):
+                _correlate_one(a, b, sums, (count, depth, rows, top, left))
 
 
 @intrinsic
 def drained(context: Any, sums: Any, cell: Any) -> Any:
     """The total of one cell's parts, which are left at zero."""
 
-    def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        (data,), whole = _data(context, builder, signature.args[:1], given), ir.IntType(32)
-        vector, place = ir.VectorType(ir.FloatType(), LANES), given[1]
-        cell = _vector_at(builder, data, builder.mul(place, place.type(LANES)), vector)
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (data,) = _pointers(context, builder, signature.args[:1], arguments)
+        whole = ir.IntType(32)
+        vector = ir.VectorType(ir.FloatType(), LANES)
+        number = arguments[1]
+        cell = _vector_at(builder, data, number, number.type(LANES), number.type(0), vector)
         parts = builder.load(cell, align=4)
         builder.store(vector(None), cell, align=4)
         while half := parts.type.count // 2:
@@ -144,7 +191,7 @@ def drained(context: Any, sums: Any, cell: Any) -> Any:
 
 
 def aligned_zeros(*shape: int) -> np.ndarray:
-    """A vector that straddles two lines of the cache takes twice as long to load."""
+    """Zeros that start a line of the cache. A vector that straddles two loads half as fast."""
     size = int(np.prod(shape))
     room = np.zeros(size + STRIDE, np.float32)
     return room[-room.ctypes.data // room.itemsize % STRIDE :][:size].reshape(shape)
@@ -152,20 +199,23 @@ def aligned_zeros(*shape: int) -> np.ndarray:
 
 @intrinsic
 def _power_of_two(context: Any, exponent: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         whole = ir.IntType(32)
-        biased = builder.add(builder.fptosi(given[0], whole), whole(127))
+        biased = builder.add(builder.fptosi(arguments[0], whole), whole(127))
         return builder.bitcast(builder.shl(biased, whole(23)), ir.FloatType())
 
     return types.float32(types.float32), generate
 
 
 @inlined
-def exp(x: float) -> Any:
+def _exp(x: float) -> Any:
     """In single precision, and without the library call that would keep a loop from vectors."""
     F = np.float32
-    held = min(max(F(x), F(-80)), F(80))
-    halvings = np.floor(held * F(1 / np.log(2)) + F(0.5))
-    r = held - halvings * F(np.log(2))
+    bounded = min(max(F(x), F(-80)), F(80))
+    halvings = np.floor(bounded * F(1 / np.log(2)) + F(0.5))
+    r = bounded - halvings * F(np.log(2))
     tail = F(1 / 6) + r * (F(1 / 24) + r * (F(1 / 120) + r * F(1 / 720)))
     return (F(1) + r * (F(1) + r * (F(0.5) + r * tail))) * _power_of_two(halvings)
+
+
+exp = _exp if CAN_COMPILE else np.exp

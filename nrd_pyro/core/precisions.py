@@ -1,7 +1,6 @@
 """The conjugate updates of a prior's precisions, their Gibbs draws, and their part of the bound."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pyro.distributions as dist
@@ -32,23 +31,9 @@ def sweep(tying: Tying, precisions: Tensor, squares: Tensor, numerators: Tensor)
     return precisions
 
 
-class Ties(NamedTuple):
-    """A `Tying` as the arrays that the compiled sweep reads."""
-
-    factors: np.ndarray
-    turns: np.ndarray
-    hyper_rate: np.ndarray
-    rate_of: np.ndarray
-
-    @classmethod
-    def of(cls, tying: Tying) -> "Ties":
-        parts = tying.index, torch.stack(tying.turns), tying.hyper_rate, tying.rate_of
-        return cls._make(np.ascontiguousarray(part.cpu().numpy()) for part in parts)
-
-
 @compiled
 def compiled_sweep(
-    factors: np.ndarray,
+    key_in_turn: np.ndarray,
     turns: np.ndarray,
     hyper_rate: np.ndarray,
     rate_of: np.ndarray,
@@ -56,26 +41,31 @@ def compiled_sweep(
     squares: np.ndarray,
     numerators: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`sweep`, and each weight's prior precision after it."""
+    """`sweep` on a tying's `arrays`, and each weight's prior precision after it."""
     size = len(precisions)
-    now, products = np.ones(size + 1), np.empty(len(squares))
+    now = np.ones(size + 1)
     for key in range(size):
         now[key] = precisions[key]
-    for turn in range(len(turns) + 1):
+    products = np.ones(len(squares))
+    for turn in range(len(turns)):
+        for weight in range(len(squares)):
+            products[weight] *= now[key_in_turn[turn, weight]]
+    for turn in range(len(turns)):
         sums = np.zeros(size + 1)
         for weight in range(len(squares)):
-            product = 1.0
-            for at in range(factors.shape[1]):
-                product *= now[factors[weight, at]]
-            products[weight] = product
-            for at in range(factors.shape[1]):
-                sums[factors[weight, at]] += 0.5 * product * squares[weight]
+            sums[key_in_turn[turn, weight]] += 0.5 * products[weight] * squares[weight]
         for key in range(size):
-            sums[rate_of[key]] += hyper_rate[key] * now[key] * now[rate_of[key]]
+            if rate_of[key] < size:
+                sums[rate_of[key]] += hyper_rate[key] * now[key] * now[rate_of[key]]
+        change = np.ones(size + 1)
         for key in range(size):
-            if turn < len(turns) and turns[turn, key]:
+            if turns[turn, key]:
                 rate = hyper_rate[key] * now[rate_of[key]] + sums[key] / now[key]
-                now[key] = min(max(numerators[key] / rate, _LEAST), _MOST)
+                updated = min(max(numerators[key] / rate, _LEAST), _MOST)
+                change[key] = updated / now[key]
+                now[key] = updated
+        for weight in range(len(squares)):
+            products[weight] *= change[key_in_turn[turn, weight]]
     return now[:size], products
 
 
@@ -90,7 +80,7 @@ def update(
     given = precisions, squares, tying.inherited_shape + counts / 2
     if precisions.is_cpu:
         arrays = (part.numpy() for part in given)
-        precisions = torch.from_numpy(compiled_sweep(*Ties.of(tying), *arrays)[0])
+        precisions = torch.from_numpy(compiled_sweep(*tying.arrays, *arrays)[0])
     else:
         precisions = sweep(tying, *given)
     return tying.shape, tying.shape / best_gauge(tying, precisions)

@@ -4,6 +4,7 @@ from collections.abc import Container, Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -58,6 +59,17 @@ class Tying:
     def shape(self) -> Tensor:
         """Each Gamma's shape given the weights, whatever their values."""
         return self.inherited_shape + self.counts / 2
+
+    @cached_property
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        """What the compiled sweep reads. The first has each weight's one key in each turn."""
+        index = self.index.cpu().numpy()
+        turns = torch.stack(self.turns).cpu().numpy()
+        none = len(self.keys)
+        in_turn = np.pad(turns, ((0, 0), (0, 1)))[:, index]
+        key_in_turn = np.ascontiguousarray(np.where(in_turn, index, none).min(2), np.uint32)
+        hyper_rate = np.ascontiguousarray(self.hyper_rate.cpu().numpy())
+        return key_in_turn, turns, hyper_rate, self.rate_of.cpu().numpy()
 
     def taken(self, weights: Tensor) -> tuple["Tying", Tensor]:
         """For the weights at these places, with the places of the precisions that are left."""

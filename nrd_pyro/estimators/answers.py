@@ -1,6 +1,10 @@
 """What a fitted estimator can tell a person."""
 
 import os
+import warnings
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,10 +12,19 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from nrd_pyro.core.arguments import whole
-from nrd_pyro.report import effects, interactions, languages, summary, text
+from nrd_pyro.report import average_effects, effects, interactions, languages, summary, text
+from nrd_pyro.report.population import population_of
 from nrd_pyro.storage.writing import write_atomically
+from nrd_pyro.tables.errors import TableWarning
+from nrd_pyro.tabular.prediction.blend import Blend
 from nrd_pyro.tabular.prediction.fitted import Fitted
+from nrd_pyro.tabular.refitting import cross_validated, intake_of
 from nrd_pyro.tabular.selection.halves import half_sample_shares
+from nrd_pyro.tabular.selection.stakes import with_stakes
+
+# A summary cross-validates, by quick fits, tables of up to so many rows.
+_REFITTED_ROWS = 1000
+_FOLDS = 4
 
 
 class Answers:
@@ -23,21 +36,76 @@ class Answers:
         check_is_fitted(self)
         return self._result
 
-    def _blocks(self) -> list[text.Block]:
-        return [*summary.answer(self._fitted), *summary.workings(self._fitted)]
+    @property
+    def _staked(self) -> Fitted:
+        """The fit, with the nats at stake measured if they were not yet."""
+        self._result = with_stakes(self._fitted, self.get_params(deep=False))
+        return self._result
 
-    def summary(self) -> str:
-        """How well it predicts, each input's effect, the small network, and the evidence."""
-        return text.as_text(self._blocks())
+    def _with_trusted_estimate(self, fitted: Fitted) -> Fitted:
+        """Where leave-one-out cannot be trusted, a short table is cross-validated in its place."""
+        if "cross-validated" in fitted.cache or not len(fitted.sample.weight):
+            return fitted
+        fitted.cache["cross-validated"] = None
+        if not summary.doubt_of_leave_one_out(fitted) or fitted.stopped_early:
+            return fitted
+        if (
+            not fitted.all_rows
+            and fitted.keeps_all_rows
+            and len(fitted.sample.weight) <= _REFITTED_ROWS
+        ):
+            quick = {
+                "effort": "quick",
+                "restarts": 1,
+                "random_state": 0,
+                "n_jobs": 1,
+                "device": "cpu",
+            }
+            parameters = self.get_params(deep=False) | quick | dict.fromkeys(("chains", "draws"))
+            # Too few rows for folds, or a prior whose code is not here, leave the figure withheld.
+            with suppress(ValueError):
+                fitted.cache["cross-validated"] = cross_validated(
+                    intake_of(fitted), parameters, _FOLDS
+                ).network
+        return fitted
 
-    def effects(self, coverage: float = 0.95) -> pd.DataFrame:
-        """For every input, the average change in the prediction, in the user's units.
+    def _blocks(self, details: bool = False) -> list[text.Block]:
+        fitted = self._with_trusted_estimate(self._staked if details else self._fitted)
+        return summary.blocks(fitted, details)
 
-        A number moves by `step` about each row's own value, and a level is set against the first.
-        `probability` is that of the estimate's sign. Where a ratio of odds, rates or times is the
-        custom, it is given too.
+    def summary(self, details: bool = False) -> str:
+        """How well it predicts, each input's effect, and the smallest network.
+
+        `details` adds the wide network, the noise, and the evidence for each input.
         """
-        return effects.effects(self._fitted, coverage)
+        return text.as_text(self._blocks(details))
+
+    def effects(
+        self,
+        coverage: float = 0.95,
+        *,
+        steps: Mapping[Any, float] | None = None,
+        horizon: float | None = None,
+        corrected: bool = True,
+    ) -> pd.DataFrame:
+        """For every input, its average effect on the mean, in the user's units.
+
+        The average is for the population that the rows or groups came from, and the residuals
+        correct it. With `corrected=False` it is the model's own, for just these rows. A number
+        moves by `step` about each row's own value, which `steps` can choose, and a level is set
+        against the first. `probability` is that of the estimate's sign. Where a ratio of odds,
+        rates or times is the custom, it is given too. A mean time is restricted to the `horizon`.
+        A column of groups gets its variance. `attrs` says which rows were used.
+        """
+        recorded = self._fitted.recorded.get("effects")
+        if recorded and (coverage, steps, horizon, corrected) == (0.95, None, None, True):
+            table = pd.DataFrame(recorded["rows"], columns=recorded["columns"]).set_index("input")
+            table.attrs = dict(recorded["attrs"])
+            return table
+        rows = population_of(self._fitted, horizon)
+        return average_effects.effects(
+            rows, coverage, corrected, average_effects.steps_by_id(rows, steps)
+        )
 
     def contrast(
         self,
@@ -47,14 +115,41 @@ class Answers:
         coverage: float = 0.95,
         *,
         within: str | None = None,
+        horizon: float | None = None,
+        corrected: bool = True,
     ) -> Any:
-        """The average change over the training rows when an input goes from one value to another.
+        """The average effect of taking an input from one value to another, as in `effects`.
 
         A Series with `estimate`, `lower`, `upper` and `probability`. It is a table instead for
         several targets or classes, or for the levels of the input named by `within`.
         """
-        table = effects.contrast(self._fitted, name, before, after, coverage, within)
+        rows = population_of(self._fitted, horizon)
+        table = average_effects.contrast(rows, name, before, after, coverage, within, corrected)
         return table.iloc[0] if within is None and len(table) == 1 else table
+
+    def _to_record(self, rows: bool) -> Fitted:
+        """The fit as a file holds it, with the answers that need rows which the file will lack."""
+        fitted = self._staked
+        if (rows and not fitted.all_rows) or not len(fitted.sample.weight):
+            return fitted
+        if not rows and isinstance(fitted.predictor.network, Blend):
+            message = (
+                "The infinitely wide network is made of its rows, so the file holds them in "
+                "standard units. Fit with width= for a model that needs none."
+            )
+            warnings.warn(message, TableWarning, stacklevel=3)
+        table = self.effects().reset_index()
+        recorded = {
+            "effects": {
+                "columns": list(table),
+                "rows": table.to_numpy().tolist(),
+                "attrs": table.attrs,
+            },
+            "summary": text.as_plain_data(self._blocks()),
+            "details": text.as_plain_data(self._blocks(details=True)),
+            "data": summary.as_data(fitted),
+        }
+        return replace(fitted if rows else fitted.without_rows(), recorded=recorded)
 
     def interactions(self, coverage: float = 0.95, *, unclear: bool = False) -> pd.DataFrame:
         """The pairs among the eight largest inputs that clearly act together, strongest first.
@@ -73,7 +168,7 @@ class Answers:
         `nats` is NaN for a dropped input that was too unpromising to refit. With `half_samples`,
         the search is rerun on that many random halves of the training rows.
         """
-        table = summary.relevance_table(self._fitted)
+        table = summary.relevance_table(self._staked)
         if whole("half_samples", half_samples, 0, 10_000):
             parameters = self.get_params(deep=False)
             table["half_samples"] = half_sample_shares(self._fitted, parameters, half_samples)
@@ -98,4 +193,4 @@ class Answers:
         """Write one self-contained HTML page with the summary and the pictures."""
         from nrd_pyro.report.page import page
 
-        write_atomically(path, page(self._fitted).encode())
+        write_atomically(path, page(self._with_trusted_estimate(self._staked)).encode())

@@ -5,6 +5,7 @@ import os
 import warnings
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -12,24 +13,33 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, estimator_html_repr
 
-from nrd_pyro.core.arguments import whole
+from nrd_pyro.core.arguments import tails, whole
 from nrd_pyro.core.priors import Prior
 from nrd_pyro.core.score import Score
 from nrd_pyro.estimators.answers import Answers
 from nrd_pyro.likelihoods import Likelihood
 from nrd_pyro.progress import progress_bar
 from nrd_pyro.report import text
+from nrd_pyro.report.validation import resampled, validation_table
 from nrd_pyro.search.trials import Move
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.storage import model_file
+from nrd_pyro.storage.format1.committee import Committee
+from nrd_pyro.storage.onnx import onnx_bytes
 from nrd_pyro.storage.tables import fitted_data
+from nrd_pyro.storage.writing import write_atomically
 from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.errors import TableError, TableWarning, as_list, listed, place
 from nrd_pyro.tables.frames import as_frame, column_names, has_names, target_frame
-from nrd_pyro.tables.row_facts import event_seen, given_values
+from nrd_pyro.tables.row_facts import event_seen, given_values, row_weights, times_and_censoring
 from nrd_pyro.tabular.intake import class_codes, real_values
 from nrd_pyro.tabular.network.structure import Structure
+from nrd_pyro.tabular.prediction.as_module import PredictingModule
 from nrd_pyro.tabular.prediction.fitted import Fitted, Sample
+from nrd_pyro.tabular.prediction.held_out import on_new_rows
+from nrd_pyro.tabular.prediction.to_pyro import PyroFit, as_pyro
+from nrd_pyro.tabular.refitting import Tested, beside_linear, cross_validated, intake_of
+from nrd_pyro.tabular.settings import Settled
 from nrd_pyro.tabular.table import fit_table
 from nrd_pyro.tabular.variational.posterior import Posterior
 
@@ -76,6 +86,8 @@ class Estimator(Answers, BaseEstimator):
     progress: bool
     # How the command made lagged inputs from a series, if it did.
     _lagging: dict[str, Any] | None = None
+    # The likelihood and the scales, where a comparison needs them the same for every fit.
+    _settled: Settled | None = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -90,7 +102,7 @@ class Estimator(Answers, BaseEstimator):
             return self._fit(x, y, weight, censored, Watch(listener=listener))
 
     def _fit(self, x: Any, y: Any, weight: Any, censored: Any, watch: Watch) -> Self:
-        options = self.get_params(deep=False)
+        options = self.get_params(deep=False) | {"settled": self._settled}
         fitted, intake = fit_table(x, y, weight, censored, self._classifies, options, watch)
         return self._adopt(fitted, has_names(x), intake.classes)
 
@@ -158,14 +170,74 @@ class Estimator(Answers, BaseEstimator):
             )
         return values
 
-    def _sample(self, x: Any = None, y: Any = None) -> Sample:
+    def _seen(self, censored: Any, index: pd.Index) -> np.ndarray:
+        """1 where the event came, and 0 where it had not yet."""
+        seen = np.ones(len(index)) if censored is None else event_seen(censored, index)
+        if not seen.all() and self._fitted.predictor.likelihood.ratio() != "time":
+            raise ValueError("censored needs a model of times to an event")
+        return seen
+
+    def _sample(self, x: Any = None, y: Any = None, censored: Any = None) -> Sample:
         """The given rows, or else the training rows that the model keeps."""
         if x is None:
-            return self._fitted.sample
+            return self._fitted.stored
+        y, censored = times_and_censoring(y, censored)
         frame = self._frame(x)
         chunks = [(codes, given) for _, codes, given in self._chunks(frame)]
         codes, given = map(np.concatenate, zip(*chunks, strict=True))
+        given = given * self._seen(censored, frame.index)
         return Sample(codes, self._values(y, frame.index), np.ones(len(frame)), given)
+
+    def _tested(self, x: Any, y: Any, weight: Any, censored: Any, folds: int) -> Tested:
+        fitted = self._fitted
+        if x is None:
+            parameters = self.get_params(deep=False)
+            parameters["random_state"] = parameters["random_state"] or 0
+            return cross_validated(
+                intake_of(fitted), parameters, whole("folds", folds, 2, 1000), bool(self._lagging)
+            )
+        sample = self._sample(x, y, censored)
+        sample = sample._replace(weight=row_weights(weight, pd.RangeIndex(len(sample.weight))))
+        network = on_new_rows(fitted.predictor, sample)
+        if not len(fitted.sample.weight):
+            message = "The model was saved without its rows, so no linear model stands beside it."
+            warnings.warn(message, TableWarning, stacklevel=3)
+            return Tested(network, None)
+        intake = intake_of(fitted)
+        return beside_linear(intake, network, intake.sample, intake.role == "censored")
+
+    def _validation(self, tested: Tested, coverage: float, x: Any) -> pd.DataFrame:
+        fitted = self._fitted
+        sample = tested.network.sample
+        group = None
+        for id in fitted.group_ids[:1]:
+            # New groups all share one code, so their labels tell them apart.
+            labels = None if x is None else self._frame(x).get(fitted.names[id])
+            group = sample.codes[:, id] if labels is None else pd.factorize(labels)[0]
+        weights = resampled(sample.weight, group, not fitted.survey)
+        times = fitted.predictor.likelihood.ratio() == "time"
+        return validation_table(*tested, fitted.predictor.targets.names, times, weights, coverage)
+
+    def validate(
+        self,
+        X: Any = None,
+        y: Any = None,
+        *,
+        sample_weight: Any = None,
+        censored: Any = None,
+        folds: int = 5,
+        coverage: float = 0.95,
+    ) -> pd.DataFrame:
+        """The measures that suit the target, on new rows or else by cross-validation.
+
+        Each has an `estimate`, with `lower` and `upper` from resampling the rows or the groups.
+        `linear` is a plain linear model's, fitted on the same rows. The measure `coverage` is that
+        of 90% prediction intervals.
+        """
+        tails(coverage)
+        if X is None and y is not None:
+            raise ValueError("Give X with y, or neither for cross-validation")
+        return self._validation(self._tested(X, y, sample_weight, censored, folds), coverage, X)
 
     def _far(self, codes: np.ndarray, frame: pd.DataFrame) -> np.ndarray:
         fitted, texts = self._fitted, np.full(len(codes), "", object)
@@ -182,11 +254,11 @@ class Estimator(Answers, BaseEstimator):
 
         Where `censored` is true, it is the log chance of a later time.
         """
-        frame, predictor = self._frame(X), self._fitted.predictor
+        frame = self._frame(X)
+        predictor = self._fitted.predictor
+        y, censored = times_and_censoring(y, censored)
         values = self._values(y, frame.index)
-        seen = np.ones(len(frame)) if censored is None else event_seen(censored, frame.index)
-        if not seen.all() and predictor.likelihood.ratio() != "time":
-            raise ValueError("censored needs a model of times to an event")
+        seen = self._seen(censored, frame.index)
         each = [
             predictor.mixture(codes, given * seen[rows]).log_density(values[rows])
             for rows, codes, given in self._chunks(frame)
@@ -201,9 +273,13 @@ class Estimator(Answers, BaseEstimator):
 
     def best_network(self) -> Self:
         """A copy that predicts with the small network, the one that `formula` writes out."""
-        single, fitted = copy.copy(self), self._fitted
-        predictor = fitted.small.calibrated(fitted.sample.codes)
-        single._result = replace(fitted, predictor=predictor, committee=fitted.committee[:1])
+        single = copy.copy(self)
+        fitted = self._fitted
+        codes = fitted.sample.codes
+        predictor = fitted.small.calibrated(codes) if len(codes) else fitted.small
+        single._result = replace(
+            fitted, predictor=predictor, committee=fitted.committee[:1], recorded={}
+        )
         return single
 
     def _labelled_rows(self, x: Any, y: Any) -> tuple[Sample, Sequence[Any]]:
@@ -223,15 +299,40 @@ class Estimator(Answers, BaseEstimator):
 
         A sampled network gives its real chains, thinned to at most `draws` in all. A variational
         one gives that many independent draws, as one chain. `prior` adds the prior's groups.
+        On few rows, it is the sampled or the infinite network, whichever leads:
+        `posterior.attrs["network"]` says which.
         """
-        from nrd_pyro.report.to_arviz import exported
+        from nrd_pyro.report.to_arviz import exported_leader
 
         fitted, rng = self._fitted, np.random.default_rng(random_state)
-        if X is None and not fitted.keeps_all_rows:
-            message = f"The model keeps only {len(fitted.labels):,} of its training rows, so only "
-            warnings.warn(message + "those are exported. Pass X and y.", TableWarning, stacklevel=2)
-        drawn = fitted.predictor.network.draws(whole("draws", draws, 1, 10**6), rng)
-        return exported(fitted, fitted.predictor, drawn, *self._labelled_rows(X, y), rng, prior)
+        if X is None:
+            self._warn_of_stored_rows()
+        return exported_leader(
+            fitted, whole("draws", draws, 1, 10**6), *self._labelled_rows(X, y), rng, prior
+        )
+
+    def to_pyro(
+        self, X: Any = None, y: Any = None, *, draws: int = 1000, random_state: int = 0
+    ) -> PyroFit:
+        """The network that predicts as a Pyro `model`, with standardised `x` and `y`, and `draws`.
+
+        `Predictive(p.model, p.draws)(p.x)` is the fit's predictive distribution, and NUTS runs on
+        `p.model(p.x, p.y)`. A variational network, such as `best_network()`, has a `guide` too.
+        """
+        if X is None:
+            self._warn_of_stored_rows()
+        rng = np.random.default_rng(random_state)
+        return as_pyro(
+            self._fitted.predictor, self._sample(X, y), whole("draws", draws, 1, 10**6), rng
+        )
+
+    def _warn_of_stored_rows(self) -> None:
+        if not self._fitted.keeps_all_rows:
+            message = (
+                f"The model keeps only {len(self._fitted.labels):,} of its training rows, so only "
+                "those are exported. Pass X and y."
+            )
+            warnings.warn(message, TableWarning, stacklevel=3)
 
     def sample_nuts(
         self,
@@ -260,8 +361,11 @@ class Estimator(Answers, BaseEstimator):
         drawn = nuts_draws(fitted, sample, *counts, rng)
         return exported(fitted, fitted.small, drawn, sample, labels, rng)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a model file, for `nrd_pyro.load`. It holds up to 5,000 training rows."""
+    def save(self, path: str | os.PathLike[str], *, rows: bool = True) -> None:
+        """Write a model file, for `nrd_pyro.load`. It holds up to 5,000 training rows.
+
+        With `rows=False` it holds none. It then predicts, and has its summary, effects and formula.
+        """
         classes = getattr(self, "classes_", None)
         estimator = {
             "parameters": saved_parameters(self),
@@ -269,7 +373,31 @@ class Estimator(Answers, BaseEstimator):
             "classes": None if classes is None else classes.tolist(),
             "lagging": self._lagging,
         }
-        model_file.write(path, "table", estimator, fitted_data(self._fitted))
+        model_file.write(path, "table", estimator, fitted_data(self._to_record(rows)))
+
+    def to_torch(self) -> PredictingModule:
+        """The network that predicts, as a differentiable module of a tensor of X's columns.
+
+        It gives the mean and sd, or the classes' probabilities. A category is the place of its
+        level in `module.levels[name]`. Columns that the fit set aside may hold any number.
+        """
+        fitted = self._fitted
+        if isinstance(fitted.predictor, Committee):
+            raise ValueError(
+                "A model of format 1 predicts by a committee. Fit it again to export it."
+            )
+        levels = {
+            column.name: list(column.levels) for column in fitted.schema.columns if column.levels
+        }
+        return PredictingModule(
+            fitted.predictor, list(fitted.schema.names), fitted.names, levels
+        ).eval()
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write `to_torch()` as an ONNX file. This needs the `onnx` extra."""
+        if Path(path).suffix.lower() != ".onnx":
+            raise ValueError(f"The file's name must end in .onnx, not {Path(path).name!r}")
+        write_atomically(path, onnx_bytes(self.to_torch()))
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
         if not self.__sklearn_is_fitted__():

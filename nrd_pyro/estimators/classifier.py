@@ -34,6 +34,9 @@ class NRDClassifier(ClassifierMixin, Estimator):
         keep: Any = None,
         weight_kind: str | None = None,
         effort: str = "normal",
+        chains: int | None = None,
+        draws: int | None = None,
+        width: int | None = None,
         search: str = "grow",
         posterior: str | None = None,
         skip: bool | None = None,
@@ -57,6 +60,9 @@ class NRDClassifier(ClassifierMixin, Estimator):
         self.keep = keep
         self.weight_kind = weight_kind
         self.effort = effort
+        self.chains = chains
+        self.draws = draws
+        self.width = width
         self.search = search
         self.posterior = posterior
         self.skip = skip

@@ -9,15 +9,17 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from nrd_pyro.core.arguments import tails
 from nrd_pyro.core.priors import Prior
-from nrd_pyro.estimators.base import Estimator
+from nrd_pyro.estimators.experimenting import Experimenter
 from nrd_pyro.likelihoods import Likelihood
+from nrd_pyro.predict.measures import concordance
 from nrd_pyro.predict.mixture import NumberMixture
 from nrd_pyro.report.summary import noise_sd
+from nrd_pyro.tables.row_facts import row_weights
 
 Measure = Callable[[NumberMixture], Sequence[np.ndarray]]
 
 
-class NRDRegressor(MultiOutputMixin, RegressorMixin, Estimator):
+class NRDRegressor(MultiOutputMixin, RegressorMixin, Experimenter):
     """The smallest network that a table supports, with a wide one for predictions.
 
     A parameter left at None takes the value that `search` calls for.
@@ -33,6 +35,7 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Estimator):
     keep : Columns that stay in the model, and whose effects are not shrunk.
     weight_kind : Whether sample weights count "repeats", as by default, or are "survey" weights.
     effort : "quick", "normal" or "thorough": how long to search and to sample.
+    chains, draws, width : Override the effort's chains, its draws in all, and its first layer's nodes.
     search : "grow" prunes and regrows, "paper" is Lawrence's procedure, "none" keeps the start.
     posterior : "joint", "node" or "diagonal".
     skip : Whether inputs may also reach the output directly.
@@ -44,7 +47,7 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Estimator):
     missing : Further codes for a missing value, such as -9999.
     max_time : Seconds after which the fit returns the best network so far.
     n_jobs : Workers. None uses every core where that pays.
-    device : A torch device for the fit.
+    device : A torch device for the chains. The search stays on the CPU.
     progress : Whether to show a progress bar.
     random_state : The seed.
     """
@@ -62,6 +65,9 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Estimator):
         keep: Any = None,
         weight_kind: str | None = None,
         effort: str = "normal",
+        chains: int | None = None,
+        draws: int | None = None,
+        width: int | None = None,
         search: str = "grow",
         posterior: str | None = None,
         skip: bool | None = None,
@@ -88,6 +94,9 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Estimator):
         self.keep = keep
         self.weight_kind = weight_kind
         self.effort = effort
+        self.chains = chains
+        self.draws = draws
+        self.width = width
         self.search = search
         self.posterior = posterior
         self.skip = skip
@@ -108,6 +117,7 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Estimator):
         """Search for the small network, and sample the wide one.
 
         With `censored`, y holds times, and true means that the event had not yet come.
+        scikit-survival's array of (event, time) serves as y too.
         """
         return self._fit_shown(X, y, sample_weight, censored)
 
@@ -130,6 +140,16 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Estimator):
         if return_std:
             return tuple(self._each(X, lambda mixture: mixture.moments()))
         return self._each(X, lambda mixture: [mixture.mean()])[0]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, censored: Any = None) -> float:
+        """R², or for times to an event Harrell's concordance, which allows for censoring."""
+        if self._fitted.predictor.likelihood.ratio() != "time":
+            return float(super().score(X, y, sample_weight))
+        sample = self._sample(X, y, censored)
+        weights = row_weights(sample_weight, pd.RangeIndex(len(sample.weight)))[None]
+        predicted = self.predict(X).reshape(sample.values.shape)
+        pairs = zip(predicted.T, sample.values.T, strict=True)
+        return float(np.mean([concordance(*pair, sample.given > 0, weights) for pair in pairs]))
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         """The lower and the upper end of the central interval for a new observation."""

@@ -1,6 +1,7 @@
 """Successes out of a number of trials."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 import pyro.distributions as dist
@@ -8,15 +9,24 @@ import torch
 from torch import Tensor
 
 from nrd_pyro.core.priors import HyperPrior
-from nrd_pyro.likelihoods.base import MOST_LOG, Latents, Likelihood, Parameter, elementwise
+from nrd_pyro.likelihoods.base import Likelihood
 from nrd_pyro.likelihoods.digamma import digamma
+from nrd_pyro.likelihoods.values import MOST_LOG, Latents, Parameter, elementwise
 
 # Past this many trials, the cdf comes from draws and not from a sum.
 _MOST_SUMMED = 300
 
 
+@dataclass(frozen=True)
 class Binomial(Likelihood):
-    """Beta-binomial, with a mean chance of σ(f). A large concentration is the plain binomial."""
+    """Beta-binomial, with a mean chance of σ(f). A large concentration is the plain binomial.
+
+    With rare successes or many trials that takes more, so `reach` scales the concentration's prior.
+    A fit starts with f at `first_output`, since far from the truth the likelihood is nearly flat.
+    """
+
+    reach: float = 1.0
+    first_output: float = 0.0
 
     conditioned = True
 
@@ -25,7 +35,11 @@ class Binomial(Likelihood):
         return "proportion"
 
     def parameters(self, outputs: int) -> dict[str, Parameter]:
-        return {"concentration": Parameter(30.0, HyperPrior(0.5, 5e-4), outputs)}
+        return {
+            "concentration": Parameter(
+                30.0 * self.reach, HyperPrior(0.5, 5e-4 / self.reach), outputs
+            )
+        }
 
     def distribution(
         self, output: Tensor, spread: Tensor, latents: Latents

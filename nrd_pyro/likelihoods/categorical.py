@@ -9,8 +9,9 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from nrd_pyro.core.lanes import exp
-from nrd_pyro.likelihoods.base import Belief, Latents, Likelihood, Noise, Terms
+from nrd_pyro.likelihoods.base import Likelihood
 from nrd_pyro.likelihoods.quadrature import mirrored_points
+from nrd_pyro.likelihoods.values import Belief, Latents, Noise, Terms
 
 
 class Categorical(Likelihood):

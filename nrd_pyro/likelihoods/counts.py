@@ -9,14 +9,8 @@ from torch import Tensor
 
 from nrd_pyro.core.lanes import exp
 from nrd_pyro.core.priors import HyperPrior
-from nrd_pyro.likelihoods.base import (
-    MOST_LOG,
-    Latents,
-    Likelihood,
-    Parameter,
-    by_scipy,
-    elementwise,
-)
+from nrd_pyro.likelihoods.base import Likelihood
+from nrd_pyro.likelihoods.values import MOST_LOG, Latents, Parameter, by_scipy, elementwise
 
 
 class Counts(Likelihood):

@@ -4,17 +4,16 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import pyro
 import pyro.distributions as dist
 import torch
-from scipy.special import digamma
 from torch import Tensor
 
 from nrd_pyro.core import gamma
 from nrd_pyro.core.compiling import compiled
 from nrd_pyro.core.lanes import exp
 from nrd_pyro.core.priors import HyperPrior
-from nrd_pyro.likelihoods.base import Belief, Latents, Likelihood, Noise, Parameter, Terms
+from nrd_pyro.likelihoods.base import Likelihood
+from nrd_pyro.likelihoods.values import Belief, Latents, Noise, Parameter, Terms
 
 # The rate floors the noise at sd(y)·√(2·rate/N). The shape keeps prior draws of y usable.
 NOISE_HYPER_PRIOR = HyperPrior(0.15, 1e-4)
@@ -23,12 +22,12 @@ PAPER_NOISE_HYPER_PRIOR = HyperPrior(math.sqrt(3) * 1e-4, 1e-4)
 
 @compiled
 def _terms(
-    parts: np.ndarray, precision: np.ndarray, mean_log: np.ndarray, freedom: np.ndarray
+    parts: np.ndarray, precision: np.ndarray, row_constant: np.ndarray, freedom: np.ndarray
 ) -> np.ndarray:
     """`Gaussian.terms` from y and a belief's parts, stacked. A `freedom` above 0 is Student's."""
     found, varying = np.empty(parts.shape), len(parts) > 3
     for k in range(parts.shape[1]):
-        nu, constant = freedom[k], 0.5 * (mean_log[k] - math.log(2 * math.pi))
+        nu, constant = freedom[k], row_constant[k] - 0.5 * math.log(2 * math.pi)
         if nu:
             constant += math.lgamma((nu + 1) / 2) - math.lgamma(nu / 2) - 0.5 * math.log(nu / 2)
         for n in range(parts.shape[2]):
@@ -107,10 +106,6 @@ class Gaussian(Likelihood):
     def initial(self, ones: Tensor) -> Noise:
         return {"shape": 100 * ones, "rate": 4 * ones}
 
-    def sample_latents(self, ones: Tensor) -> Latents:
-        prior = dist.Gamma(self.hyper.shape * ones, self.hyper.rate * ones).to_event(1)
-        return {"noise_precision": pyro.sample("noise_precision", prior)}
-
     def latent_posteriors(self, noise: Noise) -> dict[str, dist.TorchDistribution]:
         return {"noise_precision": dist.Gamma(noise["shape"], noise["rate"]).to_event(1)}
 
@@ -145,12 +140,16 @@ class Gaussian(Likelihood):
         """The log density at unit precision, and the share of full trust that a row gets."""
         return -0.5 * (misfit + math.log(2 * math.pi)), misfit.new_ones(())
 
+    def _row_constant(self, noise: Noise) -> Tensor:
+        """For each output, the part of a row's expected log density that no row changes."""
+        return 0.5 * gamma.mean_log(noise["shape"], noise["rate"])
+
     def terms(self, y: Tensor, belief: Belief, noise: Noise, bound: bool) -> Terms:
         if self._compiles(y, belief):
             return self._compiled_terms(y, belief, noise)
         misfit = self.misfit(y, belief, noise)
         density, trust = self.shape_terms(misfit, noise)
-        value = density + 0.5 * gamma.mean_log(noise["shape"], noise["rate"])[:, None]
+        value = density + self._row_constant(noise)[:, None]
         tau = (self.precision(belief, noise) * trust).expand_as(y)
         gradient = tau * (y - belief.mean)
         if belief.spread_mean is None:
@@ -172,7 +171,7 @@ class Gaussian(Likelihood):
         shape, rate = noise["shape"].numpy(), noise["rate"].numpy()
         freedom = noise["freedom"].numpy() if "freedom" in noise else 0 * shape
         parts = np.array([part.numpy() for part in (y, *belief) if part is not None])
-        found = _terms(parts, shape / rate, digamma(shape) - np.log(rate), freedom)
+        found = _terms(parts, shape / rate, self._row_constant(noise).numpy(), freedom)
         return Terms(*map(torch.from_numpy, found))
 
     def statistics(self, y: Tensor, belief: Belief, noise: Noise, weight: Tensor) -> Tensor:

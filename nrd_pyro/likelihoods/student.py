@@ -3,21 +3,39 @@
 import math
 
 import numpy as np
-import pyro
 import pyro.distributions as dist
 import torch
 from torch import Tensor
 
+from nrd_pyro.core import gamma
 from nrd_pyro.core.lanes import exp
 from nrd_pyro.core.priors import HyperPrior
-from nrd_pyro.likelihoods.base import Belief, Latents, Noise, Parameter
+from nrd_pyro.likelihoods.expectations import FIRST_SHAPE, SHAPE
 from nrd_pyro.likelihoods.gaussian import Gaussian, noise_scale
+from nrd_pyro.likelihoods.values import Belief, Latents, Noise, Parameter
 
 FREEDOM_RANGE = (1.0, 200.0)
 _FREEDOM_STEPS = (1.0, 1 / 1.6, 1 / 1.1, 1.1, 1.6)
 _FIRST_FREEDOM = 4.0
-# The sampler's prior on ν (Juárez and Steel 2010).
+# The prior on ν (Juárez and Steel 2010).
 _FREEDOM_PRIOR = HyperPrior(2.0, 0.1)
+
+
+_SHAPE = "freedom" + SHAPE
+
+
+def _freedom_divergence(mean: Tensor, shape: Tensor) -> Tensor:
+    prior_shape, prior_rate = mean.new_tensor(_FREEDOM_PRIOR)
+    return gamma.divergence(shape, shape / mean, prior_shape, prior_rate)
+
+
+def _cost_of_doubt(mean: Tensor, shape: Tensor) -> Tensor:
+    """A floor under what one row gains from ν being Gamma, and not fixed at its mean.
+
+    As a scale mixture, the row's bound is linear in ν but for (ν/2) ln(ν/2) − ln Γ(ν/2). That is a
+    line, plus ½ ln ν, less Stirling's remainder, which is less convex than 1/(6ν).
+    """
+    return 0.5 * (shape.digamma() - shape.log()) - 1 / (6 * mean * (shape - 1).clamp(min=1e-6))
 
 
 class Student(Gaussian):
@@ -72,11 +90,19 @@ class Student(Gaussian):
                 value[n] += constant + 0.5 * (spread - (freedom + 1) * math.log1p(misfit / freedom))
 
     def initial(self, ones: Tensor) -> Noise:
-        return super().initial(ones) | {"freedom": _FIRST_FREEDOM * ones}
+        freedom = {"freedom": _FIRST_FREEDOM * ones, _SHAPE: FIRST_SHAPE * ones}
+        return super().initial(ones) | freedom
 
-    def sample_latents(self, ones: Tensor) -> Latents:
-        freedom = pyro.param("noise_log_freedom", ones * math.log(_FIRST_FREEDOM)).exp()
-        return super().sample_latents(ones) | {"freedom": freedom}
+    def latent_posteriors(self, noise: Noise) -> dict[str, dist.TorchDistribution]:
+        freedom = dist.Gamma(noise[_SHAPE], noise[_SHAPE] / noise["freedom"]).to_event(1)
+        return super().latent_posteriors(noise) | {"freedom": freedom}
+
+    def divergence(self, noise: Noise) -> Tensor:
+        of_freedom = _freedom_divergence(noise["freedom"], noise[_SHAPE])
+        return super().divergence(noise) + of_freedom.sum()
+
+    def _row_constant(self, noise: Noise) -> Tensor:
+        return super()._row_constant(noise) + _cost_of_doubt(noise["freedom"], noise[_SHAPE])
 
     def distribution(
         self, output: Tensor, spread: Tensor, latents: Latents
@@ -106,6 +132,8 @@ class Student(Gaussian):
         freedom, factor = self._candidates(noise)
         gain = (count / 2 + self.hyper.shape) * factor.log()
         gain = gain - self.hyper.rate * factor * noise["shape"] / noise["rate"]
+        shape = torch.full_like(noise["freedom"], _FREEDOM_PRIOR.shape + count / 2)
+        gain = gain + count * _cost_of_doubt(freedom, shape) - _freedom_divergence(freedom, shape)
         best = (statistics[0] + gain).argmax(0, keepdim=True)
         updated = super().update(statistics[1].gather(0, best)[0], count, noise)
-        return updated | {"freedom": freedom.gather(0, best)[0]}
+        return updated | {"freedom": freedom.gather(0, best)[0], _SHAPE: shape}

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from nrd_pyro.core.priors import HyperPrior
-from nrd_pyro.likelihoods.base import MOST_LOG, Latents, Likelihood, Parameter
+from nrd_pyro.likelihoods.base import Likelihood
+from nrd_pyro.likelihoods.values import MOST_LOG, Latents, Parameter
 
 # Below this shape, a Weibull's moments overflow.
 _LEAST_SHAPE = 0.1

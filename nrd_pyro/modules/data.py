@@ -91,12 +91,11 @@ def likelihood_for(asked: str | Likelihood, y: Tensor, outputs: int) -> tuple[Li
             Targets(names, classes=tuple(map(str, range(count)))),
         )
     else:
-        named = likelihoods.NOISES | {
-            "counts": likelihoods.Counts(),
-            "positive": likelihoods.Positive(outputs > len(names)),
-        }
-        named["proportion"] = likelihoods.Proportion(bool(((y == 0) | (y == 1)).any()))
-        likelihood = asked if isinstance(asked, Likelihood) else named[asked]
+        likelihood = (
+            asked if isinstance(asked, Likelihood) else likelihoods.BY_NAME[asked](y.numpy())
+        )
+        if asked == "positive":
+            likelihood = likelihoods.Positive(zeros=outputs > len(names))
         support = likelihood.support(len(names))
         if (bad := ~support.check(y)).any():
             raise ValueError(

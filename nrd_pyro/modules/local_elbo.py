@@ -9,7 +9,7 @@ from torch import Tensor
 from nrd_pyro.core import precisions
 from nrd_pyro.core.diagonal import Diagonal
 from nrd_pyro.core.isolation import check_handlers
-from nrd_pyro.likelihoods.base import Noise
+from nrd_pyro.likelihoods.values import Noise
 from nrd_pyro.modules.model import ModuleGuide, ModuleNetwork, NoiseSource
 
 # The precisions move slowly, and their update reads every weight.

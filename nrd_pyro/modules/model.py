@@ -18,7 +18,7 @@ from nrd_pyro.core.graph import Node, Weight
 from nrd_pyro.core.priors import NRD, HyperPrior, Prior, as_prior
 from nrd_pyro.core.tying import tie
 from nrd_pyro.likelihoods import Gaussian, Likelihood
-from nrd_pyro.likelihoods.base import Noise
+from nrd_pyro.likelihoods.values import Noise
 from nrd_pyro.modules.anatomy import Anatomy, anatomy_of
 
 # Each edge is named once to the prior, in Python.

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from nrd_pyro.core.priors import Prior
-from nrd_pyro.likelihoods import Likelihood
-from nrd_pyro.likelihoods.base import Belief
+from nrd_pyro.likelihoods import Gaussian, Likelihood
+from nrd_pyro.likelihoods.values import Belief
 from nrd_pyro.modules.data import likelihood_for, rows_for
 from nrd_pyro.modules.local_elbo import sampled_rows
 from nrd_pyro.modules.model import ModuleGuide, ModuleNetwork
@@ -103,7 +103,7 @@ def _in_standard_units(model: ModuleNetwork, targets: Targets, x: Tensor, y: Ten
 def _first_fit(model: ModuleNetwork, x: Tensor, y: Tensor) -> ModuleFit:
     guide, likelihood = ModuleGuide(model), model.likelihood
     posterior, noise = guide.start, guide.noise
-    if likelihood.latent_posteriors(noise):
+    if isinstance(likelihood, Gaussian):
         with torch.no_grad():
             output = model.function(posterior.mean, x).T.double()
         weight = output.new_full((len(x),), (model.rows or len(x)) / len(x))

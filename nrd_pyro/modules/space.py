@@ -16,7 +16,7 @@ from nrd_pyro.core.diagonal import Diagonal
 from nrd_pyro.core.graph import Node, Part
 from nrd_pyro.core.isolation import own_store, seeded
 from nrd_pyro.core.score import Score
-from nrd_pyro.likelihoods.base import Noise
+from nrd_pyro.likelihoods.values import Noise
 from nrd_pyro.modules.local_elbo import LocalELBO, sampled_rows
 from nrd_pyro.modules.model import ModuleGuide, ModuleNetwork
 from nrd_pyro.search.protocol import Stop

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nrd_pyro.likelihoods.base import Latents, Likelihood, Noise, elementwise
+from nrd_pyro.likelihoods.base import Likelihood
+from nrd_pyro.likelihoods.values import Latents, Noise, elementwise
 
 
 class Draws(NamedTuple):

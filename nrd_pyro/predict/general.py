@@ -10,7 +10,8 @@ from scipy.optimize.elementwise import find_root
 from torch import Tensor
 
 from nrd_pyro.core.isolation import seeded
-from nrd_pyro.likelihoods.base import Latents, Likelihood, elementwise
+from nrd_pyro.likelihoods.base import Likelihood
+from nrd_pyro.likelihoods.values import Latents, elementwise
 from nrd_pyro.predict.mixture import Mixture, NumberMixture, class_mixture, real_mixture
 from nrd_pyro.tables.targets import Targets
 

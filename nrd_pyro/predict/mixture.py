@@ -12,8 +12,9 @@ import torch
 from scipy import special, stats
 from torch import Tensor
 
-from nrd_pyro.likelihoods.base import Latents, Likelihood
+from nrd_pyro.likelihoods.base import Likelihood
 from nrd_pyro.likelihoods.quadrature import gauss_hermite
+from nrd_pyro.likelihoods.values import Latents
 from nrd_pyro.predict import kernels
 from nrd_pyro.tables.targets import Targets
 
@@ -21,6 +22,12 @@ from nrd_pyro.tables.targets import Targets
 LEAST_FREEDOM = 3.0
 _LEAST_CHANCE = 1e-15
 _POINTS = 7
+
+
+def noise_points(freedom: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
+    """Quadrature points of Student noise along a last axis, and their weights."""
+    places, weights = (part.numpy() for part in gauss_hermite(_POINTS))
+    return special.stdtrit(np.clip(freedom, LEAST_FREEDOM, 1e12), special.ndtr(places)), weights
 
 
 @dataclass(frozen=True)
@@ -101,6 +108,26 @@ class RealMixture(NumberMixture):
     def width(self) -> np.ndarray:
         return np.broadcast_to(np.sqrt(self.function + self.noise), self.centre.shape)
 
+    def mixed_with(self, other: "RealMixture", share: float) -> "RealMixture":
+        """One mixture, in which this one's parts have that `share`."""
+
+        def joined(name: str, rows: int) -> np.ndarray:
+            shapes = ((*each.centre.shape[:2], rows) for each in (self, other))
+            pairs = zip((self, other), shapes, strict=True)
+            return np.concatenate(
+                [np.broadcast_to(getattr(each, name), shape) for each, shape in pairs]
+            )
+
+        rows = self.centre.shape[2]
+        return RealMixture(
+            self.targets,
+            np.append(share * self.share, (1 - share) * other.share),
+            joined("centre", rows),
+            joined("function", rows),
+            joined("noise", rows),
+            joined("freedom", 1),
+        )
+
     def _part_moments(self, with_noise: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each part's mean and sd, in a unit for each target that keeps squares finite."""
         means, variances = np.empty((2, *self.centre.shape))
@@ -114,8 +141,7 @@ class RealMixture(NumberMixture):
                 noise = self.noise[:, k] / (1 - 2 / freedom[:, k]) if with_noise else 0.0
                 means[:, k], variances[:, k] = scale.inverse(centre), self.function[:, k] + noise
                 continue
-            places, weights = (part.numpy() for part in gauss_hermite(_POINTS))
-            points = stats.t.ppf(special.ndtr(places), freedom[:, k] if with_noise else [[np.inf]])
+            points, weights = noise_points(freedom[:, k] if with_noise else np.full((1, 1), np.inf))
             width = self.width[:, k] if with_noise else np.sqrt(self.function[:, k])
             ends = self.targets.reach(k)
             middle, first, second = scale.inverse(centre), 0.0, 0.0

@@ -1,24 +1,22 @@
-"""How much each input moves the prediction, in which direction, and how surely."""
+"""Each input's values, its size, and its curve. `average_effects` has the signed effects."""
 
-from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
-from nrd_pyro.core.arguments import tails
-from nrd_pyro.report.probe import Probe, Response, distinct_rows, probe, remembered
+from nrd_pyro.report.probe import Probe, distinct_rows, probe, remembered
 from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.errors import TableError, find_column, listed
 from nrd_pyro.tables.schema import NO_LEVEL
 from nrd_pyro.tabular.prediction.fitted import Fitted
 
-# Rows and draws: for a contrast that a user asks for, for every input, and for sizes alone.
-_CLOSE, _USUAL, _ROUGH = (2000, 1000), (400, 300), (600, 40)
+# Rows and draws: for curves and steps, and for sizes alone.
+USUAL = 400, 300
+_ROUGH = 600, 40
 # Past the steepest so many, an input's size is taken to go with its slope.
 _MOST_MEASURED = 100
-_BINS, _MOST_WITHIN = 16, 50
+_BINS = 16
 
 
 def quantiles_of(draws: np.ndarray, levels: Any) -> np.ndarray:
@@ -62,7 +60,7 @@ def _rounded(value: float) -> float:
     return float(f"{value:.2g}")
 
 
-def _step(seen: Probe, id: int) -> float:
+def usual_step(seen: Probe, id: int) -> float:
     """The quartiles' distance, less as far as the other inputs hold this one in place."""
     least, low, high, most = _quantiles(seen.fitted, id, [0.02, 0.25, 0.75, 0.98])
     coder, column = seen.predictor.encoder.coders[id], seen.starts[id]
@@ -73,86 +71,6 @@ def _step(seen: Probe, id: int) -> float:
     return float(max(1, round(step))) if whole else step
 
 
-def _change(
-    seen: Probe, before: Response, after: Response, share: np.ndarray
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """Draws × targets: the average difference, and the customary ratio if there is one."""
-    share, kind = share / share.sum(), seen.predictor.likelihood.ratio()
-    difference = (after.mean - before.mean) @ share
-    if kind is None:
-        return difference, None
-    if after.output.shape[1] == len(seen.predictor.targets.names):
-        logs = after.output - before.output
-    else:
-        link = special.logit if kind == "odds" else np.log
-        most = 1 - 1e-12 if kind == "odds" else None
-        logs = np.subtract(*(link(each.mean.clip(1e-12, most)) for each in (after, before)))
-    return difference, np.broadcast_to(np.exp(logs @ share), difference.shape)
-
-
-def _records(
-    seen: Probe, change: tuple[np.ndarray, np.ndarray | None], coverage: float
-) -> Iterator[dict[str, Any]]:
-    differences, ratios = change
-    for at, name in outcomes(seen.fitted).items():
-        draws, (lower, upper) = (
-            differences[:, at],
-            quantiles_of(differences[:, at], tails(coverage)),
-        )
-        agreeing = np.mean(np.sign(draws) == np.sign(draws.mean())) if draws.any() else 0.5
-        record = {
-            "target": name,
-            "estimate": draws.mean(),
-            "lower": lower,
-            "upper": upper,
-            "probability": agreeing,
-        }
-        if ratios is not None:
-            found = quantiles_of(ratios[:, at], [0.5, *tails(coverage)])
-            record |= dict(zip(("ratio", "ratio_lower", "ratio_upper"), found, strict=True))
-        yield record
-
-
-def _changes(seen: Probe, id: int, most_levels: int | None) -> Iterator[tuple[dict[str, Any], Any]]:
-    column, codes = seen.fitted.schema.columns[id], seen.sample.codes[:, id]
-    if (named := points(seen.fitted, id)) is None:
-        coder, step, known = seen.predictor.encoder.coders[id], _step(seen, id), ~np.isnan(codes)
-        start = (codes - step / 2).clip(coder.low, max(coder.low, coder.high - step))  # type: ignore[union-attr]
-        before, after = (seen.respond(seen.with_codes(id, at)) for at in (start, start + step))
-        unit = " days" if column.dated else " s" if column.reading.kind == "duration" else ""
-        yield (
-            {"change": f"+{step:g}{unit}", "step": step},
-            _change(seen, before, after, seen.share * known + 1e-300),
-        )
-        return
-    (reference, first), *others = named.items()
-    before = seen.respond(seen.with_codes(id, reference))
-    common = sorted(others, key=lambda pair: -seen.share @ (codes == pair[0]))[:most_levels]
-    for code, name in (pair for pair in others if pair in common):
-        after = seen.respond(seen.with_codes(id, code))
-        step = 1.0 if column.levels or np.isnan(code) else code - reference
-        yield (
-            {"change": f"{name} vs {first}", "step": step},
-            _change(seen, before, after, seen.share),
-        )
-
-
-def effects(
-    fitted: Fitted,
-    coverage: float,
-    ids: Iterable[int] | None = None,
-    most_levels: int | None = None,
-) -> pd.DataFrame:
-    tails(coverage)
-    seen, rows = probe(fitted, *_USUAL), []
-    for id in range(len(fitted.names)) if ids is None else ids:
-        for words, change in _changes(seen, id, most_levels):
-            head = {"input": fitted.names[id]} | words
-            rows += [head | record for record in _records(seen, change, coverage)]
-    columns = ["input", "change", "step", "target", "estimate", "lower", "upper", "probability"]
-    return pd.DataFrame(rows, columns=None if rows else columns).set_index("input")
-
-
 def input_id(fitted: Fitted, name: str | int) -> int:
     if isinstance(name, int | np.integer) and str(name) not in fitted.schema.names:
         name = fitted.schema.names[name]
@@ -160,7 +78,7 @@ def input_id(fitted: Fitted, name: str | int) -> int:
     return fitted.schema.ids([name], "The request")[0]
 
 
-def _code(fitted: Fitted, id: int, value: Any) -> float:
+def code_of(fitted: Fitted, id: int, value: Any) -> float:
     column = fitted.schema.columns[id]
     code = column.codes(pd.Series([value], name=column.name), Codes(fitted.schema.missing))[0]
     if column.levels and code < 0:
@@ -176,37 +94,6 @@ def _code(fitted: Fitted, id: int, value: Any) -> float:
             f"{column.name!r}. Fit with extrapolate=True."
         )
     return float(code)
-
-
-def contrast(
-    fitted: Fitted, name: str | int, before: Any, after: Any, coverage: float, within: str | None
-) -> pd.DataFrame:
-    seen, id = probe(fitted, *_CLOSE), input_id(fitted, name)
-    ends = [
-        seen.respond(seen.with_codes(id, _code(fitted, id, value))) for value in (before, after)
-    ]
-    if within is None:
-        return pd.DataFrame(
-            _records(seen, _change(seen, ends[0], ends[1], seen.share), coverage)
-        ).set_index("target")
-    other = input_id(fitted, within)
-    codes = seen.sample.codes[:, other]
-    named = points(fitted, other) or {
-        value: f"{value:g}" for value in np.unique(codes[~np.isnan(codes)])
-    }
-    if len(named) > _MOST_WITHIN and not fitted.schema.columns[other].levels:
-        raise TableError(
-            f"{within!r} has {len(named):,} values. `within` needs an input with a few levels."
-        )
-    rows = [
-        {"within": level} | record
-        for code, level in named.items()
-        if (codes == code).any()
-        for record in _records(
-            seen, _change(seen, ends[0], ends[1], seen.share * (codes == code)), coverage
-        )
-    ]
-    return pd.DataFrame(rows).set_index("within").rename_axis(fitted.names[other])
 
 
 @remembered
@@ -242,7 +129,7 @@ class Curve(NamedTuple):
 @remembered
 def curve(fitted: Fitted, id: int) -> Curve:
     """The accumulated local effect (Apley and Zhu 2020), which moves no row out of its own bin."""
-    seen = probe(fitted, *_USUAL)
+    seen = probe(fitted, *USUAL)
     codes = seen.sample.codes[:, id]
     if named := points(fitted, id):
         shown = sorted(sorted(named, key=lambda code: -seen.share @ (codes == code))[:12])

@@ -64,7 +64,7 @@ class _Terms(NamedTuple):
     offset: np.ndarray
 
 
-def _level_values(levels: Sequence[str]) -> list[Any]:
+def level_values(levels: Sequence[str]) -> list[Any]:
     """As numbers or truth values, if that is what all of them are."""
     present = [level for level in levels if level != NO_LEVEL]
     if set(present) <= {"True", "False"}:
@@ -135,7 +135,7 @@ class _Builder:
 
     def _level_terms(self, id: int, name: str, coder: LevelCoder) -> _Terms:
         column = self.fitted.schema.columns[id]
-        values, codes = _level_values(column.levels), self.fitted.sample.codes[:, id].astype(int)
+        values, codes = level_values(column.levels), self.fitted.sample.codes[:, id].astype(int)
         self.inputs.append(
             Input(name, column, isinstance(values[0], str), np.array(values, object)[codes])
         )

@@ -13,7 +13,10 @@ _FIXED = ("observed_data", "constant_data")
 _OLD = az.__version__.startswith("0.")
 
 
-def assembled(groups: dict[str, Labelled], coords: dict[str, Any], chains: int) -> Any:
+def assembled(
+    groups: dict[str, Labelled], coords: dict[str, Any], chains: int, network: str = "variational"
+) -> Any:
+    """The posterior's attribute `network` says whose draws these are."""
     datasets = {}
     for group, variables in sorted(groups.items(), key=lambda pair: pair[0] != "posterior"):
         lead = (1 if group.startswith("prior") else chains, -1)
@@ -30,6 +33,7 @@ def assembled(groups: dict[str, Labelled], coords: dict[str, Any], chains: int) 
         elif arrays:
             found = az.from_dict({group: arrays}, coords=used, dims=dims)
             datasets[group] = found[group].to_dataset()
+    datasets["posterior"].attrs["network"] = network
     if _OLD:
         return az.InferenceData(**datasets)
     import xarray

@@ -9,6 +9,7 @@ import numpy as np
 
 from nrd_pyro.report.expressions import Language
 from nrd_pyro.report.formula import Formula, formula
+from nrd_pyro.report.summary import poor_summary
 from nrd_pyro.tables.errors import TableWarning
 from nrd_pyro.tables.printing import printable
 from nrd_pyro.tabular.prediction.fitted import Fitted
@@ -230,12 +231,13 @@ LANGUAGES: dict[str, Callable[[Formula, list[str], tuple[str, ...]], list[str]]]
 def written(fitted: Fitted, digits: int, language: str) -> str:
     if str(language).lower() not in LANGUAGES:
         raise ValueError(f"language must be one of {', '.join(LANGUAGES)}, not {language!r}")
-    language, remarks = language.lower(), []
+    language = language.lower()
+    remarks = [caution] if (caution := poor_summary(fitted)) else []
     found, exact = formula(fitted, digits, language == "c"), formula(fitted, 17).values()
     error, unit = np.abs(found.values() - exact).max(), np.abs(exact).max() or 1.0
     if error / unit > _NOTICEABLE * (exact / unit).std() > 0:
         remarks.append(
             f"Rounding to {digits} digits moves predictions by up to {error:.2g}. Ask for more."
         )
-        warnings.warn(remarks[0], TableWarning, stacklevel=3)
+        warnings.warn(remarks[-1], TableWarning, stacklevel=3)
     return "\n".join(LANGUAGES[language](found, remarks, fitted.schema.names))

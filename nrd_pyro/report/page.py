@@ -13,7 +13,7 @@ from nrd_pyro.report import summary
 from nrd_pyro.report.effects import input_id, outcomes
 from nrd_pyro.report.interactions import interactions
 from nrd_pyro.report.languages import written
-from nrd_pyro.report.plots import effects, predictions, structure
+from nrd_pyro.report.plots import effects, predictions, structure, survival
 from nrd_pyro.report.text import as_html, escaped
 from nrd_pyro.tabular.prediction.fitted import Fitted
 
@@ -99,7 +99,9 @@ def _pairs(fitted: Fitted) -> list[str]:
 
 
 def page(fitted: Fitted) -> str:
-    targets, found, rows = fitted.predictor.targets, summary.left_out(fitted), "each row left out"
+    targets = fitted.predictor.targets
+    found, method = summary.best_check(fitted)
+    rows = method or "hopeful"
     fits = [
         image(
             partial(predictions.predictions, found, targets, target, rows),
@@ -108,18 +110,21 @@ def page(fitted: Fitted) -> str:
         for target in range(min(5, len(targets.names)))
     ]
     fits.append(image(partial(predictions.calibration, found, rows), "Calibration"))
+    if targets.classes:
+        fits.append(image(partial(predictions.roc, found, targets, rows), "ROC curves"))
+    if fitted.predictor.likelihood.ratio() == "time":
+        fits.append(image(partial(survival.curves, fitted), "Survival beside Kaplan-Meier"))
     tall = (5.4, 4.0 if len(fitted.names) < 14 else 5.2)
     small = [
         image(partial(structure.network, fitted), "The network", tall),
         image(partial(structure.relevance, fitted), "Each input's relevance", tall),
     ]
-    networks, notes, evidence = summary.workings(fitted)
+    networks, notes = summary.workings(fitted)
+    evidence = summary.details(fitted)
     formula = "\n".join(map(escaped, written(fitted, 6, "python").split("\n")))
     sections = [
         as_html(summary.answer(fitted)),
-        "<p>An effect is the average change in the prediction, with the other inputs as they are. "
-        "Size is how much the prediction moves with an input in any direction. These are "
-        "associations, not causes.</p>",
+        "<p>These are associations. They are causes only if the design of the study makes them so.</p>",
         as_html([notes]),
         section(
             "Effects",

@@ -33,7 +33,7 @@ def remembered(function: Callable[..., _Result]) -> Callable[..., _Result]:
 
 @remembered
 def distinct_rows(fitted: Fitted) -> Sample:
-    return canonical(fitted.sample)
+    return canonical(fitted.stored)
 
 
 def representative(sample: Sample, most: int) -> Sample:

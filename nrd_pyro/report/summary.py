@@ -4,23 +4,32 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
-from nrd_pyro.report.effects import effects, outcomes, sizes
+from nrd_pyro.report.average_effects import effects
+from nrd_pyro.report.effects import outcomes, sizes
 from nrd_pyro.report.interactions import additive_share, interactions
+from nrd_pyro.report.population import population_of
 from nrd_pyro.report.probe import distinct_rows, probe, remembered, representative
-from nrd_pyro.report.text import Block, Facts, Grid, figure
+from nrd_pyro.report.text import Block, Facts, Grid, figure, from_plain_data
+from nrd_pyro.report.validation import measures_for
 from nrd_pyro.tables.encoding import NumberCoder
 from nrd_pyro.tables.errors import listed
-from nrd_pyro.tabular.prediction.diagnostics import r_hat
+from nrd_pyro.tables.repeats import repeat_notice
+from nrd_pyro.tabular.prediction.diagnostics import mixing_of
 from nrd_pyro.tabular.prediction.fitted import Fitted, Relevance
-from nrd_pyro.tabular.prediction.held_out import Checked, checked, scores
-from nrd_pyro.tabular.prediction.posteriors import Sampled
+from nrd_pyro.tabular.prediction.held_out import Checked, scores, training_rows_left_out
 
 _MOST_INPUTS, _MOST_LEVELS, _MOST_CLASSES = 15, 5, 4
 _CHECKED_ROWS = 2000
-# Leave-one-out figures are called hopeful once this share of rows sway the fit too much.
+# Leave-one-out is not trusted once this share of rows sway the fit, or with more columns than this.
 _SHAKY = 0.1
-_RATIOS = {"odds": "odds ratio", "rate": "rate ratio", "time": "time ratio", "mean": "ratio"}
+_MOST_COLUMNS_A_ROW = 0.5
+# The small network is a verdict if it gives this share of the predictions' variance. Predictions
+# say something if their variance among rows is so many times that among draws.
+_LEAST_CLOSENESS = 0.5
+_CLEAR_SIGNAL = 3.0
+_RATIOS = {"odds": "odds ratio", "rate": "rate ratio", "time": "hazard ratio", "mean": "ratio"}
 
 
 def relevance_table(fitted: Fitted) -> pd.DataFrame:
@@ -47,12 +56,15 @@ def noise_sd(fitted: Fitted) -> np.ndarray:
 @remembered
 def left_out(fitted: Fitted) -> Checked:
     """The training rows, each as predicted without it."""
-    draws = fitted.predictor.network.draws(400, np.random.default_rng(0))
-    return checked(fitted.predictor, draws, distinct_rows(fitted).take(slice(_CHECKED_ROWS)), True)
+    return training_rows_left_out(
+        fitted.predictor, distinct_rows(fitted).take(slice(_CHECKED_ROWS))
+    )
 
 
 def held_out(fitted: Fitted) -> dict[str, Any]:
-    return scores(left_out(fitted), bool(fitted.predictor.targets.classes))
+    """`method` is None where the figures are not to be trusted."""
+    rows, method = best_check(fitted)
+    return scores(rows, bool(fitted.predictor.targets.classes)) | {"method": method}
 
 
 @remembered
@@ -83,40 +95,90 @@ def _each(values: Any, form: Any = figure) -> str:
     return ", ".join(map(form, values))
 
 
-def _headline(fitted: Fitted) -> Facts:
-    targets, found = fitted.predictor.targets, held_out(fitted)
-    lines = [("Target", f"{', '.join(targets.names)}, from {fitted.rows:,} rows")]
-    if targets.classes:
-        lines.append(("Classes", listed(targets.classes, 12)))
-        words = (
-            f"{found['accuracy']:.0%} right, against {found['commonest_share']:.0%} "
-            f"for the commonest class; log loss {-found['log_density']:.3f}"
-        )
-    else:
-        words = (
-            f"R² {_each(found['r2'], '{:.2f}'.format)}; error {_each(found['rmse'])}; "
-            f"90% intervals cover {_each(found['coverage'], '{:.0%}'.format)}"
-        )
-    doubts = [
-        "leave-one-out",
-        *(["hopeful, see `nrd check`"] if found["shaky_rows"] > _SHAKY else []),
-    ]
-    doubts += (
-        ["known groups"]
-        if any(getattr(c, "grouping", False) for c in fitted.predictor.encoder.coders)
-        else []
+def doubt_of_leave_one_out(fitted: Fitted) -> str | None:
+    """Why the estimate that needs no refit cannot be trusted, if it cannot."""
+    sample = distinct_rows(fitted)
+    columns = sum(
+        w for id, w in enumerate(fitted.predictor.encoder.widths) if id not in fitted.group_ids
     )
-    doubts += ["errors of events only"] if not fitted.sample.given.all() else []
-    return Facts([*lines, ("Held out", f"{words} ({'; '.join(doubts)})")])
+    if repeat_notice(np.column_stack([fitted.sample.codes, fitted.sample.values])):
+        return "rows repeat each other"
+    if columns > _MOST_COLUMNS_A_ROW * len(sample.weight):
+        return "there are few rows for so many inputs"
+    return "single rows sway the fit" if left_out(fitted).shaky > _SHAKY else None
 
 
-def _direction(row: Any, relevance: Relevance, is_number: bool) -> str:
-    if row.lower > 0 or row.upper < 0:
-        sure = "over 99%" if row.probability > 0.99 else f"{row.probability:.0%}"
-        return f"{'up' if row.estimate > 0 else 'down'}, {sure} sure"
-    if relevance.kept and relevance.nats is not None and relevance.nats > 3 and is_number:
-        return "both ways"
-    return "noise only" if relevance.noise_nats and not (relevance.nats or 0) > 0 else "unclear"
+def best_check(fitted: Fitted) -> tuple[Checked, str | None]:
+    """Training rows as predicted without them, and the method, or None if it is not to be trusted."""
+    if checked_by_folds := fitted.cache.get("cross-validated"):
+        return checked_by_folds, "cross-validated"
+    return left_out(fitted), None if doubt_of_leave_one_out(fitted) else "leave-one-out"
+
+
+def _measured(fitted: Fitted, rows: Checked) -> str:
+    """The measures that suit the target, in words."""
+    targets = fitted.predictor.targets
+    figures = scores(rows, bool(targets.classes))
+    suited = measures_for(rows, targets.names, fitted.predictor.likelihood.ratio() == "time")
+
+    def measure(name: str) -> float:
+        with np.errstate(all="ignore"):
+            return float(np.nan_to_num(suited[name](rows.sample.weight[None])[0], nan=0.5))
+
+    if len(targets.classes) == 2:
+        share = np.average(rows.sample.values[:, 0], weights=rows.sample.weight)
+        guessing = -special.xlogy([share, 1 - share], [share, 1 - share]).sum()
+        return f"AUC {measure('auc'):.2f}; log loss {measure('log_loss'):.3f}, against {guessing:.3f} with no input"
+    if targets.classes:
+        return (
+            f"{figures['accuracy']:.0%} right, against {figures['commonest_share']:.0%} "
+            f"for the commonest class; log loss {measure('log_loss'):.3f}"
+        )
+    if orders := [name for name in suited if name.endswith("concordance")]:
+        return f"concordance {_each(map(measure, orders), '{:.2f}'.format)}, where chance is 0.50"
+    return (
+        f"R² {_each(figures['r2'], '{:.2f}'.format)}; error {_each(figures['rmse'])}; "
+        f"90% intervals cover {_each(figures['coverage'], '{:.0%}'.format)}"
+    )
+
+
+def _headline(fitted: Fitted) -> Facts:
+    predictor = fitted.predictor
+    targets = predictor.targets
+    lines = [("Target", f"{', '.join(targets.names)}, from {fitted.rows:,} rows")]
+    if ranks := getattr(predictor.likelihood, "ranks", None):
+        lines.append(
+            (
+                "Ratings",
+                listed((targets.classes[at] for at in np.argsort(ranks)), 12) + " (lowest first)",
+            )
+        )
+    elif targets.classes:
+        lines.append(("Classes", listed(targets.classes, 12)))
+    rows, method = best_check(fitted)
+    if method is None:
+        words = f"withheld, as {doubt_of_leave_one_out(fitted)}; validate() or `nrd check` cross-validates"
+    elif fitted.group_ids:
+        words = f"{_measured(fitted, rows)} ({method}; {'new' if method == 'cross-validated' else 'known'} groups)"
+    else:
+        words = f"{_measured(fitted, rows)} ({method})"
+    lines.append(("Held out", words))
+    if predictor.likelihood.ratio() == "time":
+        sample = fitted.all_rows or fitted.sample
+        events = round(sample.weight @ sample.given)
+        lines.append(
+            (
+                "Times",
+                f"{events:,} events, and {round(sample.weight.sum()) - events:,} censored rows",
+            )
+        )
+    return Facts(lines)
+
+
+def _direction(row: Any) -> str:
+    if row.direction not in ("up", "down"):
+        return "" if row.direction == "variance" else str(row.direction)
+    return f"{row.direction}, {'over 99%' if row.probability > 0.99 else f'{row.probability:.0%}'} sure"
 
 
 @remembered
@@ -128,62 +190,60 @@ def shown_inputs(fitted: Fitted) -> list[int]:
     ][: 2 * _MOST_INPUTS]
 
 
+def _outcome(fitted: Fitted) -> str:
+    targets = fitted.predictor.targets
+    if len(outcomes(fitted)) > 1:
+        return "effect"
+    return (
+        f"effect on P({targets.classes[1]})" if targets.classes else f"effect on {targets.names[0]}"
+    )
+
+
+def _ratio_cell(row: Any, name: str) -> str:
+    ratio, lower, upper = (getattr(row, name + end, np.nan) for end in ("", "_lower", "_upper"))
+    return "" if np.isnan(ratio) else f"{figure(ratio)} ({figure(lower)} to {figure(upper)})"
+
+
 @remembered
 def _inputs(fitted: Fitted) -> Grid:
-    targets, ratio = fitted.predictor.targets, fitted.predictor.likelihood.ratio()
-    several, rows = len(outcomes(fitted)) > 1, []
-    on = (
-        f"P({targets.classes[1]})"
-        if len(targets.classes) == 2
-        else "chance"
-        if targets.classes
-        else targets.names[0]
-    )
-    header = [
-        "input",
-        "size",
-        "change",
-        *(["on"] if several else []),
-        "effect" if several else f"effect on {on}",
-        "95% interval",
-    ]
+    kind = fitted.predictor.likelihood.ratio()
+    ratio = "hazard_ratio" if kind == "time" else "ratio"
+    several = len(outcomes(fitted)) > 1
+    lines = []
     for id in shown_inputs(fitted):
-        first = [fitted.names[id], figure(sizes(fitted)[id])]
-        if getattr(fitted.predictor.encoder.coders[id], "grouping", False):
-            rows.append([*first, f"{len(fitted.schema.columns[id].levels):,} groups"])
-            continue
-        table = effects(fitted, 0.95, [id], _MOST_LEVELS)
+        table = effects(population_of(fitted), 0.95, ids=[id], most_levels=_MOST_LEVELS)
         if len(outcomes(fitted)) > _MOST_CLASSES:
             table = table.iloc[np.sort(np.argsort(-table["estimate"].abs().to_numpy())[:2])]
-        for row in table.itertuples():
-            cells = [
-                *first,
-                row.change,
-                *([row.target] if several else []),
-                figure(row.estimate, "+"),
-            ]
-            cells += [
-                f"{figure(row.lower)} to {figure(row.upper)}",
-                *([figure(row.ratio)] if ratio else []),
-            ]
-            rows.append(
-                [
-                    *cells,
-                    _direction(
-                        row, fitted.relevance[id], len(table) == 1 and " vs " not in row.change
-                    ),
-                ]
-            )
-            first = ["", ""]
-    header += [*([_RATIOS[ratio]] if ratio else []), "direction"]
-    numeric = [
-        at for at, name in enumerate(header) if name not in ("input", "change", "on", "direction")
+        for number, row in enumerate(table.itertuples()):
+            cells = ["", ""] if number else [fitted.names[id], figure(sizes(fitted)[id])]
+            cells += [row.change, *[row.target] * several]
+            cells.append(figure(row.estimate, "" if row.direction == "variance" else "+"))
+            cells.append(f"{figure(row.lower)} to {figure(row.upper)}")
+            lines.append([*cells, *[_ratio_cell(row, ratio)] * bool(kind), _direction(row)])
+    header = ["input", "size", "change", *["on"] * several, _outcome(fitted), "95% interval"]
+    header += [_RATIOS[kind], "direction"] if kind else ["direction"]
+    words = ("input", "change", "on", "direction")
+    return Grid(header, lines, [at for at, name in enumerate(header) if name not in words])
+
+
+def _legend(fitted: Fitted) -> list[tuple[str, str]]:
+    if not fitted.names:
+        return []
+    rows = population_of(fitted)
+    mean = f"mean time up to {rows.horizon:g}" if rows.horizon else "mean"
+    lines = [
+        ("Size", "how far the prediction moves with an input, in any direction"),
+        ("Effect", f"the average change in the {mean}, over {rows.described()}"),
     ]
-    return Grid(header, rows, numeric)
+    if any(not rows.is_known(id).all() for id in fitted.best.structure.inputs):
+        lines.append(("", "each leaves out the rows that lack its input or a likely confounder"))
+    if fitted.predictor.likelihood.ratio():
+        lines.append(("Ratio", "for a subject whose other inputs stay as they are"))
+    return lines
 
 
 def _together(fitted: Fitted) -> list[tuple[str, str]]:
-    if len(fitted.kept) < 2:
+    if len(fitted.names) < 2 or (len(fitted.kept) < 2 and not poor_summary(fitted)):
         return []
     table = interactions(fitted, 0.95).query("clear").drop_duplicates(["first", "second"])
     pairs = listed((f"{row.first} with {row.second}" for row in table.itertuples()), 3)
@@ -195,43 +255,98 @@ def _together(fitted: Fitted) -> list[tuple[str, str]]:
     ]
 
 
-def _networks(fitted: Fitted) -> Facts:
-    best, network, structure = fitted.best, fitted.predictor.network, fitted.best.structure
-    skip = ", with skip weights" if structure.skipping else ""
-    lines = [
-        (
-            "Structure",
-            (
-                f"{fitted.start} → {structure}{skip}; "
-                f"{structure.size} weights, {best.model.prior.name} prior"
-            ),
-        ),
-        ("Keeps", listed(fitted.kept, 20) or "no input"),
-    ]
-    if network.structure != structure:
-        how = (
-            f"{len(network.kept.weights)} draws in {network.kept.chains} chains"
-            if isinstance(network, Sampled)
-            else "SVI"
-        )
-        nodes = f"{len(network.structure.hidden)}" + (
-            f" + {network.structure.deep}" if network.structure.deep else ""
-        )
-        share = (
-            f"; the small network gives {closeness(fitted):.0%} of their variance"
-            if fitted.kept
-            else ""
-        )
-        lines.append(("Wide", f"predictions come from {nodes} nodes, by {how}{share}"))
-    words = best.model.likelihood.described(best.noise)
-    lines.append(
-        ("Likelihood", words)
-        if fitted.predictor.targets.classes
-        else ("Noise", f"{words}; scale {_each(noise_sd(fitted))}")
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def poor_summary(fitted: Fitted) -> str | None:
+    """A caution, where the small network has missed most of what the fit knows."""
+    if not len(fitted.sample.weight):
+        return fitted.recorded["data"]["caution"]
+    if fitted.predictor.network.structure == fitted.best.structure or not fitted.names:
+        return None
+    share = closeness(fitted)
+    if share > _LEAST_CLOSENESS or not knows_something(fitted):
+        return None
+    return (
+        f"The small network gives only {share:.0%} of the predictions' variance, so it is no "
+        "verdict on the inputs: read the effects."
     )
+
+
+def knows_something(fitted: Fitted) -> bool:
+    """Whether the predictions clearly vary among the rows, beyond the doubt about them."""
+    seen = probe(fitted, 600, 40)
+    output = seen.respond(seen.x).output
+    output = output - (output @ seen.share)[..., None]
+    return bool(
+        (output.mean(0) ** 2 @ seen.share).sum()
+        > _CLEAR_SIGNAL * (output.var(0) @ seen.share).sum()
+    )
+
+
+def _smallest(fitted: Fitted) -> list[tuple[str, str]]:
+    structure = fitted.best.structure
+    words = (
+        f"{structure} is the least that the evidence supports: {_counted(len(structure.inputs), 'input')}, "
+        f"{_counted(len(structure.hidden), 'hidden node')}, {_counted(structure.size, 'weight')} "
+        f"({fitted.best.model.prior.name} prior)"
+    )
+    if caution := poor_summary(fitted):
+        return [("Structure", words), ("", caution)]
+    for_mean = [fitted.names[id] for id in structure.read if id in structure.inputs]
+    for_noise = [name for name in fitted.kept if name not in for_mean]
+    keeps = listed(for_mean, 20) or "no input"
+    if for_noise:
+        keeps += f"; {listed(for_noise, 8)} only for the size of the noise"
+    return [("Structure", words), ("Keeps", keeps)]
+
+
+def _noise(fitted: Fitted) -> list[tuple[str, str]]:
+    best = fitted.best
+    words = best.model.likelihood.described(best.noise)
+    if fitted.predictor.targets.classes:
+        lines = [("Likelihood", words)]
+    else:
+        lines = [("Noise", f"{words}; typical size {_each(noise_sd(fitted))}")]
     if logged := [name for names in warped(fitted) for name in names]:
         lines.append(("Log scale", listed(logged, 12)))
-    return Facts(lines)
+    return lines
+
+
+def _draws(fitted: Fitted) -> list[tuple[str, str]]:
+    chains = mixing_of(fitted.predictor, fitted.sample)
+    if chains is None:
+        return []
+    agreement = (
+        f"; R-hat {chains.r_hat:.2f}, where 1 means that the chains agree"
+        if np.isfinite(chains.r_hat)
+        else ""
+    )
+    return [
+        ("Sampling", f"{chains.effective_draws:.0f} effective draws of the function{agreement}")
+    ]
+
+
+def _predicting(fitted: Fitted) -> list[tuple[str, str]]:
+    network = fitted.predictor.network
+    lines = [
+        (
+            "Search",
+            f"from {fitted.start} to {fitted.best.structure}, as inputs × hidden nodes × outputs",
+        )
+    ]
+    if network.structure == fitted.best.structure:
+        return lines
+    lines.append(
+        (
+            "Wide",
+            f"predictions come from a larger network that drops nothing: {network.described()}",
+        )
+    )
+    if fitted.kept:
+        lines.append(("", f"the small network gives {closeness(fitted):.0%} of their variance"))
+    return lines
 
 
 def _evidence(fitted: Fitted) -> Facts:
@@ -244,26 +359,21 @@ def _evidence(fitted: Fitted) -> Facts:
         for n, r in pairs
         if r.noise_nats is not None
     ]
+    stand_ins = listed((f"{n}: {r.stand_ins}" for n, r in pairs if r.kept and r.stand_ins), 4)
+    stakes = listed((f"{name} {row.nats:+.1f}" for name, row in staked), 12)
+    estimate = "" if fitted.score.is_bound else f"{fitted.score.total:.1f} nats"
     lines = [
-        (
-            "Stand-ins",
-            listed((f"{n}: {r.stand_ins}" for n, r in pairs if r.kept and r.stand_ins), 4),
-        ),
-        ("Noise by", listed(drivers)),
+        ("Stand-ins", stand_ins, "dropped inputs that follow a kept one, with the correlation"),
+        ("Noise by", listed(drivers), "how many times the noise grows across each"),
         (
             "At stake",
-            listed((f"{name} {row.nats:+.1f}" for name, row in staked), 12)
-            + " nats" * bool(staked),
+            stakes and f"{stakes} nats",
+            "evidence lost without each; under 3 is a close call",
         ),
-        ("Bound", f"{fitted.bound.total:.1f} nats (ELBO)"),
-        (
-            "Estimate",
-            ""
-            if fitted.score.is_bound
-            else f"{fitted.score.total:.1f} nats (joint posterior; not a bound)",
-        ),
+        ("Bound", f"{fitted.bound.total:.1f} nats", "the ELBO: the log evidence is at least this"),
+        ("Estimate", estimate, "what the search compares; it is no bound"),
     ]
-    return Facts([line for line in lines if line[1]])
+    return Facts([(name, f"{words} ({meaning})") for name, words, meaning in lines if words])
 
 
 def notes(fitted: Fitted) -> list[str]:
@@ -279,16 +389,33 @@ def notes(fitted: Fitted) -> list[str]:
 def answer(fitted: Fitted) -> list[Block]:
     more = len(fitted.names) - len(shown_inputs(fitted))
     rest = [("Also", f"{more:,} smaller inputs; `nrd effects` lists all")] if more else []
-    return [_headline(fitted), _inputs(fitted), Facts([*rest, *_together(fitted)])]
+    return [
+        _headline(fitted),
+        _inputs(fitted),
+        Facts([*_legend(fitted), *rest, *_together(fitted)]),
+    ]
 
 
 def workings(fitted: Fitted) -> list[Block]:
-    return [_networks(fitted), notes(fitted), _evidence(fitted)]
+    return [Facts([*_smallest(fitted), *_noise(fitted), *_draws(fitted)]), notes(fitted)]
+
+
+def details(fitted: Fitted) -> Facts:
+    return Facts([*_predicting(fitted), *_evidence(fitted).lines])
+
+
+def blocks(fitted: Fitted, with_details: bool) -> list[Block]:
+    if recorded := fitted.recorded.get("details" if with_details else "summary"):
+        return from_plain_data(recorded)
+    return [*answer(fitted), *workings(fitted), *([details(fitted)] if with_details else [])]
 
 
 def as_data(fitted: Fitted) -> dict[str, Any]:
+    if "data" in fitted.recorded:
+        return dict(fitted.recorded["data"])
     targets, structure = fitted.predictor.targets, fitted.best.structure
     logged_targets, logged_inputs = warped(fitted)
+    chains = mixing_of(fitted.predictor, fitted.sample)
     inputs = zip(fitted.names, sizes(fitted).tolist(), fitted.relevance, strict=True)
     return {
         "rows": fitted.rows,
@@ -303,7 +430,8 @@ def as_data(fitted: Fitted) -> dict[str, Any]:
         "prior": fitted.best.model.prior.name,
         "elbo": fitted.bound.total,
         "estimate": None if fitted.score.is_bound else fitted.score.total,
-        "r_hat": r_hat(fitted.predictor, fitted.sample),
+        "r_hat": chains.r_hat if chains and np.isfinite(chains.r_hat) else None,
+        "effective_draws": chains and chains.effective_draws,
         "noise": fitted.best.model.likelihood.name,
         "likelihood": fitted.predictor.likelihood.name,
         "noise_sd": None if targets.classes else noise_sd(fitted).tolist(),
@@ -312,5 +440,6 @@ def as_data(fitted: Fitted) -> dict[str, Any]:
         "inputs": [{"name": name, "effect": size} | row._asdict() for name, size, row in inputs],
         "set_aside": fitted.schema.aside,
         "stopped_early": fitted.stopped_early,
+        "caution": poor_summary(fitted),
         "notes": list(fitted.notes),
     }

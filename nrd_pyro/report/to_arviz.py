@@ -1,6 +1,7 @@
 """A table's network as ArviZ data. Every group comes from the same draws."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,13 @@ from nrd_pyro.predict.draws import Draws
 from nrd_pyro.predict.mixture import RealMixture
 from nrd_pyro.report.inference_data import Labelled, assembled, implied, row_groups
 from nrd_pyro.tables.encoding import LevelCoder
+from nrd_pyro.tabular.infinite.covariance import Scales, noise_variance
+from nrd_pyro.tabular.infinite.functions import FUNCTIONS_EACH, InfiniteFit, prior_draws
+from nrd_pyro.tabular.infinite.inference import SCHEDULE
 from nrd_pyro.tabular.network.model import Network
+from nrd_pyro.tabular.prediction.blend import Blend
 from nrd_pyro.tabular.prediction.fitted import Fitted, Sample
+from nrd_pyro.tabular.prediction.posteriors import Variational
 from nrd_pyro.tabular.prediction.predictor import Predictor
 from nrd_pyro.tabular.sampling.nuts import run_chain
 from nrd_pyro.tabular.views import View
@@ -60,6 +66,11 @@ def _unknowns(fitted: Fitted, model: Network, draws: Draws) -> tuple[Labelled, d
         "hidden_precision": (precisions[:, list(of_nodes)], ["hidden_node"]),
         "precision": (precisions[:, others], ["factor"]),
     }
+    if structure.curved:
+        matrices = {name: matrix.numpy() for name, matrix in structure.matrices(weights).items()}
+        along = [matrices[f"curve {number}"][:, 0] for number in range(len(structure.curved))]
+        variables["curve_weight"] = matrices["curved hidden"], ["hidden", "curve"]
+        variables["curve_step_weight"] = np.hstack(along), ["curve_step"]
     for name, value in draws.latents.items():
         axis = "output" if value.shape[1] == structure.outputs else f"{name}_index"
         variables[name] = value.numpy(), [axis]
@@ -71,6 +82,10 @@ def _unknowns(fitted: Fitted, model: Network, draws: Draws) -> tuple[Labelled, d
         "spread_feature": column_labels(fitted, structure.spread),
         "step": [
             f"{fitted.names[step.input]} at {step.centre:+.7g} sd" for step in structure.steps
+        ],
+        "curve": [
+            f"{fitted.names[id]} {at % structure.curves + 1}"
+            for at, id in enumerate(structure.curved)
         ],
         "input": [fitted.names[id] for id in of_inputs.values()],
         "factor": [str(keys[at]) for at in others],
@@ -88,6 +103,96 @@ def _prior_draws(model: Network, count: int, rng: np.random.Generator) -> Draws:
             for name, p in parameters
         }
     return Draws(weights, precisions, latents, torch.zeros(count, dtype=torch.bool))
+
+
+def _coords(fitted: Fitted, labels: Sequence[Any]) -> dict[str, Any]:
+    targets = fitted.predictor.targets
+    coords = {
+        "table_input": fitted.names,
+        "target": list(targets.names),
+        "class": list(targets.classes),
+    }
+    # ArviZ cannot select by labels that repeat, nor store tuples.
+    if len(set(labels)) == len(labels):
+        coords["row"] = [str(label) if isinstance(label, tuple) else label for label in labels]
+    return coords
+
+
+def _infinite_groups(
+    fitted: Fitted,
+    infinite: InfiniteFit,
+    scales: Scales,
+    f: np.ndarray,
+    sample: Sample,
+    rng: np.random.Generator,
+) -> dict[str, Labelled]:
+    """For draws of the scales, each with its function's values at the rows."""
+    noise = noise_variance(scales)[:, None]
+    unknowns: Labelled = {
+        "input_precision": (scales.input_precision @ infinite.inputs.tied.T, ["input"]),
+        "bend": (scales.bend, ["bent"]),
+        "output_precision": (scales.output_precision, ["node_kind"]),
+        "curve_precision": (scales.curve_precision[:, 0], []),
+        "noise_precision": (1 / noise, ["output"]),
+    }
+    if not (scale := fitted.predictor.targets.scales[0]).bend:
+        unknowns["noise_sd"] = scale.spread * np.sqrt(noise), ["output"]
+    mixture = fitted.predictor.of_infinite(f, np.zeros_like(noise), noise)
+    return row_groups(mixture, sample.values, rng, sample.weight) | {"posterior": unknowns}
+
+
+def _exported_infinite(
+    fitted: Fitted,
+    infinite: InfiniteFit,
+    count: int,
+    sample: Sample,
+    labels: Sequence[Any],
+    rng: np.random.Generator,
+    with_prior: bool,
+) -> Any:
+    """Each of its few draws of the precisions is repeated, with another function."""
+    each = len(infinite.points)
+    numbers = np.sort(infinite.numbers(2 * each * max(1, count // (2 * each))))
+    scales = Scales._make(part[numbers // FUNCTIONS_EACH] for part in infinite.scales)
+    x = fitted.predictor.held(sample.codes)
+    groups: dict[str, Any] = _infinite_groups(
+        fitted, infinite, scales, infinite.functions(numbers, x), sample, rng
+    )
+    groups["constant_data"] = {"x": (sample.codes, ["row", "table_input"])}
+    groups["sample_stats"] = {"diverging": (np.zeros(len(numbers), bool), [])}
+    if with_prior:
+        before = _infinite_groups(
+            fitted, infinite, *prior_draws(infinite.inputs, x, len(numbers), rng), sample, rng
+        )
+        groups |= {"prior": before["posterior"], "prior_predictive": before["posterior_predictive"]}
+    bent = infinite.inputs.members.T @ infinite.inputs.bending
+    coords = {
+        "input": fitted.names,
+        "bent": [fitted.names[id] for id in bent.argmax(0)],
+        "node_kind": ["gaussian", "matern", "curve"],
+        "output": list(fitted.predictor.targets.names),
+    }
+    return assembled(groups, coords | _coords(fitted, labels), SCHEDULE.chains, "infinite")
+
+
+def exported_leader(
+    fitted: Fitted,
+    count: int,
+    sample: Sample,
+    labels: Sequence[Any],
+    rng: np.random.Generator,
+    with_prior: bool,
+) -> Any:
+    """Whichever network gives most of the predictions."""
+    predictor = fitted.predictor
+    network = predictor.network
+    if isinstance(network, Blend) and network.infinite_leads:
+        return _exported_infinite(fitted, network.infinite, count, sample, labels, rng, with_prior)
+    if isinstance(network, Blend):
+        predictor = replace(predictor, network=network.finite)
+    return exported(
+        fitted, predictor, predictor.network.draws(count, rng), sample, labels, rng, with_prior
+    )
 
 
 def exported(
@@ -116,12 +221,12 @@ def exported(
         groups["prior_predictive"] = implied(
             predictor.drawn(before, sample.codes, sample.given), rng
         )
-    coords |= {"table_input": fitted.names, "target": list(targets.names)}
-    coords |= {"class": list(targets.classes)}
-    # ArviZ cannot select by labels that repeat, nor store tuples.
-    if len(set(labels)) == len(labels):
-        coords["row"] = [str(label) if isinstance(label, tuple) else label for label in labels]
-    return assembled(groups, coords, draws.chains)
+    name = (
+        "variational"
+        if draws.chains == 1 and isinstance(predictor.network, Variational)
+        else "sampled"
+    )
+    return assembled(groups, coords | _coords(fitted, labels), draws.chains, name)
 
 
 def nuts_draws(

@@ -55,4 +55,7 @@ def _spare(search: Search[F], fit: F, kind: str, refused: set[Part]) -> list[Par
         if gains[part] > 0 and (not together or (part != SKIP and ranking.gain(part) > 0)):
             ranking.remove(part)
             together.append(part)
-    return together or [part for part in ranked[:1] if gains[part] > -search.schedule.slack]
+    worth_a_trial = (
+        kind in search.schedule.always_tried or gains[ranked[0]] > -search.schedule.slack
+    )
+    return together or (ranked[:1] if worth_a_trial else [])

@@ -36,14 +36,16 @@ class Schedule:
     # Another scale or likelihood shows its worth within this.
     choice: Pace = Pace(12, tolerance=0.2)
     # A network that was chosen on fewer rows needs only small changes on more.
-    more_rows: Pace = Pace(8, tolerance=1.0)
-    last: Pace = Pace(3)
-    # Spare nodes need long to find work, on rows that the others already fit.
-    widening: Pace = Pace(24, hold=8, tolerance=2.0)
+    more_rows: Pace = Pace(3, tolerance=1.0)
+    last: Pace = Pace(1)
+    # Half of the rows move a fitted network only a little.
+    half: Pace = Pace(5, tolerance=0.5)
     # The mean-field guide starts from the joint one's means, and its last nats come slowly.
     bound: Pace = Pace(12, tolerance=0.5)
     # A part is worth a trial if the local estimate puts its loss below this many nats.
     slack: float = 4.0
+    # Kinds of part that stand in for each other unseen by that estimate: the weakest gets a trial.
+    always_tried: tuple[str, ...] = ()
     # Refusals of each kind of part after which the ranking is believed, from a random start.
     first_patience: int = 2
     # Growth starts at random, so one failed round proves little.
@@ -72,4 +74,5 @@ CAUSES = Schedule(
     growth=Pace(7, hold=1, tolerance=0.5),
     trial=Pace(4),
     settling=Pace(4, tolerance=0.5),
+    always_tried=("hidden",),
 )

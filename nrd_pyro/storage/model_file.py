@@ -11,10 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from nrd_pyro.storage.format1.migration import migrated
+from nrd_pyro.storage import format2
+from nrd_pyro.storage.format1 import migration as format1
 from nrd_pyro.storage.writing import write_atomically
 
-FORMAT, VERSION = "nrd_pyro model", 2
+FORMAT, VERSION = "nrd_pyro model", 3
+_MIGRATIONS = (format1.migrated, format2.migrated)
 _MOST_BYTES = 2**31
 _DAMAGE = (zipfile.BadZipFile, zlib.error, OSError, EOFError, ValueError, LookupError, TypeError)
 Data = dict[str, Any]
@@ -73,4 +75,6 @@ def read(path: str | os.PathLike[str]) -> Data:
                 f"{path} has format version {whole['version']}, "
                 f"which is newer than this release's {VERSION}. Upgrade nrd_pyro."
             )
-        return migrated(whole) if whole["version"] == 1 else whole
+        for migrated in _MIGRATIONS[whole["version"] - 1 :]:
+            whole = migrated(whole)
+        return whole

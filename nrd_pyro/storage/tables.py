@@ -1,4 +1,4 @@
-"""A fitted table as data, and back. The names spelt out here are format 2."""
+"""A fitted table as data, and back. The names spelt out here are format 3."""
 
 from dataclasses import asdict
 from typing import Any
@@ -20,27 +20,32 @@ from nrd_pyro.tables.readings import Reading
 from nrd_pyro.tables.scaling import Bend, Scale
 from nrd_pyro.tables.schema import Column, Schema
 from nrd_pyro.tables.targets import Targets
+from nrd_pyro.tabular.infinite.covariance import Inputs
+from nrd_pyro.tabular.infinite.functions import InfiniteFit
 from nrd_pyro.tabular.network.model import Network
 from nrd_pyro.tabular.network.steps import Step
 from nrd_pyro.tabular.network.structure import Structure
+from nrd_pyro.tabular.prediction.blend import Blend
 from nrd_pyro.tabular.prediction.fitted import Fitted, Relevance, Sample
 from nrd_pyro.tabular.prediction.posteriors import Sampled, Variational
 from nrd_pyro.tabular.prediction.predictor import Predictor
 from nrd_pyro.tabular.prediction.unusual import Correlations, Neighbourhood
 from nrd_pyro.tabular.variational.posterior import Posterior, block_shapes
 
+_SHARP = 1e9
 # The fields that are saved as they are. Renaming one in its class needs a migration.
 _FIELDS: dict[type, tuple[str, ...]] = {
     Structure: ("widths", "inputs", "hidden", "outputs", "skip", "spread")
-    + ("direct", "linear", "deep", "curved_noise"),
+    + ("direct", "linear", "deep", "curved_noise", "curves", "ramps", "deeper"),
     Scale: ("centre", "spread"),
+    InfiniteFit: ("x", "y", "weight", "points"),
     NumberCoder: ("low", "high", "median", "share_missing"),
     LevelCoder: ("shown", "shares", "gain", "grouping"),
     Column: ("name", "levels", "dated"),
     Schema: ("names", "aside", "missing"),
     Targets: ("names", "classes", "bounds", "given", "given_scale"),
     Neighbourhood: ("slopes", "anchors", "radius"),
-    Fitted: ("start", "rows", "notes", "discounted", "stopped_early", "labels"),
+    Fitted: ("start", "rows", "notes", "discounted", "stopped_early", "labels", "survey"),
 }
 
 
@@ -115,7 +120,16 @@ def _posterior(data: Data, own: Likelihood | None) -> Posterior:
     if [root.shape[:2] for root in roots] != block_shapes(model.structure, data["family"]):
         raise ValueError("the weights do not fit the network")
     mean, shape, rate = (torch.from_numpy(data[name]) for name in ("mean", "shape", "rate"))
-    return Posterior(model, data["family"], mean, roots, shape, rate, _tensors(data["noise"]))
+    # Before format 3 a likelihood's parameter was a point, which is a very sharp Gamma.
+    usual = model.likelihood.initial(mean.new_ones(model.structure.outputs))
+    sharp = {name: torch.full_like(value, _SHARP) for name, value in usual.items()}
+    return Posterior(
+        model, data["family"], mean, roots, shape, rate, sharp | _tensors(data["noise"])
+    )
+
+
+def _infinite_data(network: Blend) -> Data:
+    return _plain(network.infinite, inputs=network.infinite.inputs, share=network.share)
 
 
 def _predicts(fitted: Fitted) -> Data:
@@ -132,6 +146,7 @@ def _predicts(fitted: Fitted) -> Data:
         "network": _network_data(network.model),
         "latents": _arrays(draws.latents),
         "chains": draws.chains,
+        "infinite": _infinite_data(network) if isinstance(network, Blend) else None,
     }
 
 
@@ -139,7 +154,15 @@ def _predicting(data: Data, best: Posterior, own: Likelihood | None) -> Sampled 
     if data["by"] == "draws":
         named = _tensors({name: data[name] for name in ("weights", "precisions", "diverging")})
         draws = Draws(latents=_tensors(data["latents"]), chains=data["chains"], **named)  # type: ignore[arg-type]
-        return Sampled(_network(data["network"], own), draws)
+        model = _network(data["network"], own)
+        if not (infinite := data["infinite"]):
+            return Sampled(model, draws)
+        return Blend(
+            model,
+            draws,
+            _built(InfiniteFit, infinite, inputs=Inputs(*infinite["inputs"])),
+            infinite["share"],
+        )
     if data["by"] == "guide":
         posterior = _posterior(data["posterior"], own) if data["posterior"] else best
         return Variational(posterior, data["points"])
@@ -192,6 +215,7 @@ def fitted_data(fitted: Fitted) -> Data:
         relevance=fitted.relevance,
         moves=fitted.moves,
         sample=fitted.sample,
+        recorded=fitted.recorded,
     )
 
 
@@ -231,7 +255,9 @@ def fitted_from(data: Data, own: Likelihood | None) -> Fitted:
         relevance=tuple(Relevance(*row) for row in data["relevance"]),
         moves=tuple(Move(*row) for row in data["moves"]),
         sample=Sample(*data["sample"]),
+        recorded=data["recorded"],
     )
-    if not np.isfinite(fitted.predictor.mixture(fitted.sample.codes[:2]).mean()).all():
+    all_missing = np.array([[-1 if column.levels else np.nan for column in columns]], float)
+    if not np.isfinite(fitted.predictor.mixture(all_missing).mean()).all():
         raise ValueError("its numbers are not finite")
     return fitted

@@ -1,5 +1,6 @@
 """What a user says of each row besides its inputs: a weight, an exposure, trials, censoring."""
 
+import re
 import warnings
 from typing import Any
 
@@ -12,6 +13,7 @@ from nrd_pyro.tables.frames import as_array
 from nrd_pyro.tables.schema import numbers
 
 WEIGHT_KINDS = ("repeats", "survey")
+_EVENT_NAME = re.compile(r"(?i)(.*[ _.])?(event|died|dead|death|status|failed|failure|observed)")
 
 
 def _refuse(bad: np.ndarray, name: str, values: Any, index: pd.Index, need: str) -> None:
@@ -79,3 +81,27 @@ def event_seen(
     need = "true or 1 where the event had not yet come, and false or 0 where it had"
     _refuse(seen.isna().to_numpy(), "censored", given, index, need)
     return np.asarray(seen, float)
+
+
+def times_and_censoring(y: Any, censored: Any) -> tuple[Any, Any]:
+    """Take apart scikit-survival's array of (event, time). Any other y passes through."""
+    fields = y.dtype.names if isinstance(y, np.ndarray) else None
+    if not fields:
+        return y, censored
+    events = [name for name in fields if y.dtype[name].kind == "b"]
+    if len(fields) != 2 or len(events) != 1 or censored is not None:
+        raise TableError(
+            "A structured y must have one field of truth values for the event and one of times, "
+            "and takes the place of censored="
+        )
+    (time,) = set(fields) - set(events)
+    return pd.Series(y[time], name=time), ~y[events[0]]
+
+
+def event_name_notice(censored: Any) -> str | None:
+    """A column called `died` is most likely true where the event came: the wrong way round."""
+    name = str(getattr(censored, "name", ""))
+    # A negated column keeps its name, but holds truth values.
+    if not _EVENT_NAME.fullmatch(name) or as_array(censored).dtype.kind == "b":
+        return None
+    return f"censored is the column {name!r}. It must be true where the event had NOT yet come."

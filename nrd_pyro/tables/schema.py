@@ -222,7 +222,7 @@ class Schema:
         others |= {
             name: known.get(name, Reading("number"))
             for name, why in drop.items()
-            if "request" not in why
+            if why.startswith("the ")
         }
         return cls(tuple(found), columns, aside, tuple(map(str, missing)), others)
 

@@ -70,13 +70,11 @@ class Targets:
 
 
 def real_targets(names: tuple[str, ...], values: np.ndarray) -> Targets:
-    """A target that comes near 0, or near 1 from below, and never passes it, is held there."""
+    """A target that comes near 0 and never passes it is held there. No other end is free of units."""
+    lows = values.min(0).tolist()
+    spans = np.ptp(values, axis=0).tolist()
     bounds = tuple(
-        (
-            0.0 if 0 <= low < high - low else -np.inf,
-            1.0 if low >= 0 and 0 <= 1 - high < high - low else np.inf,
-        )
-        for low, high in zip(values.min(0).tolist(), values.max(0).tolist(), strict=True)
+        (0.0 if 0 <= low < span else -np.inf, np.inf) for low, span in zip(lows, spans, strict=True)
     )
     scales = tuple(Scale.of(without_wild(column)) for column in values.T)
     return Targets(names, scales, bounds=bounds if len(values) >= _LEAST_FOR_BOUNDS else ())
@@ -100,7 +98,9 @@ def heavily_tied(values: np.ndarray) -> bool:
     return any(map(tied, values.T))
 
 
-def warped_targets(plain: Targets, values: np.ndarray) -> list[Targets]:
+def warped_targets(
+    plain: Targets, values: np.ndarray, pivots: tuple[float, ...] = PIVOTS
+) -> list[Targets]:
     """The logarithmic versions worth a trial."""
     columns = [without_wild(column) for column in values.T]
     skewed = [abs(skewness(column)) > 0.3 for column in columns]
@@ -109,5 +109,5 @@ def warped_targets(plain: Targets, values: np.ndarray) -> list[Targets]:
     pairs = list(zip(columns, skewed, strict=True))
     return [
         replace(plain, scales=tuple(Scale.of(c, pivot if s else None) for c, s in pairs))
-        for pivot in reversed(PIVOTS)
+        for pivot in reversed(pivots)
     ]

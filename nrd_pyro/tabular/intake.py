@@ -14,12 +14,20 @@ from nrd_pyro.tables.errors import TableError, TableWarning, as_list, find_colum
 from nrd_pyro.tables.frames import MOST_OUTPUTS, target_frame
 from nrd_pyro.tables.readings import Reading, readings_of
 from nrd_pyro.tables.repeats import group_notice, repeat_notice
-from nrd_pyro.tables.row_facts import event_seen, given_values, row_weights, weight_factor
+from nrd_pyro.tables.row_facts import (
+    event_name_notice,
+    event_seen,
+    given_values,
+    row_weights,
+    weight_factor,
+)
 from nrd_pyro.tables.scaling import without_wild
 from nrd_pyro.tables.schema import NO_LEVEL, Schema, check_size, label, labels, numbers, twins
 from nrd_pyro.tabular.prediction.fitted import Sample
 
 LEAST_ROWS = 3
+# With more groups than this share of the rows, a group's level and the noise cannot be told apart.
+_MOSTLY_ALONE = 0.9
 # Rows × encoded columns, which are held in memory as 8 GB.
 _MOST_CELLS = 10**9
 
@@ -160,6 +168,10 @@ class Intake:
                 f"Too few rows have a target: n_samples={used.sum()}, and a fit needs {LEAST_ROWS}"
             )
         seen = None if censored is None else event_seen(censored, frame.index, used)
+        if seen is not None and not seen.any():
+            raise TableError("Every time is censored, so the rows say nothing of when events come")
+        if doubt := event_name_notice(censored):
+            warnings.warn(doubt, TableWarning, stacklevel=5)
         frame = frame if used.all() else frame[used]
         kinds = ("drop", "categorical", "groups", "keep", "exposure", "trials")
         named = {kind: _named(options.get(kind), list(frame)) for kind in kinds}
@@ -171,6 +183,10 @@ class Intake:
         aside = dict.fromkeys(named["drop"], "dropped on request") | {
             n: f"the {r}" for r, n in roles
         }
+        for name in sorted(named["groups"]):
+            if frame[name].nunique() > _MOSTLY_ALONE * len(frame):
+                aside[name] = "groups of one row, which cannot be told from noise"
+                named["groups"].remove(name)
         schema = Schema.of(frame, aside, named["categorical"] | named["groups"], missing)
         if len(frame) * sum(len(column.levels) or 1 for column in schema.columns) > _MOST_CELLS:
             raise TableError(f"Rows × columns, with one for each level, exceed {_MOST_CELLS:,}")

@@ -1,4 +1,4 @@
-"""Dask arrays and DataFrames: the search sees a sample, and the last fit sums over partitions."""
+"""Dask arrays and DataFrames: the search sees a sample, and the chains stream all the rows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -7,6 +7,8 @@ from typing import Any
 import dask
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
 from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.errors import TableError, as_list
@@ -15,8 +17,12 @@ from nrd_pyro.tables.row_facts import event_seen, given_values, row_weights
 from nrd_pyro.tables.schema import NO_LEVEL, labels
 from nrd_pyro.tabular.intake import Intake, class_codes, real_values
 from nrd_pyro.tabular.prediction.fitted import Sample, chosen_rows
+from nrd_pyro.tabular.sampling.chains import Pages
 from nrd_pyro.tabular.variational.rows import Batch, Rows, Sums, add_up
 from nrd_pyro.tabular.views import SAMPLE_ROWS, Everything, View
+
+# The chains see a page of about so many rows at a time, drawn from every partition.
+_PAGE_ROWS = 2**17
 
 Part = tuple[pd.DataFrame, pd.DataFrame, np.ndarray, np.ndarray]
 
@@ -125,6 +131,12 @@ def _sample(usable: tuple[Part, int], intake: Intake, factor: float) -> Sample:
     return Sample(schema.codes(frame), values, factor * weight, given)
 
 
+def _page(tensors: tuple[Tensor, ...], partition: int, number: int, count: int) -> list[Tensor]:
+    """One of `count` random parts of a partition. Those of one round share out its rows."""
+    order = np.random.default_rng([partition, number // count]).permutation(len(tensors[0]))
+    return [tensor[order[number % count :: count]] for tensor in tensors]
+
+
 def take_in(
     x: Any, y: Any, weight: Any, censored: Any, classify: bool, options: dict[str, Any]
 ) -> tuple[Intake, Everything | None]:
@@ -176,4 +188,19 @@ def take_in(
     def log_jacobian(view: View) -> float:
         return float(sum(dask.compute(*map(dask.delayed(view.log_jacobian), samples))))
 
-    return intake, Everything(all_rows, log_jacobian)
+    def pages(view: View, device: str) -> Pages:
+        encoded = dask.persist(*map(dask.delayed(view.tensors), samples))
+        count = -(-sum(sizes) // _PAGE_ROWS)
+
+        def page(number: int) -> tuple[Tensor, Tensor, Tensor]:
+            tasks = (
+                dask.delayed(_page)(part, at, number, count) for at, part in enumerate(encoded)
+            )
+            x, y, weight = (
+                torch.cat(p).to(device) for p in zip(*dask.compute(*tasks), strict=True)
+            )
+            return x, y, weight
+
+        return page
+
+    return intake, Everything(sum(sizes), all_rows, pages, log_jacobian)

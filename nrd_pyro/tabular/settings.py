@@ -1,6 +1,7 @@
 """An estimator's parameters, checked, with each procedure's own defaults filled in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import torch
@@ -9,31 +10,35 @@ from nrd_pyro.core.arguments import one_of, seconds, seed_of, whole
 from nrd_pyro.core.priors import Prior, as_in_the_paper, as_prior
 from nrd_pyro.likelihoods import FOR_CLASSES, FOR_NUMBERS, NOISES, Likelihood
 from nrd_pyro.search.procedures import Procedure, as_procedure, as_prunable
+from nrd_pyro.tables.targets import Targets
+from nrd_pyro.tabular.sampling.effort import Sampling, sampling_for
 from nrd_pyro.tabular.variational.posterior import FAMILIES
 
 MOST_HIDDEN = 200
+_OVERRIDES = {"chains": (1, 64), "draws": (4, 20_000), "width": (1, 512)}
+
+
+class Stream(IntEnum):
+    """Each part of a fit draws its own random numbers from the one seed."""
+
+    PILOT, RESTARTS, FINISHING, HALF_SEARCHES, HALVES, CHAINS, STARTS, STAKES, INFINITE = range(9)
 
 
 class Effort(NamedTuple):
-    """The small network's searches, and the wide network's size and sampling."""
+    """The small network's searches. `sampling_for` has the wide network's part, by `name`."""
 
+    name: str
     restarts: int
     growth: float  # the work that a search may spend on growth at 1,000 rows
-    nodes: int
-    deep: int
-    chains: int
-    sweeps: int
-    leaps: int
-    draws: int  # kept, over all chains
 
     def work(self, rows: int) -> float:
-        return self.growth * max(1.0, rows / 1000) ** 1.2
+        return self.growth * max(1.0, rows / 1000) ** _GROWTH_WITH_ROWS
 
 
+_GROWTH_WITH_ROWS = 0.6
 EFFORTS = {
-    "quick": Effort(1, 100, 14, 0, 2, 80, 40, 100),
-    "normal": Effort(1, 300, 22, 6, 2, 150, 100, 200),
-    "thorough": Effort(4, 700, 46, 14, 4, 420, 150, 1000),
+    e.name: e
+    for e in (Effort("quick", 1, 100), Effort("normal", 1, 300), Effort("thorough", 4, 700))
 }
 # The family of posterior and the number of restarts, where a user gives none.
 _USUAL = {"grow": ("joint", None), "paper": ("diagonal", 10), "none": ("node", 1)}
@@ -61,6 +66,15 @@ def _likelihood(given: dict[str, Any]) -> Any:
     return asked if isinstance(asked, Likelihood) else one_of("likelihood", asked, names, noise)
 
 
+class Settled(NamedTuple):
+    """Choices that were made before a fit, which it may not revisit."""
+
+    targets: Targets
+    likelihood: Likelihood
+    wide_likelihood: Likelihood
+    log_inputs: bool
+
+
 @dataclass(frozen=True)
 class Settings:
     prior: Prior
@@ -78,6 +92,18 @@ class Settings:
     n_jobs: int | None
     device: str
     seed: int
+    settled: Settled | None = None
+    chains: int | None = None
+    draws: int | None = None
+    width: int | None = None
+
+    def sampling(self, rows: int, outputs: int) -> Sampling:
+        """The effort's schedule for this table. More chains or draws bring more steps with them."""
+        usual = sampling_for(self.effort.name, rows, outputs)
+        chains = self.chains or usual.chains
+        draws = self.draws or usual.draws_each * chains
+        longer = max(1.0, draws / chains / usual.draws_each)
+        return replace(usual, chains=chains, draws=draws, gradients=round(longer * usual.gradients))
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> "Settings":
@@ -100,10 +126,17 @@ class Settings:
             prune=as_prunable(given["prune"]),
             restarts=whole("restarts", restarts, 1, 1000),
             likelihood=_likelihood(given),
-            warp=bool(one_of("warp", given["warp"], (True, False), search.adapts)),
+            warp=one_of("warp", given["warp"], (True, False), search.adapts)
+            and not given.get("settled"),
             extrapolate=bool(one_of("extrapolate", given["extrapolate"], (True, False), False)),
             max_time=seconds(given["max_time"]),
             n_jobs=given["n_jobs"],
             device=_device(given["device"]),
             seed=seed_of(given["random_state"]),
+            settled=given.get("settled"),
+            **{
+                name: whole(name, given[name], least, most)
+                for name, (least, most) in _OVERRIDES.items()
+                if given.get(name) is not None
+            },
         )

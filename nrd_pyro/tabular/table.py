@@ -10,12 +10,15 @@ from nrd_pyro.core.workers import worker_count
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tables.errors import listed, place
 from nrd_pyro.tables.frames import as_frame, check_index
+from nrd_pyro.tables.row_facts import times_and_censoring
 from nrd_pyro.tabular.intake import Intake
-from nrd_pyro.tabular.prediction.diagnostics import disagreement, discounted
+from nrd_pyro.tabular.prediction.diagnostics import discounted, poor_mixing
 from nrd_pyro.tabular.prediction.fitted import Fitted, chosen_rows
 from nrd_pyro.tabular.recipe import STORED_ROWS, train
 from nrd_pyro.tabular.settings import Settings
 from nrd_pyro.tabular.views import SAMPLE_ROWS, Everything
+
+_FEW_ROWS = 15
 
 
 def fit_table(
@@ -29,34 +32,33 @@ def fit_table(
 ) -> tuple[Fitted, Intake]:
     settings = Settings.of(options)
     watch = replace(watch, deadline=time.time() + settings.max_time)
+    structured = bool(getattr(getattr(y, "dtype", None), "names", None))
+    y, censored = times_and_censoring(y, censored)
     if hasattr(x, "__dask_graph__"):
         from nrd_pyro.tabular.partitions import take_in
 
         intake, everything = take_in(x, y, weight, censored, classify, options)
     else:
         for name, values in (("y", y), ("sample_weight", weight), ("censored", censored)):
-            if isinstance(x, pd.DataFrame):
+            if isinstance(x, pd.DataFrame) and values is not None and not structured:
                 check_index(name, values, x.index)
         intake, everything = Intake.of(as_frame(x), y, weight, censored, classify, options), None
     whole = given = intake.sample
     if len(whole.weight) > SAMPLE_ROWS:
-        given, threads = (
-            whole.take(chosen_rows(len(whole.weight), SAMPLE_ROWS)),
-            worker_count(settings.n_jobs, True),
-        )
-        everything = Everything(
-            lambda view: view.rows(whole, settings.device, threads),
-            lambda view: view.log_jacobian(whole),
-        )
+        given = whole.take(chosen_rows(len(whole.weight), SAMPLE_ROWS))
+        everything = Everything.in_memory(whole, worker_count(settings.n_jobs, True))
     fitted = train(settings, intake, given, watch, everything)
     notes, outliers = [*intake.notes, *intake.wild_notes()], discounted(fitted.small, whole)
-    notes += disagreement(fitted.predictor, fitted.sample)
+    notes += poor_mixing(fitted.predictor, fitted.sample)
     if len(outliers):
         rows = listed(place(intake.index, at) for at in outliers)
         notes.append(f"Discounted as outliers ({len(outliers):,}): {rows}.")
+    if fitted.rows < _FEW_ROWS:
+        notes.append(f"With only {fitted.rows} rows, every interval leans on the prior.")
     if fitted.stopped_early:
         notes.append(
-            f"The fit was stopped early. This is the best network so far, on {fitted.rows:,} rows."
+            f"The fit was stopped early. This is the best network so far, on {fitted.rows:,} rows, "
+            "so its verdicts are unsettled and no nats are given."
         )
     stored = chosen_rows(len(whole.weight), SAMPLE_ROWS)[
         chosen_rows(len(given.weight), STORED_ROWS)
@@ -66,4 +68,6 @@ def fit_table(
         notes=tuple(notes),
         discounted=tuple(intake.positions[outliers].tolist()),
         labels=tuple(intake.index[stored].tolist()),
+        survey=options["weight_kind"] == "survey",
+        all_rows=whole if len(stored) < len(whole.weight) else None,
     ), intake

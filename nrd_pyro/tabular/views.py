@@ -15,11 +15,17 @@ from nrd_pyro.predict.general import log_jacobian, observed
 from nrd_pyro.tables.encoding import Encoder, on_grid
 from nrd_pyro.tables.targets import Targets
 from nrd_pyro.tabular.network.priors import Keeping
-from nrd_pyro.tabular.prediction.fitted import Sample
+from nrd_pyro.tabular.prediction.fitted import Fitted, Sample
+from nrd_pyro.tabular.sampling.chains import Pages
 from nrd_pyro.tabular.variational.rows import BATCH_ROWS, Batch, Rows, batches_of
 
-# Rows for the pilot's choices, for the search, and for one last round of growth.
-PILOT_ROWS, SEARCH_ROWS, SAMPLE_ROWS = 2 * BATCH_ROWS, 4 * BATCH_ROWS, 32 * BATCH_ROWS
+# Rows for the pilot's choices, for the search, and for the sample that sets the encoding.
+PILOT_ROWS = BATCH_ROWS
+SEARCH_ROWS = 2 * BATCH_ROWS
+SAMPLE_ROWS = 32 * BATCH_ROWS
+# A sweep's cost grows with the outputs, so past this many the search sees fewer rows.
+_FULL_ROWS_TO_OUTPUTS = 4
+_LEAST_ROWS_AN_OUTPUT = 40
 _ENCODING_ROWS = 16 * BATCH_ROWS
 
 
@@ -36,6 +42,12 @@ class View:
         """The inputs that never go."""
         return tuple(sorted({*self.groups, *self.keep}))
 
+    def searched(self, sample: Sample, most: int = SEARCH_ROWS) -> Sample:
+        """The first of the shuffled rows, as many as a search can afford."""
+        outputs = self.likelihood.outputs(self.targets.count)
+        affordable = most * _FULL_ROWS_TO_OUTPUTS // max(outputs, _FULL_ROWS_TO_OUTPUTS)
+        return sample.take(slice(min(most, max(affordable, _LEAST_ROWS_AN_OUTPUT * outputs))))
+
     def prior(self, prior: Prior) -> Prior:
         return Keeping(prior.hyper, prior, self.keep) if self.keep else prior
 
@@ -48,15 +60,13 @@ class View:
         x = torch.from_numpy(self.encoder.for_training(sample.codes).T)
         return x.to(device), y.to(device), torch.tensor(sample.weight, device=device)
 
-    def batches(self, sample: Sample, device: str = "cpu") -> list[Batch]:
+    def batches(self, sample: Sample) -> list[Batch]:
         starts = range(0, len(sample.weight), _ENCODING_ROWS)
         stretches = (sample.take(slice(start, start + _ENCODING_ROWS)) for start in starts)
-        return [batch for some in stretches for batch in batches_of(*self.tensors(some, device))]
+        return [batch for some in stretches for batch in batches_of(*self.tensors(some))]
 
-    def rows(self, sample: Sample, device: str = "cpu", threads: int = 1) -> Rows:
-        return Rows(
-            self.batches(sample, device), len(sample.weight), float(sample.weight.sum()), threads
-        )
+    def rows(self, sample: Sample, threads: int = 1) -> Rows:
+        return Rows(self.batches(sample), len(sample.weight), float(sample.weight.sum()), threads)
 
     def log_jacobian(self, sample: Sample) -> float:
         by_cell = log_jacobian(self.likelihood, self.targets, sample.values, sample.given)
@@ -64,10 +74,24 @@ class View:
 
 
 class Everything(NamedTuple):
-    """All the rows of a table too long to search, made only when they are needed."""
+    """All the rows of a table too long to search, encoded only when they are needed.
 
+    `pages` takes a view and a device. Each of its pages is a random part of the table, or all of it.
+    """
+
+    size: int
     rows: Callable[[View], Rows]
+    pages: Callable[[View, str], Pages]
     log_jacobian: Callable[[View], float]
+
+    @classmethod
+    def in_memory(cls, whole: Sample, threads: int) -> "Everything":
+        return cls(
+            size=len(whole.weight),
+            rows=lambda view: view.rows(whole, threads),
+            pages=lambda view, device: lambda number: view.tensors(whole, device),
+            log_jacobian=lambda view: view.log_jacobian(whole),
+        )
 
 
 def canonical(sample: Sample) -> Sample:
@@ -85,3 +109,11 @@ def canonical(sample: Sample) -> Sample:
         weight=np.add.reduceat(sample.weight[order], starts)
     )
     return merged.take(np.random.default_rng(0).permutation(len(starts)))
+
+
+def fitted_view(fitted: Fitted) -> View:
+    """The view in which a fit's small network saw its rows."""
+    predictor = fitted.predictor
+    groups = tuple(fitted.group_ids)
+    keep = tuple(id for id in fitted.best.structure.direct if id not in groups)
+    return View(predictor.encoder, predictor.targets, fitted.best.model.likelihood, groups, keep)

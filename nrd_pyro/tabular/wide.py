@@ -1,214 +1,175 @@
 """The wide network, which loses no node and gives the predictions."""
 
-import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pyro
 import torch
 from torch import Tensor
 
-from nrd_pyro.core.graph import Node
-from nrd_pyro.core.priors import NRD
 from nrd_pyro.core.workers import worker_count
-from nrd_pyro.predict.draws import Draws
+from nrd_pyro.likelihoods.observation import first_latents
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tables.encoding import NumberCoder
 from nrd_pyro.tabular.network.model import Network
-from nrd_pyro.tabular.network.priors import WideNRD
+from nrd_pyro.tabular.network.priors import Gain, Widened, usual_gains
 from nrd_pyro.tabular.network.steps import Step, steps_along
 from nrd_pyro.tabular.network.structure import Structure
+from nrd_pyro.tabular.prediction.diagnostics import mixing
 from nrd_pyro.tabular.prediction.fitted import Sample
-from nrd_pyro.tabular.prediction.posteriors import Sampled, Variational
-from nrd_pyro.tabular.sampling.chain import Sampler, State
-from nrd_pyro.tabular.sampling.gibbs_hmc import HOLD
-from nrd_pyro.tabular.selection.proposals import affordable, fresh_nodes
-from nrd_pyro.tabular.selection.small import AllRows
-from nrd_pyro.tabular.settings import Effort, Settings
-from nrd_pyro.tabular.variational.fit import Fit, optimise
+from nrd_pyro.tabular.prediction.posteriors import Sampled
+from nrd_pyro.tabular.sampling.chains import Chains
+from nrd_pyro.tabular.sampling.effort import Sampling
+from nrd_pyro.tabular.sampling.engines import engine_for, is_compiled
+from nrd_pyro.tabular.sampling.langevin import Langevin
+from nrd_pyro.tabular.settings import Settings, Stream
 from nrd_pyro.tabular.variational.posterior import Posterior, shared_places
-from nrd_pyro.tabular.views import View
+from nrd_pyro.tabular.views import Everything, View
 
-# Past this many rows a sampler is too slow, and the posterior narrow enough for SVI.
-SAMPLED_ROWS = 50_000
-# A sweep of SVI costs the square of the number of weights.
-_VARIATIONAL_WEIGHTS = 600
 # Past this many inputs, those that the small network dropped have only skip weights.
 _MOST_FED = 120
-# Past this many rows the posterior narrows, and chains get fewer sweeps.
-_FULL_SWEEPS_TO = 3000
-_WARM_SHARE = 0.4
-# Steps start nearly off, so that the smooth nodes have first claim on the signal.
-_FIRST_STEP_PRECISION = 300.0
 # The wide network has at least so many nodes beyond the small one's.
 _LEAST_SPARE = 8
-# Chains that time cut short are used only if each has this many draws.
-_LEAST_DRAWS = 10
-Kept = list[tuple[State, bool]]
+# Steps are placed by so many rows.
+_PLACING_ROWS = 20_000
+# A chain's first weights into the outputs, over the prior's: it starts with a quiet function.
+_QUIET = 0.1
 
 
-def _steps(view: View, structure: Structure, x: Tensor, weight: Tensor) -> tuple[Step, ...]:
-    table, weights = x.cpu().numpy(), weight.cpu().numpy()
-    return tuple(
-        step
-        for id in structure.fed
-        if isinstance(view.encoder.coders[id], NumberCoder)
-        for step in steps_along(id, table[:, structure.columns([id])[0]], weights)
-    )
+def _steps(
+    view: View, structure: Structure, sample: Sample, sampling: Sampling
+) -> tuple[Step, ...]:
+    x, y, weight = (part.numpy() for part in view.tensors(sample.take(slice(_PLACING_ROWS))))
+    steps = []
+    for id in structure.fed:
+        if isinstance(view.encoder.coders[id], NumberCoder):
+            values = x[:, structure.columns([id])[0]]
+            steps += steps_along(id, values, y, weight, sampling.steps, sampling.steps_by_tree)
+    return tuple(steps)
 
 
 def wide_model(
-    settings: Settings, view: View, small: Structure, x: Tensor, weight: Tensor
+    settings: Settings, sampling: Sampling, view: View, small: Structure, sample: Sample
 ) -> Network:
-    effort, varying, everything = (
-        settings.effort,
-        view.likelihood.has_spread,
-        range(len(small.widths)),
-    )
-    usual = settings.prior == NRD()
-    nodes = max(effort.nodes, len(small.hidden) + _LEAST_SPARE)
-    spare = [id for id in range(nodes + len(small.hidden)) if id not in small.hidden]
+    """The graph depends on the table and the effort, and never on the prior."""
+    inputs = tuple(range(len(small.widths)))
+    fed = small.inputs if len(inputs) > _MOST_FED else inputs
+    varying = view.likelihood.has_spread
     structure = replace(
         small,
-        inputs=tuple(everything),
-        hidden=tuple(sorted([*small.hidden, *spare[: nodes - len(small.hidden)]])),
+        inputs=inputs,
         skip=settings.skip,
-        spread=small.spread,
+        spread=tuple(id for id in fed if id not in view.groups) if varying else (),
         cut=frozenset(),
-        linear=tuple(small.absent) if len(everything) > _MOST_FED else (),
-        deep=effort.deep if usual else 0,
-        curved_noise=varying,
+        linear=tuple(small.absent) if len(inputs) > _MOST_FED else (),
     )
-    if "hidden" not in settings.prune:
-        structure = replace(structure, hidden=small.hidden, deep=0)
-    elif usual:
-        structure = replace(structure, steps=_steps(view, structure, x, weight))
-    sizes = len(structure.fed), max(1, len(structure.hidden)), max(1, structure.deep)
-    prior = WideNRD(NRD().hyper, *sizes) if usual else settings.prior
+    if "hidden" in settings.prune:
+        width = settings.width or max(sampling.width, len(small.hidden) + _LEAST_SPARE)
+        structure = replace(
+            structure,
+            hidden=tuple(range(width)),
+            ramps=min(sampling.ramps, max(0, width - len(small.hidden))),
+            deep=sampling.deep,
+            deeper=sampling.deeper,
+            steps=_steps(view, structure, sample, sampling),
+            curves=sampling.curves,
+        )
+    else:
+        structure = replace(structure, hidden=tuple(range(len(small.hidden))))
+    gains = usual_gains(structure, bool(view.targets.classes))
+    prior = Widened(settings.prior.hyper, settings.prior, gains)
     return Network(structure, view.prior(prior), view.likelihood, settings.device)
 
 
-def _start(sampler: Sampler, model: Network, small: Posterior, rng: np.random.Generator) -> State:
-    """The small network, beside spare nodes that are random but as yet have no effect."""
-    structure, tying = model.structure, model.tying
-    first = {
-        "input": (len(structure.fed) + 1) / 2,
-        "output": len(structure.hidden),
-        "steps": _FIRST_STEP_PRECISION,
-    }
-    means = (tying.hyper_shape / tying.hyper_rate).tolist()
-    if isinstance(getattr(model.prior, "inner", model.prior), WideNRD):
-        means = [
-            first.get(getattr(k, "kind", ""), m) for k, m in zip(tying.keys, means, strict=True)
-        ]
-    precisions = np.array(means).clip(0.1, 1000)
-    prior = np.append(precisions, 1.0)[sampler.ties.factors].prod(1)
-    old = {Node("hidden", id) for id in small.structure.hidden}
-    free = [w.target.kind in ("hidden", "deep") and w.target not in old for w in structure.weights]
-    weights = rng.standard_normal(len(prior)) / np.sqrt(prior) * free
-    known = small.model.likelihood.latents(small.noise)
-    own = [
-        known[name].cpu().numpy() if name in known else np.full(p.size, p.first)
-        for name, p in sampler.parameters.items()
-    ]
-    here, there = shared_places(small.structure.weights, structure.weights)
-    weights[there.numpy()] = small.structure.masked(small.mean)[here].cpu().numpy()
-    return sampler.start(weights, precisions, np.concatenate([np.zeros(0), *own]))
+def _from_prior(model: Network, rng: np.random.Generator) -> dict[str, Tensor]:
+    """Random weights, with each gain at its usual value and every other precision at 1."""
+    tying = model.tying
+    means = (tying.hyper_shape / tying.hyper_rate).cpu()
+    precisions = means.where(torch.tensor([isinstance(key, Gain) for key in tying.keys]), 1.0)
+    sd = tying.product(precisions.to(tying.hyper_rate)).rsqrt().cpu()
+    weights = sd * torch.from_numpy(rng.standard_normal(len(sd)))
+    for name, matrix in model.structure.matrices(weights).items():
+        if "output" in name or name == "spread":
+            matrix *= _QUIET
+    model.structure.split(weights).output[:, -1] += getattr(model.likelihood, "first_output", 0.0)
+    parameters = first_latents(model.likelihood, weights.new_zeros(model.structure.outputs))
+    return {"weights": weights, "precisions": precisions} | parameters
 
 
-def _chain(
-    sampler: Sampler,
-    model: Network,
-    small: Posterior,
-    effort: Effort,
-    watch: Watch,
-    seed: int,
-    share: float,
-    number: int,
-) -> Kept:
-    """It may use this `share` of the time that is left."""
-    rng, began = np.random.default_rng([seed, 5, number]), time.time()
-    allowed = (watch.deadline - began) * share
-    state = _start(sampler, model, small, rng)
-    tuning, warm_up, done = sampler.first_tuning(state), round(_WARM_SHARE * effort.sweeps), 0.0
-    for sweep in range(warm_up):
-        done = max(sweep / warm_up, (time.time() - began) / (_WARM_SHARE * allowed))
-        if done >= 1 or watch.expired():
-            break
-        state, record = sampler.sweep(state, tuning, effort.leaps, rng, sweep < HOLD)
-        tuning = sampler.tuned(tuning, state, record, done)
-    kept: Kept = []
-    length = effort.sweeps - warm_up
-    every = max(1, length * effort.chains // effort.draws)
-    for sweep in range(length):
-        if watch.expired() or time.time() - began > allowed:
-            break
-        state, record = sampler.sweep(state, tuning, effort.leaps, rng)
-        if sweep % every == 0:
-            kept.append((state._replace(f=None, prior_precision=state.theta), record.diverging))
-        if number == 0:
-            watch.at(watch.done + (0.95 - watch.done) * sweep / length).report("sampling")
-    return kept
+def _from_small(model: Network, small: Posterior, rng: np.random.Generator) -> dict[str, Tensor]:
+    """The small network in the first nodes, beside random ones that as yet have no effect."""
+    sites = _from_prior(model, rng)
+    structure = model.structure
+    nodes = len(small.structure.hidden)
+    for name, matrix in structure.matrices(sites["weights"]).items():
+        if "output" in name or name == "spread":
+            matrix.zero_()
+        elif name in ("hidden", "curved hidden"):
+            matrix[:nodes] = 0
+    renumbered = replace(small.structure, hidden=tuple(range(nodes)), cut=frozenset())
+    here, there = shared_places(renumbered.weights, structure.weights)
+    sites["weights"][there] = small.structure.masked(small.mean)[here]
+    return sites | small.model.likelihood.latents(small.noise)
+
+
+def _kernels(
+    settings: Settings, sampling: Sampling, model: Network, small: Posterior, rows: int
+) -> list[Langevin]:
+    """A compiled kernel for each chain, or else one for all of them as a batch."""
+    starts = []
+    for chain in range(sampling.chains):
+        rng = np.random.default_rng([settings.seed, Stream.STARTS, chain])
+        from_small = chain < sampling.from_small * sampling.chains
+        starts.append(_from_small(model, small, rng) if from_small else _from_prior(model, rng))
+    if not is_compiled(model, torch.device(settings.device).type):
+        starts = [{name: torch.stack([start[name] for start in starts]) for name in starts[0]}]
+    kernels = []
+    for chain, start in enumerate(starts):
+        kernel = Langevin(
+            model,
+            sampling.steps_between_draws,
+            batch_size=sampling.batch,
+            total_rows=rows,
+            seed=[settings.seed, Stream.CHAINS, chain],
+        )
+        kernel.initial_params = start
+        kernels.append(kernel)
+    return kernels
 
 
 def sampled(
-    settings: Settings, view: View, sample: Sample, small: Posterior, watch: Watch
+    settings: Settings,
+    view: View,
+    sample: Sample,
+    everything: Everything | None,
+    small: Posterior,
+    watch: Watch,
 ) -> Sampled | None:
-    """None if time ran out. Call it in isolation."""
+    """Sample on `everything`, or else on the sample. None means that time ran out.
+
+    Call it in isolation.
+    """
     if watch.expired():
         return None
-    x, y, weight = view.tensors(sample, settings.device)
-    model, effort = wide_model(settings, view, small.structure, x, weight), settings.effort
-    fewer = min(1.0, _FULL_SWEEPS_TO / len(sample.weight)) ** 0.25
-    effort = effort._replace(sweeps=round(effort.sweeps * fewer))
-    sampler = Sampler(model, x, y, weight)
-    threads = min(effort.chains, worker_count(settings.n_jobs, True))
+    rows = everything.size if everything else len(sample.weight)
+    sampling = settings.sampling(rows, small.structure.outputs)
+    model = wide_model(settings, sampling, view, small.structure, sample)
+    pages = everything.pages(view, settings.device) if everything else None
+    data = pages(0) if pages else view.tensors(sample, settings.device)
+    streamed = len(data[0]) < rows
+    on_cpu = model if settings.device == "cpu" else model.rebuilt(device="cpu")
+    x = view.encoder.for_training(sample.codes[:1000]).T
 
-    def chain(number: int) -> Kept:
-        turns_left = -(-(effort.chains - number // threads * threads) // threads)
-        return _chain(sampler, model, small, effort, watch, settings.seed, 1 / turns_left, number)
-
-    with pyro.validation_enabled(False), ThreadPoolExecutor(threads) as pool:
-        try:
-            chains = list((pool.map if threads > 1 else map)(chain, range(effort.chains)))
-        except BaseException:
-            pool.shutdown(cancel_futures=True)
-            raise
-    chains = [kept for kept in chains if len(kept) >= _LEAST_DRAWS]
-    if not chains:
-        return None
-    length = min(map(len, chains))
-    states, diverging = zip(*(pair for kept in chains for pair in kept[-length:]), strict=True)
-    stack = partial(_stacked, states)
-    sizes = {name: parameter.size for name, parameter in sampler.parameters.items()}
-    latents = dict(zip(sizes, stack("theta").split(list(sizes.values()), 1), strict=False))
-    draws = Draws(
-        stack("weights").float(), stack("precisions"), latents, torch.tensor(diverging), len(chains)
-    )
-    return Sampled(
-        model.rebuilt(device="cpu") if settings.device != "cpu" else model,
-        draws.thinned(effort.draws),
-    )
-
-
-def _stacked(states: tuple[State, ...], name: str) -> torch.Tensor:
-    return torch.from_numpy(np.stack([getattr(state, name) for state in states]))
-
-
-def variational(settings: Settings, small: Fit, rows: AllRows) -> Variational | None:
-    """For a long table: the small network with more nodes, and all inputs if they fit."""
-    search, structure = rows.search, small.posterior.structure
-    if "hidden" not in settings.prune or not structure.fed or search.watch.expired():
-        return None
-    whole = structure.with_nodes(Node("input", id) for id in structure.absent)
-    structure = whole if 2 * whole.size < _VARIATIONAL_WEIGHTS else structure
-    wanted = max(_LEAST_SPARE, 2 * settings.effort.nodes - len(structure.hidden))
-    count = affordable(structure, wanted, _VARIATIONAL_WEIGHTS - structure.size)
-    larger = structure.with_nodes(fresh_nodes(structure, count))
-    fit = Fit(search.space.moved(small.posterior, larger))
-    fit = optimise(fit, rows.sampled, search.schedule.widening, lambda _: search.watch.expired())
-    fit = fit if rows.last is rows.sampled else rows.finished(fit)
-    # New nodes that time cut short have had no chance to help.
-    return None if search.watch.expired() else Variational(fit.posterior.copied("cpu"), points=4)
+    with pyro.validation_enabled(False):
+        kernels = _kernels(settings, sampling, model, small, rows)
+        chains = Chains(kernels, engine_for(model, *data), sampling, pages if streamed else None)
+        del data
+        threads = min(len(kernels), worker_count(settings.n_jobs, True))
+        for rounds_left in reversed(range(sampling.rounds)):
+            chains.run(sampling.draws_each, threads, watch)
+            if (draws := chains.draws()) is None:
+                return None
+            network = Sampled(on_cpu, draws.thinned(sampling.draws))
+            if not rounds_left or mixing(network, x).effective_draws >= sampling.enough:
+                break
+    return network

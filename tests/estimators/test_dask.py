@@ -56,7 +56,9 @@ def test_partitions_match_memory_even_if_a_worker_ends(client, quick, monkeypatc
     for model in (from_frame, from_array):
         assert model.structure_ == memory.structure_ and "69,930 rows" in model.summary()
         assert model.elbo_ == pytest.approx(memory.elbo_, abs=0.05)
-        assert model.predict(x[:50]) == pytest.approx(memory.predict(x[:50]), abs=1e-4)
+        small = model.best_network().predict(x[:50])
+        assert small == pytest.approx(memory.best_network().predict(x[:50]), abs=1e-4)
+        assert model.predict(x[:50]) == pytest.approx(memory.predict(x[:50]), abs=0.01)
 
 
 @pytest.mark.parametrize("how", ["merge", "set_index", "shuffle", "parquet"])
@@ -83,3 +85,27 @@ def test_x_keeps_its_own_y(how, quick, tmp_path):
         quick(hidden=1).fit(joined[["a", "z"]], joined["y"]).score(table[["a", "z"]], table.y)
         > 0.99
     )
+
+
+def test_the_chains_stream_every_partition(quick, monkeypatch):
+    """The rows are sorted, so chains that saw only some partitions would miss the curve."""
+    import dask.array as da
+
+    from nrd_pyro.tabular.sampling.compiled_engine import CompiledEngine
+
+    rng = np.random.default_rng(0)
+    x = np.sort(rng.uniform(-2, 2, (70_000, 1)), 0)
+    y = np.sin(2 * x[:, 0]) + rng.normal(0, 0.1, len(x))
+    seen = set()
+    original = CompiledEngine.read
+
+    def read(engine, x, y, weight):
+        seen.update(zip(x[:, 0].tolist(), y[:, 0].tolist(), strict=True))
+        assert len(x) < 20_000
+        original(engine, x, y, weight)
+
+    monkeypatch.setattr(CompiledEngine, "read", read)
+    monkeypatch.setattr("nrd_pyro.tabular.partitions._PAGE_ROWS", 20_000)
+    model = quick(n_jobs=1).fit(da.from_array(x, chunks=10_000), da.from_array(y, chunks=10_000))
+    assert len(seen) == len(x)
+    assert np.abs(model.predict(x[::500]) - np.sin(2 * x[::500, 0])).max() < 0.03

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from matplotlib import pyplot
 from scipy.special import logsumexp
+from sklearn.model_selection import cross_validate
 
 OLD = az.__version__.startswith("0.")
 pytestmark = pytest.mark.filterwarnings("ignore:Estimated shape parameter")
@@ -41,7 +42,7 @@ def test_intervals_and_draws_agree_under_student_noise_in_a_gap(search, quick):
 
 
 def test_chains_are_real_and_everything_is_labelled(data, house_model, houses):
-    assert data.posterior.sizes["chain"] == 2
+    assert data.posterior.sizes["chain"] > 2
     assert float(az.rhat(data.posterior_predictive)["f"].median()) < 1.2
     assert list(data.posterior["input"]) == ["floor area", "age", "zone", "luck"]
     assert "zone=river" in data.posterior["feature"]
@@ -51,7 +52,7 @@ def test_chains_are_real_and_everything_is_labelled(data, house_model, houses):
 
 def test_it_warns_when_it_has_only_some_rows(quick, curve, monkeypatch):
     for module in ("recipe", "table"):
-        monkeypatch.setattr(f"nrd_pyro.fitting.{module}.STORED_ROWS", 20)
+        monkeypatch.setattr(f"nrd_pyro.tabular.{module}.STORED_ROWS", 20)
     with pytest.warns(UserWarning, match="only 20 of its training rows"):
         data = quick(hidden=1).fit(*curve).to_arviz()
     assert np.array_equal(data.observed_data["y"], curve[1][data.observed_data["row"]])
@@ -69,9 +70,12 @@ def test_arviz_functions(house_model, houses, quick, tmp_path):
     )
     assert "input_precision[age]" in az.summary(data, kind="stats").index
     loo = az.loo(data)
-    assert (loo.elpd_loo if OLD else loo.elpd) == pytest.approx(
-        house_model.log_density(*houses).sum(), abs=45
+    folds = cross_validate(
+        house_model, *houses, cv=3, scoring=lambda m, x, y: m.log_density(x, y).sum()
     )
+    elpd = loo.elpd_loo if OLD else loo.elpd
+    # Leaving one row out is harder than leaving none, and easier than leaving a third.
+    assert folds["test_score"].sum() - 3 < elpd < house_model.log_density(*houses).sum() - 5
     assert az.compare({"poor": poor, "good": data}).index[0] == "good"
     az.plot_forest(data)
     az.plot_ppc(data, num_pp_samples=5) if OLD else az.plot_ppc_dist(

@@ -22,6 +22,18 @@ PLOTS = [
 ]
 
 
+WORDS = {
+    "network": ("floor area", "virginica"),
+    "relevance": ("size, in price", "size, in probability"),
+    "search": ("removed", "removed"),
+    "effect": ("floor area", "chance of virginica"),
+    "effects": ("zone", "chance of virginica"),
+    "interaction": ("price", "petal"),
+    "predictions": ("observed price", "versicolor"),
+    "calibration": ("share of rows covered", "predicted probability"),
+}
+
+
 def svg_text(name, model):
     figure, buffer = Figure(), io.StringIO()
     ax = figure.subplots()
@@ -33,7 +45,10 @@ def svg_text(name, model):
 
 @pytest.mark.parametrize("name", PLOTS)
 def test_each_picture_draws_numbers_and_classes(name, house_model, flower_model):
-    assert "<text" in svg_text(name, house_model) and "<text" in svg_text(name, flower_model)
+    for model, words in ((house_model, WORDS[name][0]), (flower_model, WORDS[name][1])):
+        assert words in svg_text(name, model)
+        ax = getattr(plots, name)(model, ax=Figure().subplots())
+        assert (ax.child_axes[0] if ax.child_axes else ax).has_data()
 
 
 def test_an_additive_inputs_curve_rises_as_the_prediction_does(quick, curve):

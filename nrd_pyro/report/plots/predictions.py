@@ -3,8 +3,11 @@
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from scipy import stats
 
+from nrd_pyro.predict import measures
 from nrd_pyro.report.plots.style import BLUE, GREY, ORANGE, labelled, named_rows, short
+from nrd_pyro.report.validation import resampled
 from nrd_pyro.tables.targets import Targets
 from nrd_pyro.tabular.prediction.held_out import Checked
 
@@ -41,16 +44,56 @@ def predictions(found: Checked, targets: Targets, target: int, rows: str, ax: Ax
     return labelled(ax, f"observed {name}", f"predicted {name}", f"Predictions, {rows}")
 
 
+def _judged_classes(checked: Checked) -> list[int]:
+    return [1] if len(checked.mean) == 2 else list(range(len(checked.mean)))
+
+
+def _calibration_of_classes(checked: Checked, ax: Axes) -> None:
+    """Bins of about equal size, each with Jeffreys's 95% interval for its observed share."""
+    judged = _judged_classes(checked)
+    chance = checked.mean[judged].ravel()
+    hit = (checked.sample.values[:, 0] == np.array(judged)[:, None]).ravel()
+    weight = np.tile(checked.sample.weight, len(judged))
+    count = int(np.clip(len(checked.sample.weight) // 25, 3, 10))
+    edges = (
+        np.quantile(chance, np.arange(1, count) / count)
+        if len(judged) == 1
+        else np.arange(1, 8) / 8
+    )
+    bins = np.unique(np.searchsorted(edges, chance), return_inverse=True)[1]
+    said, hits, mass = (np.bincount(bins, part * weight) for part in (chance, hit, 1))
+    low, high = stats.beta.interval(0.95, hits + 0.5, mass - hits + 0.5)
+    ax.plot(said / mass, hits / mass, "o-", color=BLUE)
+    ax.vlines(said / mass, low, high, color=BLUE, alpha=0.6)
+
+
+def roc(checked: Checked, targets: Targets, rows: str, ax: Axes) -> Axes:
+    """Each class against the rest, with a 95% band from resampling the rows."""
+    ax.plot([0, 1], [0, 1], color=GREY, lw=1)
+    weights = resampled(checked.sample.weight, None, True)[:200]
+    grid = np.linspace(0, 1, 101)
+    for at in _judged_classes(checked)[:6]:
+        hit = checked.sample.values[:, 0] == at
+        if hit.all() or not hit.any():
+            continue
+        false, true = measures.roc(checked.mean[at], hit, weights)
+        curves = [np.interp(grid, *pair) for pair in zip(false[1:], true[1:], strict=True)]
+        area = measures.auc(checked.mean[at], hit, weights[:1])[0]
+        (line,) = ax.plot(
+            false[0], true[0], label=f" {short(targets.classes[at], 14)}: AUC {area:.2f}"
+        )
+        band = np.quantile(curves, [0.025, 0.975], axis=0)
+        ax.fill_between(grid, *band, color=line.get_color(), alpha=0.2, lw=0)
+    for text in ax.legend(fontsize=8, loc="lower right").get_texts():
+        text.set_parse_math(False)
+    return labelled(ax, "share of false positives", "share of true positives", f"ROC, {rows}")
+
+
 def calibration(found: Checked, rows: str, ax: Axes) -> Axes:
     weight = found.sample.weight
     ax.plot([0, 1], [0, 1], color=GREY, lw=1)
     if found.rank is None:
-        hits = found.sample.values[:, 0] == np.arange(len(found.mean))[:, None]
-        bins = (found.mean.ravel() * 7.999).astype(int)
-        said, seen, mass = (
-            np.bincount(bins, (part * weight).ravel()) for part in (found.mean, hits, hits >= 0)
-        )
-        ax.plot(said[mass > 0] / mass[mass > 0], seen[mass > 0] / mass[mass > 0], "o-", color=BLUE)
+        _calibration_of_classes(found, ax)
         return labelled(ax, "predicted probability", "observed share", f"Calibration, {rows}")
     levels = np.linspace(0, 1, 21)
     covered = np.average(2 * np.abs(found.rank - 0.5) <= levels[:, None, None], 2, weight).mean(1)

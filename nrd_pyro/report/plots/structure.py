@@ -197,7 +197,7 @@ def comparison(table: pd.DataFrame, ax: Axes) -> Axes:
     ax.errorbar(
         table["log_density"],
         range(len(table)),
-        xerr=table["log_density_se"],
+        xerr=table.get("difference_se", table["log_density_se"]),
         fmt="o",
         color=BLUE,
         capsize=3,
@@ -209,7 +209,9 @@ def comparison(table: pd.DataFrame, ax: Axes) -> Axes:
         )
     named_rows(ax, [str(name) for name in table.index])
     ax.margins(x=0.2)
-    return labelled(ax, "held-out log density per row (± 1 standard error)", title="Priors")
+    return labelled(
+        ax, "held-out log density per row (± 1 paired standard error from the best)", title="Priors"
+    )
 
 
 def layers(table: pd.DataFrame, ax: Axes) -> Axes:

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import torch
 
-from nrd_pyro.likelihoods.base import Belief
+from nrd_pyro.likelihoods.values import Belief
 from nrd_pyro.predict.mixture import ClassMixture, Mixture, RealMixture
 from nrd_pyro.tabular.prediction.posteriors import Variational
 from nrd_pyro.tabular.prediction.predictor import Predictor

@@ -75,3 +75,13 @@ class OwnMoments:
         by_z = (by_mean[..., None] + 2 * by_variance[..., None] * self.centred) * slopes
         by_spread = by_z @ (self.weights * self.points) / (2 * self.sd)
         return by_z @ self.weights, by_spread, slopes @ self.weights
+
+
+def value_and_slope(z: Tensor, own: Callable[[Tensor], Tensor] | None) -> tuple[Tensor, Tensor]:
+    """Of the user's `own` activation, or else of the usual one."""
+    return (own(z), own_slope(own, z)) if own else (activation(z), slope(z))
+
+
+def rectified(z: Tensor) -> Tensor:
+    """z·Φ(z)·√2: a smooth ramp, whose values have about the erf's variance."""
+    return z * (1 + activation(z)) * math.sqrt(0.5)

@@ -1,66 +1,100 @@
-"""NRD's hyper-priors for a network that loses no node, and the prior of inputs that are kept."""
+"""What the wide network adds to any prior, and the prior of inputs that are kept."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from nrd_pyro.core.graph import Weight
 from nrd_pyro.core.priors import NRD, HyperPrior, Prior
+from nrd_pyro.tabular.network.structure import Structure
 
-_INPUT_RATE, _STEP_RATE = "rate of the inputs", "rate of the steps"
-_FROM_STEPS = "from steps"
-_INTO_DEEP, _FROM_DEEP, _CURVED_NOISE = "into deep nodes", "from deep nodes", "into the noise"
 _KEPT = "kept inputs"
 # So sharp as to be fixed, at an sd of 2 in standard units.
 _KEPT_HYPER_PRIOR = HyperPrior(1000.0, 4000.0)
 
 
-@dataclass(frozen=True)
-class WideNRD(NRD):
-    """Scaled so that the function's variance does not grow with the numbers of nodes (Neal 1996).
+# A gate's Gamma has mean 1. A gain's is broader, so that the data choose its size.
+_GATE_SHAPE = 1.0
+_GAIN_SHAPE = 0.5
 
-    Inputs share a learned rate, so that the data choose between a few strong ones and many weak.
-    Each further block has a precision of its own, which can switch it off.
+
+@dataclass(frozen=True)
+class Gain:
+    """The precision that all weights from one kind of node to another share."""
+
+    source: str
+    target: str
+
+    def __repr__(self) -> str:
+        return f"gain from {self.source} to {self.target}"
+
+
+@dataclass(frozen=True)
+class Gate:
+    """The precision of the link from one input to one hidden node."""
+
+    input: int
+    hidden: int
+
+    def __repr__(self) -> str:
+        return f"gate from input {self.input} to hidden {self.hidden}"
+
+
+def usual_gains(structure: Structure, classes: bool) -> dict[Gain, float]:
+    """Precisions that keep the function's variance from growing with its size (Neal 1996)."""
+    inputs = max(1, len(structure.fed))
+    hidden = max(1, len(structure.hidden))
+    layers = 1 + bool(structure.deep) + bool(structure.deeper)
+    # Logits reach further than a standardised target.
+    to_output = layers / 5 if classes else layers
+    steps_each = len(structure.steps) / max(1, len({step.input for step in structure.steps}))
+    return {
+        Gain("input", "hidden"): inputs / 2,
+        Gain("input", "output"): max(1, len(structure.inputs)),
+        Gain("steps", "curve"): 2 * steps_each,
+        Gain("steps", "output"): 300.0,
+        Gain("hidden", "output"): hidden * to_output,
+        Gain("hidden", "deep"): hidden / 2,
+        Gain("deep", "output"): structure.deep * to_output,
+        Gain("deep", "deeper"): structure.deep / 2,
+        Gain("deeper", "output"): structure.deeper * to_output,
+        Gain("spread", "noise"): 50.0,
+    }
+
+
+@dataclass(frozen=True)
+class Widened(Prior):
+    """Any prior, times the wide network's own precisions, which are the same for every prior.
+
+    Each block has a gain, whose mean is its `usual` value. Each link from an input to a hidden
+    node has a gate, so that a node may choose its own few inputs.
     """
 
-    inputs: int = 1
-    nodes: int = 1
-    deep: int = 1
+    inner: Prior = NRD()
+    usual: dict[Gain, float] = field(default_factory=dict, repr=False, hash=False)
 
     @property
     def name(self) -> str:
-        return "nrd"
+        return self.inner.name
 
     def factors(self, weight: Weight) -> Sequence[Hashable]:
         source, target, _ = weight
-        if target.kind == "deep":
-            return [source, target, _INTO_DEEP] if source.kind == "hidden" else [source, target]
-        if source.kind == "deep":
-            return [source, _FROM_DEEP]
-        if source.kind == "steps":
-            return [source, _FROM_STEPS]
-        if target.kind == "noise" and source.kind == "hidden":
-            return [source, _CURVED_NOISE]
-        return super().factors(weight)
-
-    def learned_rate(self, key: Hashable) -> Hashable | None:
-        return {"input": _INPUT_RATE, "steps": _STEP_RATE}.get(getattr(key, "kind", ""))
+        factors = self.inner.factors(weight)
+        gain = Gain(source.kind, target.kind)
+        if isinstance(factors, str) or gain not in self.usual:
+            return factors
+        if (source.kind, target.kind) == ("input", "hidden"):
+            return [*factors, gain, Gate(source.id, target.id)]
+        return [*factors, gain]
 
     def hyper_prior(self, key: Hashable) -> HyperPrior:
-        return {
-            "input": HyperPrior(0.5, 1.0),
-            _INPUT_RATE: HyperPrior(0.5, (self.inputs + 1) / 10),
-            "steps": HyperPrior(0.5, 1.0),
-            _STEP_RATE: HyperPrior(0.5, 500.0),
-            _FROM_STEPS: HyperPrior(2.0, 2.0),
-            "hidden": HyperPrior(1.5, 1.5),
-            "deep": HyperPrior(1.5, 1.5),
-            "output": HyperPrior(1.0, 0.5 / self.nodes),
-            "hidden bias": HyperPrior(0.5, 5.0),
-            _INTO_DEEP: HyperPrior(0.5, 0.5 / self.nodes),
-            _FROM_DEEP: HyperPrior(1.0, 0.3 / self.deep),
-            _CURVED_NOISE: HyperPrior(0.5, 0.05 / self.nodes),
-            "noise": HyperPrior(0.5, 0.01),
-        }.get(getattr(key, "kind", key), self.hyper)  # type: ignore[arg-type]
+        if isinstance(key, Gate):
+            return HyperPrior(_GATE_SHAPE, _GATE_SHAPE)
+        if isinstance(key, Gain):
+            return HyperPrior(_GAIN_SHAPE, _GAIN_SHAPE / self.usual[key])
+        return self.inner.hyper_prior(key)
+
+    def learned_rate(self, key: Hashable) -> Hashable | None:
+        return None if isinstance(key, Gain | Gate) else self.inner.learned_rate(key)
 
 
 @dataclass(frozen=True)

@@ -31,15 +31,41 @@ class DeepLayers(NamedTuple):
     steps: Tensor  # columns: steps
 
 
+# A node, and which of its columns.
+Unit = tuple[Node, int]
+
+
+class Block(NamedTuple):
+    """A matrix of weights, with a row for each target and a column for each source."""
+
+    name: str
+    targets: list[Node]
+    sources: list[Unit]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.targets), len(self.sources)
+
+
+def _nodes(kind: str, ids: Iterable[int]) -> list[Node]:
+    return [Node(kind, id) for id in ids]
+
+
+def _units(nodes: Iterable[Node]) -> list[Unit]:
+    return [(node, 0) for node in nodes]
+
+
 @dataclass(frozen=True)
 class Structure:
     """A network with one hidden layer. `widths` counts the table's columns for every input.
 
     A weight in `cut` keeps its place in the flat vector but has no effect on the network. An
     input in `direct` has a skip weight whatever `skip` says, and one in `linear` has nothing else.
-    `deep` counts the nodes of a second layer, whose output is added to the first one's,
-    `curved_noise` lets hidden nodes drive the noise, and `steps` are fixed nodes along single
-    inputs. Only `GibbsHMC` fits those three.
+    The rest is for samplers alone. `deep` and `deeper` count the nodes of further layers, each of
+    which also feeds the outputs. `curved_noise` lets hidden nodes drive the noise. `steps` are
+    fixed nodes along single inputs; they feed the outputs, and make so many `curves` of each
+    input, which feed the hidden nodes. The last `ramps` hidden nodes are rectifiers in place of
+    erfs, and with any such node so are all deeper ones.
     """
 
     widths: tuple[int, ...]
@@ -54,6 +80,9 @@ class Structure:
     deep: int = 0
     curved_noise: bool = False
     steps: tuple[Step, ...] = ()
+    curves: int = 0
+    ramps: int = 0
+    deeper: int = 0
 
     @classmethod
     def full(cls, inputs: int, hidden: int, outputs: int = 1, skip: bool = False) -> "Structure":
@@ -101,59 +130,90 @@ class Structure:
         starts = list(accumulate(self.widths, initial=0))
         return [column for id in inputs for column in range(starts[id], starts[id + 1])]
 
+    @property
+    def step_columns(self) -> list[int]:
+        """The table's column that each step reads."""
+        starts = list(accumulate(self.widths, initial=0))
+        return [starts[step.input] for step in self.steps]
+
     def stepped(self, x: Tensor) -> Tensor:
         """The steps' values, as rows × steps."""
-        starts = list(accumulate(self.widths, initial=0))
         centre, width = x.new_tensor([step[1:] for step in self.steps]).view(-1, 2).T
-        return activation((x[:, [starts[step.input] for step in self.steps]] - centre) / width)
+        return activation((x[..., self.step_columns] - centre) / width)
+
+    @cached_property
+    def curved(self) -> list[int]:
+        """The input of each curve."""
+        stepped = sorted({step.input for step in self.steps})
+        return [id for id in stepped for _ in range(self.curves)]
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        """Every matrix, in the order of the flat vector. That order is part of the file format."""
+
+        def columns(kind: str, ids: tuple[int, ...]) -> list[Unit]:
+            return [(Node(kind, id), column) for id in ids for column in range(self.widths[id])]
+
+        hidden = _nodes("hidden", self.hidden)
+        outputs = _nodes("output", range(self.outputs))
+        noise = _nodes("noise", range(self.outputs))
+        deep = _nodes("deep", range(self.deep))
+        deeper = _nodes("deeper", range(self.deeper))
+        curves = _nodes("curve", range(len(self.curved)))
+        steps = [(Node("steps", step.input), at) for at, step in enumerate(self.steps)]
+        skipping = columns("input", self.skipping)
+        blocks = [
+            Block("hidden", hidden, columns("input", self.fed) + _units([Node("input bias")])),
+            Block("output", outputs, _units(hidden) + skipping + _units([Node("hidden bias")])),
+            Block("spread", noise, columns("spread", self.spread)),
+            Block("deep", deep, _units([*hidden, Node("deep bias")])),
+            Block("deep output", outputs, _units(deep)),
+            Block("curved noise", noise, _units(hidden if self.curved_noise else [])),
+            Block("step output", outputs, steps),
+            Block("deeper", deeper, _units([*deep, Node("deeper bias")])),
+            Block("deeper output", outputs, _units(deeper)),
+            Block("curved hidden", hidden, _units(curves)),
+        ]
+        for curve, id in zip(curves, self.curved, strict=True):
+            along = [step for step in steps if step[0].id == id]
+            blocks.append(Block(f"curve {curve.id}", [curve], along))
+        return blocks
 
     @cached_property
     def shapes(self) -> tuple[tuple[int, int], ...]:
-        fed, skipping, spread = (
-            sum(self.widths[id] for id in ids) for ids in (self.fed, self.skipping, self.spread)
-        )
-        nodes = len(self.hidden)
-        return (nodes, fed + 1), (self.outputs, nodes + skipping + 1), (self.outputs, spread)
-
-    @cached_property
-    def _all_shapes(self) -> tuple[tuple[int, int], ...]:
-        nodes = len(self.hidden)
-        driving = nodes if self.curved_noise else 0
-        deep = (self.deep, nodes + 1), (self.outputs, self.deep), (self.outputs, driving)
-        return *self.shapes, *deep, (self.outputs, len(self.steps))
+        """Of the three blocks that a variational network has."""
+        return tuple(block.shape for block in self.blocks[:3])
 
     @cached_property
     def weights(self) -> tuple[Weight, ...]:
-        """Every weight, in the order of the flat vector."""
+        """Every weight, in the order of the flat vector.
 
-        def sources(kind: str, ids: tuple[int, ...]) -> list[tuple[Node, int]]:
-            return [(Node(kind, id), column) for id in ids for column in range(self.widths[id])]
+        A prior sees a curve's value as one more column of its input, so that the input's
+        precision governs it too.
+        """
 
-        def nodes(kind: str, ids: Iterable[int]) -> list[tuple[Node, int]]:
-            return [(Node(kind, id), 0) for id in ids]
+        def as_seen(source: Node, column: int) -> Unit:
+            if source.kind != "curve":
+                return source, column
+            id = self.curved[source.id]
+            return Node("input", id), self.widths[id] + source.id % self.curves
 
-        hidden, deep = nodes("hidden", self.hidden), nodes("deep", range(self.deep))
-        outputs, noise = nodes("output", range(self.outputs)), nodes("noise", range(self.outputs))
-        layers = [
-            (hidden, sources("input", self.fed) + nodes("input bias", [0])),
-            (outputs, hidden + sources("input", self.skipping) + nodes("hidden bias", [0])),
-            (noise, sources("spread", self.spread)),
-            (deep, hidden + nodes("deep bias", [0])),
-            (outputs, deep),
-            (noise, hidden if self.curved_noise else []),
-            (outputs, [(Node("steps", step.input), at) for at, step in enumerate(self.steps)]),
-        ]
-        return tuple(
-            Weight(source, target, column)
-            for targets, entering in layers
-            for target, _ in targets
-            for source, column in entering
-        )
+        weights = []
+        for block in self.blocks:
+            sources = [as_seen(*unit) for unit in block.sources] if block.targets else []
+            weights += [
+                Weight(s, target, column) for target in block.targets for s, column in sources
+            ]
+        return tuple(weights)
+
+    @cached_property
+    def _sizes(self) -> list[int]:
+        return [len(block.targets) * len(block.sources) for block in self.blocks]
 
     @property
     def size(self) -> int:
         """The number of weights that have an effect."""
-        return sum(rows * columns for rows, columns in self._all_shapes) - len(self.cut)
+        return sum(self._sizes) - len(self.cut)
 
     @cached_property
     def places(self) -> dict[Part, list[int]]:
@@ -176,17 +236,22 @@ class Structure:
     def masked(self, flat: Tensor) -> Tensor:
         return flat * self.mask.to(flat.device) if self.cut else flat
 
-    def _matrices(self, flat: Tensor, shapes: slice) -> list[Tensor]:
-        pieces = self.masked(flat).split([rows * columns for rows, columns in self._all_shapes], -1)
-        pairs = zip(pieces[shapes], self._all_shapes[shapes], strict=True)
-        return [piece.view(*flat.shape[:-1], *shape) for piece, shape in pairs]
+    def matrices(self, flat: Tensor) -> dict[str, Tensor]:
+        """Each block of a flat vector (or of a batch of them) by name, with cut weights at zero."""
+        pieces = self.masked(flat).split(self._sizes, -1)
+        return {
+            block.name: piece.view(*flat.shape[:-1], *block.shape)
+            for block, piece in zip(self.blocks, pieces, strict=True)
+        }
 
     def split(self, flat: Tensor) -> Layers:
-        """The matrices of a flat vector (or a batch of them), with cut weights at zero."""
-        return Layers._make(self._matrices(flat, slice(3)))
+        """The three blocks that a variational network has."""
+        matrices = self.matrices(flat)
+        return Layers(matrices["hidden"], matrices["output"], matrices["spread"])
 
     def split_deep(self, flat: Tensor) -> DeepLayers:
-        return DeepLayers._make(self._matrices(flat, slice(3, None)))
+        """The four blocks after those."""
+        return DeepLayers._make(list(self.matrices(flat).values())[3:7])
 
     def without(self, parts: Iterable[Part]) -> "Structure":
         gone = set(parts)

@@ -1,46 +1,68 @@
 """Checks of a fit on its own rows: whether chains agree, and which rows are written off."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from nrd_pyro.likelihoods import Likelihood
+from nrd_pyro.likelihoods import Categorical, Student
 from nrd_pyro.predict.general import observed
 from nrd_pyro.tabular.prediction.fitted import Sample, chosen_rows
 from nrd_pyro.tabular.prediction.posteriors import Sampled, Variational
 from nrd_pyro.tabular.prediction.predictor import Predictor
+from nrd_pyro.tabular.sampling.mixing import effective_draws, split_r_hat
 
 _ROWS = 100
 # A row is named once it has less than this share of a typical row's weight.
 _DISCOUNTED = 0.1
-# At this R-hat, chains differ from each other by about as much as each one wanders.
+# Past this R-hat, chains differ from each other by about as much as each one wanders. Under so
+# many effective draws, a mean's own error is over a quarter of its posterior sd.
 _DISAGREEING = 1.4
+_FEW_DRAWS = 16
+_LEAST_LENGTH = 8
 
 
-def split_r_hat(values: np.ndarray) -> np.ndarray:
-    """For chains × draws × anything, with each chain taken as two halves (Gelman et al. 2013)."""
-    half = values.shape[1] // 2
-    halves = np.concatenate([values[:, :half], values[:, -half:]])
-    within = halves.var(1, ddof=1).mean(0) + 1e-300
-    return np.asarray(np.sqrt((half - 1) / half + halves.mean(1).var(0, ddof=1) / within))
+class Mixing(NamedTuple):
+    """Of the function at a median row, since weights need not mix."""
+
+    effective_draws: float
+    r_hat: float
+
+    @property
+    def is_poor(self) -> bool:
+        return self.r_hat > _DISAGREEING or self.effective_draws < _FEW_DRAWS
 
 
-def r_hat(predictor: Predictor, sample: Sample) -> float | None:
-    """Of the function at a median row, since weights need not mix. None if there are no chains."""
-    network = predictor.network
-    if not isinstance(network, Sampled):
-        return None
-    x = predictor.held(sample.codes[chosen_rows(len(sample.codes), _ROWS)])
-    output = network.outputs(network.kept, x)[0].numpy()
-    if output.shape[-1] == len(predictor.targets.classes):
+def mixing(network: Sampled, x: np.ndarray) -> Mixing:
+    """On some of the encoded rows `x`. Chains too short to judge count as one draw each."""
+    chains = network.kept.chains
+    if len(network.kept.weights) < _LEAST_LENGTH * chains:
+        return Mixing(float(chains), float("nan"))
+    output = network.outputs(network.kept, x[chosen_rows(len(x), _ROWS)])[0].numpy()
+    if isinstance(network.model.likelihood, Categorical):
         # Adding one number to all the classes' outputs changes nothing.
         output = output - output.mean(-1, keepdims=True)
-    return float(np.median(split_r_hat(output.reshape(network.kept.chains, -1, *output.shape[1:]))))
+    values = output.reshape(chains, len(output) // chains, -1)
+    return Mixing(float(np.median(effective_draws(values))), float(np.median(split_r_hat(values))))
 
 
-def disagreement(predictor: Predictor, sample: Sample) -> list[str]:
-    if (found := r_hat(predictor, sample)) is None or found < _DISAGREEING:
+def mixing_of(predictor: Predictor, sample: Sample) -> Mixing | None:
+    """None unless the sampled network gives most of the predictions."""
+    if not isinstance(predictor.network, Sampled) or getattr(
+        predictor.network, "infinite_leads", False
+    ):
+        return None
+    return mixing(
+        predictor.network, predictor.held(sample.codes[chosen_rows(len(sample.codes), _ROWS)])
+    )
+
+
+def poor_mixing(predictor: Predictor, sample: Sample) -> list[str]:
+    chains = mixing_of(predictor, sample)
+    if chains is None or not chains.is_poor:
         return []
     return [
-        f"The chains disagree about the function (R-hat {found:.1f}), so its error bars are rough. "
+        f"The chains disagree about the function, and are worth {chains.effective_draws:.0f} "
+        "independent draws, so its error bars are rough. "
         'effort="thorough" (--effort thorough) samples for longer.'
     ]
 
@@ -49,7 +71,7 @@ def discounted(small: Predictor, sample: Sample) -> np.ndarray:
     """The places of the rows that a variational network's likelihood all but ignores."""
     network, likelihood, found = small.network, small.likelihood, [np.zeros(0, int)]
     assert isinstance(network, Variational)
-    if type(likelihood).trust is Likelihood.trust or likelihood.even:
+    if likelihood.even or not isinstance(likelihood, Student):
         return found[0]
     for start in range(0, len(sample.weight), small.chunk_rows):
         codes, values, _, given = sample.take(slice(start, start + small.chunk_rows))

@@ -1,6 +1,6 @@
 """Everything that a fit leaves behind, as one value."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,10 +66,41 @@ class Fitted:
     discounted: tuple[int, ...] = ()
     stopped_early: bool = False
     labels: tuple[Any, ...] = ()  # of the rows in `sample`
+    has_stakes: bool = True  # whether `relevance` has its nats yet
+    survey: bool = False  # whether weights are a survey's, and not counts of repeats
+    all_rows: Sample | None = field(default=None, repr=False)  # if `sample` is only some of them
+    # What a model file keeps of answers that need rows which it does not keep.
+    recorded: dict[str, Any] = field(default_factory=dict, repr=False)
     cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"cache": {}}
+
+    @property
+    def stored(self) -> Sample:
+        """`sample`, for an answer that cannot do without rows."""
+        if not len(self.sample.weight):
+            raise ValueError(
+                "This needs the training rows, but the model was saved with rows=False"
+            )
+        return self.sample
+
+    def without_rows(self) -> "Fitted":
+        """With no training row, nor the anchors that flag unusual rows."""
+        near = self.predictor.neighbourhood
+        near = near and replace(near, anchors=np.zeros_like(near.anchors[:1]), radius=1e300)
+        return replace(
+            self,
+            predictor=replace(self.predictor, neighbourhood=near),
+            sample=self.sample.take(slice(0)),
+            labels=(),
+            all_rows=None,
+        )
+
+    @property
+    def group_ids(self) -> list[int]:
+        coders = self.predictor.encoder.coders
+        return [id for id, coder in enumerate(coders) if getattr(coder, "grouping", False)]
 
     @property
     def best(self) -> Posterior:

@@ -9,17 +9,23 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy import special
 from torch import Tensor
 
 from nrd_pyro.predict.draws import Draws
 from nrd_pyro.predict.general import observed
-from nrd_pyro.predict.mixture import NumberMixture
+from nrd_pyro.predict.mixture import Mixture, NumberMixture
+from nrd_pyro.tabular.infinite.functions import InfiniteFit
+from nrd_pyro.tabular.prediction.blend import Blend
 from nrd_pyro.tabular.prediction.fitted import Sample
 from nrd_pyro.tabular.prediction.predictor import Predictor
 
 # Few draws give noisy leverages, and 1/(1 - h) magnifies that. With this cap, leave-one-out errors
 # match test errors on average. Above `_SHAKY` a row sways the fit too much to be judged.
 _MOST_LEVERAGE, _SHAKY = 0.6, 0.7
+
+
+_DRAWS = 400
 
 
 class Checked(NamedTuple):
@@ -72,16 +78,59 @@ def checked(predictor: Predictor, draws: Draws, sample: Sample, leave_out: bool)
         f, leverage = _without_own_pull(f.detach(), fit.detach(), gradient)
         output, spread = f[..., :count], f[..., count:] if likelihood.has_spread else spread
         shaky = float(np.average(leverage.numpy() > _SHAKY, weights=sample.weight))
-    mixture, rank = predictor.of_outputs(draws, output, spread, sample.given), None
+    mixture = predictor.of_outputs(draws, output, spread, sample.given)
+    return _judged(mixture, sample)._replace(shaky=shaky)
+
+
+def _judged(mixture: Mixture, sample: Sample) -> Checked:
+    rank = None
     if isinstance(mixture, NumberMixture):
         # A point mass spreads its ranks evenly over its own chance, as does a censored time.
-        units = np.array([scale.spread for scale in predictor.targets.scales])
-        low, high = (
-            mixture.average(mixture.cdfs(v)) for v in (sample.values - 1e-9 * units, sample.values)
-        )
-        high = np.where(sample.given > 0, high, 1)
+        units = np.array([scale.spread for scale in mixture.targets.scales])
+        low = mixture.average(mixture.cdfs(sample.values - 1e-9 * units))
+        high = np.where(sample.given > 0, mixture.average(mixture.cdfs(sample.values)), 1)
         rank = low + np.random.default_rng(0).random(low.shape) * (high - low)
-    return Checked(sample, mixture.mean(), rank, mixture.log_density(sample.values), shaky)
+    return Checked(sample, mixture.mean(), rank, mixture.log_density(sample.values))
+
+
+def infinite_left_out(predictor: Predictor, infinite: InfiniteFit, sample: Sample) -> Checked:
+    """`sample` is the rows that it was fitted to, in their order."""
+    mean, variance = infinite.left_out()
+    return _judged(predictor.of_infinite(mean, 0 * mean, variance), sample)
+
+
+def training_rows_left_out(predictor: Predictor, sample: Sample) -> Checked:
+    """`sample` is distinct training rows. For a blend it is all of them, in the fit's order."""
+    network = predictor.network
+    if not isinstance(network, Blend):
+        return checked(predictor, network.draws(_DRAWS, np.random.default_rng(0)), sample, True)
+    first = infinite_left_out(predictor, network.infinite, sample)
+    second = checked(predictor, network.kept, sample, True)
+    share = np.array([network.share, 1 - network.share])
+    return Checked(
+        sample,
+        np.tensordot(share, [first.mean, second.mean], 1),
+        np.tensordot(share, np.array([first.rank, second.rank]), 1),
+        special.logsumexp([first.log_density, second.log_density], 0, share[:, None]),
+        share[1] * second.shaky,
+    )
+
+
+def joined(parts: list[Checked]) -> Checked:
+    """One after another."""
+    samples, means, ranks, densities, _ = zip(*parts, strict=True)
+    sample = Sample._make(map(np.concatenate, zip(*samples, strict=True)))
+    rank = None if ranks[0] is None else np.hstack(ranks)
+    return Checked(sample, np.hstack(means), rank, np.concatenate(densities))
+
+
+def on_new_rows(predictor: Predictor, sample: Sample) -> Checked:
+    """The predictor's own mixture on rows that it did not see, a stretch at a time."""
+    parts = []
+    for start in range(0, len(sample.weight), predictor.chunk_rows):
+        some = sample.take(slice(start, start + predictor.chunk_rows))
+        parts.append(_judged(predictor.mixture(some.codes, some.given), some))
+    return joined(parts)
 
 
 def scores(found: Checked, classes: bool) -> dict[str, list[float] | float]:

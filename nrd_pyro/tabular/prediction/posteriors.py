@@ -4,16 +4,19 @@
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from nrd_pyro.likelihoods.base import Belief
+from nrd_pyro.core.compiling import CAN_COMPILE
+from nrd_pyro.likelihoods.values import Belief
 from nrd_pyro.predict.draws import Draws, drawn_latents, gamma_draws
 from nrd_pyro.tabular.network.model import Network, forward
 from nrd_pyro.tabular.network.structure import Structure
-from nrd_pyro.tabular.sampling.dynamics import compiled_outputs
+from nrd_pyro.tabular.sampling.compiled_engine import compiled_outputs
+from nrd_pyro.tabular.sampling.plan import Packing, packing_of
 from nrd_pyro.tabular.variational.families import objective_for
 from nrd_pyro.tabular.variational.posterior import Posterior
 from nrd_pyro.tabular.variational.rows import Batch, narrowing
@@ -21,6 +24,11 @@ from nrd_pyro.tabular.variational.rows import Batch, narrowing
 _CHUNK = 50
 # A step this much shorter than a draw's sees only the linear part of the network.
 _LINEARISING = 1e-5
+
+
+def _layers(structure: Structure) -> str:
+    counts = len(structure.hidden), structure.deep, structure.deeper
+    return " + ".join(str(count) for count in counts if count) or "no"
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,14 +40,29 @@ class Sampled:
     def structure(self) -> Structure:
         return self.model.structure
 
+    def described(self) -> str:
+        return f"{_layers(self.structure)} nodes, by {len(self.kept.weights)} draws in {self.kept.chains} chains"
+
     def draws(self, most: int, rng: np.random.Generator) -> Draws:
         return self.kept.thinned(most)
 
+    @cached_property
+    def _packing(self) -> Packing:
+        return packing_of(self.structure, self.model.likelihood.has_spread)
+
+    @cached_property
+    def _packed(self) -> np.ndarray:
+        return self._packing.packed(self.kept.weights.numpy())
+
     def outputs(self, draws: Draws, x: np.ndarray) -> tuple[Tensor, Tensor]:
-        varying, outputs = self.model.likelihood.has_spread, self.structure.outputs
-        found = compiled_outputs(self.structure, varying, draws.weights.numpy(), x)
-        f = torch.from_numpy(found.astype(float))
-        return f[..., :outputs], f[..., outputs:] if varying else f.new_zeros(1, 1, outputs)
+        if not CAN_COMPILE:
+            return in_chunks(self.structure, draws.weights.double(), x, None)
+        packed = self._packed if draws is self.kept else self._packing.packed(draws.weights.numpy())
+        f = torch.from_numpy(compiled_outputs(self._packing, packed, x).astype(float))
+        outputs = self.structure.outputs
+        if self.model.likelihood.has_spread:
+            return f[..., :outputs], f[..., outputs:]
+        return f, f.new_zeros(1, 1, outputs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +79,9 @@ class Variational:
     @property
     def structure(self) -> Structure:
         return self.model.structure
+
+    def described(self) -> str:
+        return f"{_layers(self.structure)} nodes, by SVI"
 
     def belief(self, x: np.ndarray) -> Belief:
         columns = torch.from_numpy(x.T)
@@ -78,12 +104,18 @@ class Variational:
 
     def outputs(self, draws: Draws, x: np.ndarray) -> tuple[Tensor, Tensor]:
         mean = self.posterior.mean if draws.linearised else None
-        parts = [
-            drawn_outputs(self.structure, weights, torch.from_numpy(x), mean)
-            for weights in draws.weights.split(_CHUNK)
-        ]
-        output, spread = map(torch.cat, zip(*parts, strict=True))
-        return output, spread
+        return in_chunks(self.structure, draws.weights, x, mean)
+
+
+def in_chunks(
+    structure: Structure, weights: Tensor, x: np.ndarray, about: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """`drawn_outputs` for a few draws at a time, which bounds its memory."""
+    parts = [
+        drawn_outputs(structure, some, torch.from_numpy(x), about) for some in weights.split(_CHUNK)
+    ]
+    output, spread = map(torch.cat, zip(*parts, strict=True))
+    return output, spread
 
 
 def drawn_outputs(

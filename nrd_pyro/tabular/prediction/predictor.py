@@ -11,10 +11,11 @@ from nrd_pyro.likelihoods.base import Likelihood
 from nrd_pyro.likelihoods.quadrature import normal_points
 from nrd_pyro.predict.draws import Draws
 from nrd_pyro.predict.general import mixture_of
-from nrd_pyro.predict.mixture import Mixture, NumberMixture, real_mixture
+from nrd_pyro.predict.mixture import Mixture, NumberMixture, RealMixture, real_mixture
 from nrd_pyro.tables.encoding import Encoder
 from nrd_pyro.tables.targets import Targets
 from nrd_pyro.tabular.network.model import forward
+from nrd_pyro.tabular.prediction.blend import Blend
 from nrd_pyro.tabular.prediction.posteriors import Sampled, Variational
 from nrd_pyro.tabular.prediction.unusual import Neighbourhood
 from nrd_pyro.tabular.variational.posterior import Posterior
@@ -74,8 +75,27 @@ class Predictor:
             self.targets, self.likelihood, output, spread, latents, share, given, held
         )
 
+    def of_infinite(self, mean: np.ndarray, variance: np.ndarray, noise: np.ndarray) -> RealMixture:
+        """Gaussian parts of equal share, from arrays of draws × rows."""
+        parts = (torch.from_numpy(part)[..., None] for part in (mean, variance, noise))
+        freedom = torch.full((len(mean), 1, 1), np.inf, dtype=torch.float64)
+        share = np.full(len(mean), 1 / len(mean))
+        return real_mixture(self.targets, share, *parts, freedom, not self.extrapolate)  # type: ignore[call-arg, arg-type]
+
+    def _blended(self, network: Blend, codes: np.ndarray) -> RealMixture:
+        """The infinite network's parts are exact, as a density from its draws would be ragged."""
+        x = self.held(codes)
+        infinite = self.of_infinite(*network.infinite.moments(x), network.infinite.noise[:, None])
+        if network.share == 1:
+            return infinite
+        finite = self.of_outputs(network.kept, *network.outputs(network.kept, x), None)
+        assert isinstance(finite, RealMixture)
+        return infinite.mixed_with(finite, network.share)
+
     def mixture(self, codes: np.ndarray, given: np.ndarray | None = None) -> Mixture:
         network, likelihood = self.network, self.likelihood
+        if isinstance(network, Blend):
+            return self._blended(network, codes)
         if isinstance(network, Sampled):
             return self.drawn(network.kept, codes, given)
         belief, noise = network.belief(self.held(codes)), network.posterior.noise
@@ -118,7 +138,13 @@ class Predictor:
             for output in forward(network.structure, some.clone(), rows)[0].mean(0).T:
                 (slopes,) = torch.autograd.grad(output.sum(), rows, retain_graph=True)
                 total += (slopes**2).mean(0) / network.structure.outputs
-        return total.sqrt().numpy()
+        if not isinstance(network, Blend):
+            return total.sqrt().numpy()
+        return np.asarray(
+            np.sqrt(
+                (1 - network.share) * total.numpy() + network.share * network.infinite.slope_squares
+            )
+        )
 
     def calibrated(self, codes: np.ndarray) -> Self:
         """With the neighbourhood of these training rows, which are in random order."""

@@ -1,95 +1,128 @@
-"""The sampler as a Pyro kernel."""
+"""Neal's exact sampler: a Hamiltonian trajectory for the weights, then Gibbs draws of the precisions."""
 
+import math
 from collections import OrderedDict
 from typing import Any
 
 import numpy as np
 import pyro
-import torch
-from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
-from torch import Tensor
 
-from nrd_pyro.core.isolation import check_handlers
 from nrd_pyro.tabular.network.model import Network
-from nrd_pyro.tabular.sampling.chain import Sampler, State
-from nrd_pyro.tabular.variational.elbo import checked_rows
+from nrd_pyro.tabular.sampling.network_kernel import NetworkKernel
+from nrd_pyro.tabular.sampling.state import State
 
 # Sweeps in which weights find the data before the precisions may switch them off.
-HOLD = 3
+_HELD_SWEEPS = 3
+_ACCEPTANCE = 0.75
+_FIRST_STEP = 0.1
+# A random factor on the step keeps trajectories from falling into a period.
+_JITTER = (0.6, 1.2)
+# The mean squares of a node's value and of its slope, roughly.
+_VALUE_SQUARE = 0.5
+_SLOPE_SQUARE = 0.4
+# An error in energy this large marks a trajectory that has left the posterior.
+_DIVERGENT = 1000.0
+# The most nodes between a weight and the output: a curve and three layers.
+_DEPTH = 4
 
 
-class GibbsHMC(MCMCKernel):
-    """Hamiltonian steps on a `Network`'s weights, and Gibbs draws of its precisions.
+class _CurvatureGuess:
+    """Guesses each weight's curvature. It reads no weights, so moves scaled by it are valid."""
+
+    def __init__(self, model: Network) -> None:
+        structure = model.structure
+        blocks = [block for block in structure.blocks if block.targets]
+        # The outputs and the noise come first, as in the columns of f.
+        last = blocks[bool(structure.hidden)].targets + structure.blocks[2].targets
+        nodes = dict.fromkeys(last + [node for block in blocks for node in block.targets])
+        number = {node: at for at, node in enumerate(nodes)}
+        ends = [
+            (number.get(source, len(number)), number[target])
+            for block in blocks
+            for target in block.targets
+            for source, _ in block.sources
+        ]
+        self.sources, self.targets = np.array(ends).T
+        self.units = len(number) + 1
+        self.squares = np.where(self.sources < len(number), _VALUE_SQUARE, 1.0)
+
+    def __call__(self, prior: np.ndarray, information: np.ndarray) -> np.ndarray:
+        at_outputs = np.zeros(self.units)
+        at_outputs[: len(information)] = information
+        reach = at_outputs
+        for _ in range(_DEPTH):
+            passed = np.bincount(self.sources, reach[self.targets] / prior, self.units)
+            reach = at_outputs + _SLOPE_SQUARE * passed
+        return np.asarray(prior + reach[self.targets] * self.squares)
+
+
+class GibbsHMC(NetworkKernel):
+    """Hamiltonian steps on a `Network`'s weights, and Gibbs draws of its precisions. It is exact.
 
         mcmc = MCMC(GibbsHMC(network), num_samples=300, warmup_steps=300)
         mcmc.run(x, y)
 
     A trajectory has `num_steps` leaps. The likelihood's parameters get Metropolis moves. Step
-    sizes adapt during warm-up only. The seed comes from torch's generator.
+    sizes adapt during warm-up only. Without a `seed`, torch's generator gives one.
     """
 
-    def __init__(self, model: Network, num_steps: int = 50) -> None:
-        if type(model).__call__ is not Network.__call__:
-            raise TypeError("GibbsHMC needs a Network with its own sites, unwrapped. Use NUTS.")
-        if num_steps < 1:
-            raise ValueError(f"num_steps must be at least 1, not {num_steps!r}")
-        self.model, self.num_steps = model, num_steps
-        self.transforms: dict[str, Any] = {}
-        self._initial: dict[str, Tensor] | None = None
+    def __init__(self, model: Network, num_steps: int = 50, *, seed: Any = None) -> None:
+        super().__init__(model, num_steps, seed)
 
     def setup(self, warmup_steps: int, *data: Any, **named: Any) -> None:
-        check_handlers()
-        self._sampler = sampler = Sampler(self.model, *checked_rows(*data, **named))
-        self._rng = np.random.default_rng(int(torch.randint(2**62, ())))
-        self._warmup, self._sweeps, self._accepted = warmup_steps, 0, 0.0
+        super().setup(warmup_steps, *data, **named)
+        if self.initial_params["weights"].ndim > 1:
+            raise ValueError("GibbsHMC runs one chain at a time")
+        self._guess = _CurvatureGuess(self.model)
+        self._step = _FIRST_STEP
+        self._information: np.ndarray | None = None
+        self._accepted = 0.0
         self._divergences: list[int] = []
-        size = len(self.model.structure.weights)
-        start = {"weights": torch.from_numpy(self._rng.standard_normal(size) / 4)}
-        start["precisions"] = torch.ones(len(sampler.shape))
-        start |= {name: torch.full((p.size,), p.first) for name, p in sampler.parameters.items()}
-        weights, precisions, *own = (
-            (self._initial or {}).get(name, first).detach().cpu().double().numpy()
-            for name, first in start.items()
+
+    def _trajectory(self, state: State, outputs: Any) -> tuple[State, Any, float]:
+        """The state and its outputs after one Metropolis test, and the fall in energy."""
+        assert self._information is not None
+        old = state.weights[0]
+        prior = self._prior_precision(state)[0]
+        scale = self.model.structure.mask.numpy() / np.sqrt(self._guess(prior, self._information))
+        step = self._step * self._rng.uniform(*_JITTER) * scale
+        push = self._rng.standard_normal(len(old))
+        new, left = self.engine.leapfrog(
+            np.array([old, push, step, prior]), state.theta[0], self.num_steps
         )
-        self._state = sampler.start(weights, precisions, np.concatenate([np.zeros(0), *own]))
-        self._tuning = sampler.first_tuning(self._state)
+        new_outputs = self.engine.outputs(new[None])
+        old_fit = self.engine.log_likelihood(outputs, state.theta)[0]
+        new_fit = self.engine.log_likelihood(new_outputs, state.theta)[0]
+        fall = new_fit - old_fit + 0.5 * (prior @ (old**2 - new**2) + push @ push - left @ left)
+        if not math.isfinite(fall):
+            return state, outputs, -math.inf
+        if fall > -self._rng.exponential():
+            return state._replace(weights=new[None]), new_outputs, fall
+        return state, outputs, fall
 
-    def _sites(self, state: State) -> dict[str, Tensor]:
-        sizes = {name: parameter.size for name, parameter in self._sampler.parameters.items()}
-        own = np.split(state.theta, np.cumsum(list(sizes.values()), dtype=int))
-        sites = {"precisions": state.precisions, "weights": state.weights}
-        sites |= dict(zip(sizes, own, strict=False))
-        return {
-            name: torch.tensor(value, device=self.model.device) for name, value in sites.items()
-        }
-
-    @property
-    def initial_params(self) -> dict[str, Tensor]:
-        return self._sites(self._state)
-
-    @initial_params.setter
-    def initial_params(self, params: dict[str, Tensor]) -> None:
-        self._initial = params
-
-    def sample(self, params: dict[str, Tensor]) -> dict[str, Tensor]:
-        sampler, number = self._sampler, self._sweeps - self._warmup
-        hold = self._sweeps < min(HOLD, self._warmup)
+    def _advance(self, state: State) -> State:
         with pyro.validation_enabled(False):
-            self._state, record = sampler.sweep(
-                self._state, self._tuning, self.num_steps, self._rng, hold
-            )
-        if number < 0:
-            done = self._sweeps / self._warmup
-            self._tuning = sampler.tuned(self._tuning, self._state, record, done)
-        else:
-            self._accepted += (record.acceptance - self._accepted) / (number + 1)
-            if record.diverging:
-                self._divergences.append(number)
-        self._sweeps += 1
-        return self._sites(self._state)
+            outputs = self.engine.outputs(state.weights)
+            if self._information is None:
+                self._information = self.engine.information(outputs, state.theta)
+            state, outputs, fall = self._trajectory(state, outputs)
+            state = self._walk_parameters(state, outputs)
+            if self._calls >= min(_HELD_SWEEPS, self._warm_up):
+                state = self._draw_precisions(state)[0]
+            acceptance = math.exp(min(fall, 0.0))
+            if self.warmed < 1:
+                self._step *= math.exp(self._adapting * (acceptance - _ACCEPTANCE))
+                information = self.engine.information(outputs, state.theta)
+                self._information += self._adapting * (information - self._information)
+                return state
+        number = self._calls - self._warm_up
+        self._accepted += (acceptance - self._accepted) / (number + 1)
+        if fall < -_DIVERGENT:
+            self._divergences.append(number)
+        return state
 
     def logging(self) -> OrderedDict[str, str]:
-        return OrderedDict(step=f"{self._tuning.step:.2e}", accepted=f"{self._accepted:.2f}")
+        return OrderedDict(step=f"{self._step:.2e}", accepted=f"{self._accepted:.2f}")
 
     def diagnostics(self) -> dict[str, Any]:
         return {"divergences": self._divergences, "acceptance rate": self._accepted}

@@ -1,12 +1,7 @@
-"""The network's forward and backward passes and a Hamiltonian trajectory, compiled.
+"""The network's forward and backward passes, and the samplers' inner loops, compiled.
 
-`model.forward` with autograd is their twin. Everything is single precision, and the rows come in
-blocks whose activations stay in the nearest cache: arrays are blocks × units × rows.
-
-A layer is one matrix, with a column for each of its hidden nodes and then one for each output.
-The outputs' columns are added to f, which makes skip weights and both hidden layers one loop.
-Their first place is then reused, to hold the constant 1 for the next layer's biases. `layers` has
-each matrix's start, rows, columns and nodes; the last is `linear`'s.
+They follow a `Plan`, and tests hold them to the Pyro model's trace. Everything is in single
+precision. Rows come in blocks whose values stay in a near cache: arrays are blocks × units × rows.
 """
 
 from typing import Any, NamedTuple
@@ -15,35 +10,57 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from nrd_pyro.core.compiling import compiled, intrinsic
+from nrd_pyro.core.compiling import compiled, compiled_inner, inlined, intrinsic
 from nrd_pyro.core.lanes import LANES, combine, correlate, drained
+from nrd_pyro.tabular.sampling.plan import COMPUTED, GIVEN, SPARSE, Plan
 
-F, U = np.float32, np.uint64
+F = np.float32
+# An unsigned index spares Numba its test for a negative one, which would keep a loop from vectors.
+U = np.uint64
 # Numba would compile a callee again for each literal that it is passed.
 ONE = np.int64(1)
 # Likelihoods index rows first, so they see the transposes.
-_MATRIX, _VECTOR = types.Array(types.float32, 2, "F"), types.Array(types.float64, 1, "C")
+_MATRIX = types.Array(types.float32, 2, "F")
+_VECTOR = types.Array(types.float64, 1, "C")
 LIKELIHOOD = types.void(_MATRIX, _MATRIX, _VECTOR, _MATRIX, _VECTOR)
 
 
-class Inputs(NamedTuple):
-    """The first layer reads `dense`, whose first column is ones, and then the sparse columns.
+class Table(NamedTuple):
+    """All the rows. A sparse column is its `usual` value, plus `values` at a few rows.
 
-    A sparse column is its `usual` value, plus the `values` that `starts` lists for each block, at
-    `places` of row and column. `linear` holds the columns that reach only the outputs.
+    Row n's `columns` and `values` run from `starts[n]` to `starts[n + 1]`.
     """
 
     dense: np.ndarray
     usual: np.ndarray
     starts: np.ndarray
-    places: np.ndarray
+    columns: np.ndarray
     values: np.ndarray
-    linear: np.ndarray
+    y: np.ndarray
+    weight: np.ndarray
+
+
+class Blocks(NamedTuple):
+    """Some of a table's `rows`, laid out for the passes. A row of -1 only fills a block."""
+
+    rows: np.ndarray
+    given: np.ndarray
+    y: np.ndarray
+    weight: np.ndarray
+
+
+class Work(NamedTuple):
+    """For one block: the computed units' values, slopes and gradients; and `correlate`'s sums."""
+
+    values: np.ndarray
+    slopes: np.ndarray
+    gradients: np.ndarray
+    sums: np.ndarray
 
 
 @intrinsic
 def _call(context: Any, address: Any, f: Any, y: Any, theta: Any, gradient: Any, value: Any) -> Any:
-    """Call a likelihood's kernel by address, so that one compiled trajectory serves them all."""
+    """Call a likelihood's kernel by address, so that one compiled pass serves them all."""
 
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
         kind = ir.FunctionType(ir.VoidType(), [context.get_value_type(t) for t in LIKELIHOOD.args])
@@ -52,159 +69,232 @@ def _call(context: Any, address: Any, f: Any, y: Any, theta: Any, gradient: Any,
     return types.void(types.int64, *LIKELIHOOD.args), generate
 
 
-@compiled
-def activate(z: np.ndarray, slopes: np.ndarray) -> None:
-    """erf(z/√2) in place, to 3e-7, and its slope (Abramowitz and Stegun 7.1.28)."""
+@inlined
+def _erf(z: float) -> Any:
+    """erf(z/√2) to 3e-7, and its slope (Abramowitz and Stegun 7.1.28)."""
     c1, c2, c3 = F(0.0498673470), F(0.0211410061), F(0.0032776263)
     c4, c5, c6 = F(0.0000380036), F(0.0000488906), F(0.0000053830)
-    for at in range(len(z)):
-        a = min(abs(z[at]), F(5.6))
-        base = F(1) + a * (c1 + a * (c2 + a * (c3 + a * (c4 + a * (c5 + a * c6)))))
-        rise = F(4) * c4 + a * (F(5) * c5 + a * (F(6) * c6))
-        rise = c1 + a * (F(2) * c2 + a * (F(3) * c3 + a * rise))
-        inverse = F(1) / base
-        power = inverse * inverse
-        power *= power
-        power *= power
-        power *= power
-        slopes[at] = F(16) * rise * power * inverse
-        z[at] = np.copysign(F(1) - power, z[at])
+    a = min(abs(z), F(5.6))
+    base = F(1) + a * (c1 + a * (c2 + a * (c3 + a * (c4 + a * (c5 + a * c6)))))
+    rise = F(4) * c4 + a * (F(5) * c5 + a * (F(6) * c6))
+    rise = c1 + a * (F(2) * c2 + a * (F(3) * c3 + a * rise))
+    inverse = F(1) / base
+    power = inverse * inverse
+    power *= power
+    power *= power
+    power *= power
+    return np.copysign(F(1) - power, z), F(16) * rise * power * inverse
 
 
-@compiled
-def _forward(
-    w: np.ndarray, layers: np.ndarray, x: Inputs, block: int, work: np.ndarray, f: np.ndarray
+@compiled_inner
+def _activate(z: np.ndarray, slopes: np.ndarray, first: int, rectified: int, end: int) -> None:
+    for at in range(U(first), U(rectified)):
+        z[at], slopes[at] = _erf(z[at])
+    for at in range(U(rectified), U(end)):
+        value, slope = _erf(z[at])
+        slopes[at] = F(0.5**0.5) * (F(1) + value + z[at] * slope)
+        z[at] *= F(0.5**0.5) * (F(1) + value)
+
+
+@compiled_inner
+def load(plan: Plan, table: Table, blocks: Blocks) -> None:
+    """Fill the blocks from the table's rows that they name."""
+    columns = table.dense.shape[1]
+    for block in range(len(blocks.rows)):
+        given = blocks.given[block]
+        for n in range(given.shape[1]):
+            row = blocks.rows[block, n]
+            blocks.weight[block, n] = table.weight[row] if row >= 0 else 0
+            given[0, n] = 1
+            cells = table.dense[row]
+            for column in range(columns):
+                given[U(1 + column), n] = cells[column]
+            for column in range(table.y.shape[1]):
+                blocks.y[block, column, n] = table.y[row, column]
+        for step in range(len(plan.step_sources)):
+            source = given[plan.step_sources[step]]
+            values = given[1 + columns + step]
+            centre = plan.step_centres[step]
+            slope = plan.step_slopes[step]
+            for n in range(len(values)):
+                values[n] = _erf((source[n] - centre) * slope)[0]
+
+
+@compiled_inner
+def _sparse_forward(
+    w: np.ndarray, table: Table, rows: np.ndarray, z: np.ndarray, count: int, left: int, depth: int
 ) -> None:
-    """Fill the block's f. `work` keeps each layer's values, then its slopes."""
-    rows, last, out = x.dense.shape[2], len(layers) - 1, f.reshape(-1)
-    for at in range(len(out)):
-        out[at] = 0
-    for layer in range(last + (layers[last, 1] > 0)):
-        start, depth, width, nodes = layers[layer]
-        z = work[2 * layer]
-        if 0 < layer < last:
-            below = work[2 * layer - 2]
-        else:
-            table = x.linear if layer else x.dense
-            below, depth = table[block].reshape(-1), table.shape[1]
-        combine(w[start:], ONE, width, below, z, width, depth, rows)
-        for at in range(x.starts[block], x.starts[block + (layer == 0)]):
-            n, first, value = x.places[at, 0], (depth + x.places[at, 1]) * width, x.values[at]
-            for i in range(width):
-                z[U(i * rows + n)] += value * w[U(first + i)]
-        for at in range(len(out)):
-            out[at] += z[U(nodes * rows + at)]
-        if layer < last - 1:
-            activate(z[: nodes * rows], work[2 * layer + 1])
-            for n in range(rows):
-                z[U(nodes * rows + n)] = 1
+    for i in range(count):
+        usual = F(0)
+        for k in range(depth):
+            usual += w[U(i * depth + k)] * table.usual[U(left + k)]
+        for n in range(len(rows)):
+            z[U(i * len(rows) + n)] += usual
+    for n in range(len(rows)):
+        for at in range(table.starts[max(0, rows[n])], table.starts[rows[n] + 1]):
+            k = table.columns[at] - left
+            for i in range(count if 0 <= k < depth else 0):
+                z[U(i * len(rows) + n)] += table.values[at] * w[U(i * depth + k)]
 
 
-@compiled
+@compiled_inner
+def _sparse_backward(
+    force: np.ndarray,
+    table: Table,
+    rows: np.ndarray,
+    by_z: np.ndarray,
+    count: int,
+    left: int,
+    depth: int,
+) -> None:
+    for i in range(count):
+        total = F(0)
+        for n in range(len(rows)):
+            total += by_z[U(i * len(rows) + n)]
+        for k in range(depth):
+            force[U(i * depth + k)] += total * table.usual[U(left + k)]
+    for n in range(len(rows)):
+        for at in range(table.starts[max(0, rows[n])], table.starts[rows[n] + 1]):
+            k = table.columns[at] - left
+            for i in range(count if 0 <= k < depth else 0):
+                force[U(i * depth + k)] += table.values[at] * by_z[U(i * len(rows) + n)]
+
+
+@compiled_inner
+def _forward(
+    w: np.ndarray, plan: Plan, table: Table, blocks: Blocks, block: int, work: Work
+) -> None:
+    """Leave one block's computed units, and their slopes, in `work`."""
+    rows = blocks.rows.shape[1]
+    given = blocks.given[block].reshape(-1)
+    values = work.values.reshape(-1)
+    for at in range(len(values)):
+        values[at] = 0
+    for layer in range(len(plan.layers)):
+        first_product, end_product, first, rectified, end = plan.layers[layer]
+        for product in range(first_product, end_product):
+            start, top, count, kind, left, depth = plan.products[product]
+            z = values[top * rows :]
+            if kind == SPARSE:
+                _sparse_forward(w[start:], table, blocks.rows[block], z, count, left, depth)
+            else:
+                below = (given if kind == GIVEN else values)[left * rows :]
+                combine(w[start:], depth, ONE, below, z, count, depth, rows)
+        if 0 < layer < len(plan.layers) - 1:
+            _activate(values, work.slopes, first * rows, rectified * rows, end * rows)
+
+
+@compiled_inner
 def _backward(
     w: np.ndarray,
-    layers: np.ndarray,
-    x: Inputs,
+    plan: Plan,
+    table: Table,
+    blocks: Blocks,
     block: int,
-    work: np.ndarray,
-    by_output: np.ndarray,
-    sums: np.ndarray,
+    work: Work,
     force: np.ndarray,
 ) -> None:
-    """From what `_forward` left, add the gradient to `sums`, or for sparse values to `force`."""
-    rows, last = x.dense.shape[2], len(layers) - 1
-    for layer in range(last - (layers[last, 1] == 0), -1, -1):
-        start, depth, width, nodes = layers[layer]
-        by_z = work[2 * layer]
-        if layer < last - 1:
-            first, above, slopes = layers[layer + 1, 0], layers[layer + 1, 2], work[2 * layer + 1]
-            combine(w[first:], above, ONE, work[2 * layer + 2], by_z, nodes, above, rows)
-            for at in range(nodes * rows):
-                by_z[at] *= slopes[at]
-        for at in range(len(by_output)):
-            by_z[U(nodes * rows + at)] = by_output[at]
-        if 0 < layer < last:
-            below = work[2 * layer - 2]
-        else:
-            table = x.linear if layer else x.dense
-            below, depth = table[block].reshape(-1), table.shape[1]
-        correlate(below, by_z, sums[start * LANES :], depth, width, rows)
-        for at in range(x.starts[block], x.starts[block + (layer == 0)]):
-            n, first, value = x.places[at, 0], (depth + x.places[at, 1]) * width, x.values[at]
-            for i in range(width):
-                force[U(first + i)] += value * by_z[U(i * rows + n)]
+    """From the outputs' gradients, add the weights' to `work.sums`, or if sparse to `force`."""
+    rows = blocks.rows.shape[1]
+    given = blocks.given[block].reshape(-1)
+    values = work.values.reshape(-1)
+    gradients = work.gradients.reshape(-1)
+    for at in range(U(plan.layers[-1, 2] * rows)):
+        gradients[at] = 0
+    for layer in range(len(plan.layers) - 1, -1, -1):
+        first_product, end_product, first, _, end = plan.layers[layer]
+        if 0 < layer < len(plan.layers) - 1:
+            for at in range(U(first * rows), U(end * rows)):
+                gradients[at] *= work.slopes[at]
+        for product in range(first_product, end_product):
+            start, top, count, kind, left, depth = plan.products[product]
+            by_z = gradients[top * rows :]
+            if kind == SPARSE:
+                _sparse_backward(force[start:], table, blocks.rows[block], by_z, count, left, depth)
+                continue
+            below = (given if kind == GIVEN else values)[left * rows :]
+            correlate(by_z, below, work.sums[start * LANES :], count, depth, rows)
+            if kind == COMPUTED:
+                combine(w[start:], ONE, depth, by_z, gradients[left * rows :], depth, count, rows)
 
 
-@compiled
+@compiled_inner
 def predict(
-    draws: np.ndarray, layers: np.ndarray, x: Inputs, work: np.ndarray, f: np.ndarray
+    draws: np.ndarray, plan: Plan, table: Table, blocks: Blocks, work: Work, f: np.ndarray
 ) -> None:
-    """Fill f, of draws × blocks × outputs × rows. No column may be sparse."""
+    """Fill f, of draws × blocks × outputs × rows."""
+    first = plan.layers[-1, 2]
     for block in range(f.shape[1]):
         for draw in range(len(draws)):
-            _forward(draws[draw], layers, x, block, work, f[draw, block])
+            _forward(draws[draw], plan, table, blocks, block, work)
+            for k in range(f.shape[2]):
+                for n in range(f.shape[3]):
+                    f[draw, block, k, n] = work.values[U(first + k), n]
 
 
 @compiled
 def log_likelihood(
-    likelihood: int,
-    f: np.ndarray,
-    y: np.ndarray,
-    weight: np.ndarray,
-    theta: np.ndarray,
-    by_output: np.ndarray,
+    likelihood: int, f: np.ndarray, blocks: Blocks, theta: np.ndarray, by_output: np.ndarray
 ) -> float:
+    """The weighted sum over rows. Each row's gradient by f is left in `by_output`."""
     total = 0.0
     for block in range(len(f)):
         value = np.zeros(f.shape[2])
-        _call(likelihood, f[block].T, y[block].T, theta, by_output[block].T, value)
+        _call(likelihood, f[block].T, blocks.y[block].T, theta, by_output[block].T, value)
         for n in range(len(value)):
-            total += weight[block, 0, n] * value[n]
+            if blocks.weight[block, n]:
+                total += blocks.weight[block, n] * value[n]
     return total
 
 
 @compiled
-def leapfrog(
+def gradient(
     w: np.ndarray,
-    momentum: np.ndarray,
-    step: np.ndarray,
-    precision: np.ndarray,
-    leaps: int,
-    layers: np.ndarray,
-    x: Inputs,
+    plan: Plan,
+    table: Table,
+    blocks: Blocks,
     likelihood: int,
-    y: np.ndarray,
-    weight: np.ndarray,
     theta: np.ndarray,
-    work: np.ndarray,
-    sums: np.ndarray,
-    f: np.ndarray,
+    work: Work,
+    force: np.ndarray,
 ) -> None:
-    """Move the weights and the momentum in place, and leave the last outputs in f."""
-    by_output, nothing = np.empty(f.shape[1:], np.float32), np.zeros(0)
-    force, shifted, width = np.empty_like(w), np.empty_like(w), layers[0, 2]
-    sparse = x.dense.shape[1] * width
+    """Fill `force` with the gradient of the blocks' weighted log likelihood by the weights."""
+    f = work.values[plan.layers[-1, 2] :]
+    by_output = work.gradients[plan.layers[-1, 2] :]
+    no_values = np.zeros(0)
+    for at in range(len(force)):
+        force[at] = 0
+    for block in range(len(blocks.rows)):
+        _forward(w, plan, table, blocks, block, work)
+        _call(likelihood, f.T, blocks.y[block].T, theta, by_output.T, no_values)
+        for k in range(len(f)):
+            for n in range(f.shape[1]):
+                by_output[k, n] *= blocks.weight[block, n]
+        _backward(w, plan, table, blocks, block, work, force)
+    for product in range(len(plan.products)):
+        start, _, count, kind, _, depth = plan.products[product]
+        for at in range(start, start if kind == SPARSE else start + count * depth):
+            force[U(at)] = drained(work.sums, at)
+
+
+@compiled
+def leapfrog(
+    moving: np.ndarray,
+    leaps: int,
+    plan: Plan,
+    table: Table,
+    blocks: Blocks,
+    likelihood: int,
+    theta: np.ndarray,
+    work: Work,
+) -> None:
+    """A Hamiltonian trajectory, in place. `moving` is the weights, momenta, steps and precisions."""
+    w, momentum, step, precision = moving[0], moving[1], moving[2], moving[3]
+    force = np.empty_like(w)
     for leap in range(leaps + 1):
-        for at in range(len(w)):
-            force[at], shifted[at] = 0, w[at]
-        # The sparse columns' usual values act as a part of the first layer's biases.
-        for column in range(len(x.usual)):
-            for i in range(width):
-                shifted[i] += x.usual[column] * w[U(sparse + column * width + i)]
-        for block in range(len(f)):
-            _forward(shifted, layers, x, block, work, f[block])
-            _call(likelihood, f[block].T, y[block].T, theta, by_output.T, nothing)
-            for k in range(f.shape[1]):
-                for n in range(f.shape[2]):
-                    by_output[k, n] *= weight[block, 0, n]
-            _backward(shifted, layers, x, block, work, by_output.reshape(-1), sums, force)
-        for low, high in ((0, sparse), (layers[1, 0], len(w))):
-            for at in range(low, high):
-                force[U(at)] = drained(sums, at)
-        for column in range(len(x.usual)):
-            for i in range(width):
-                force[U(sparse + column * width + i)] += x.usual[column] * force[i]
-        kick, drift = F(1 if 0 < leap < leaps else 0.5), F(leap < leaps)
+        gradient(w, plan, table, blocks, likelihood, theta, work, force)
+        kick = F(1 if 0 < leap < leaps else 0.5)
+        drift = F(leap < leaps)
         for at in range(len(w)):
             momentum[at] += kick * step[at] * (force[at] - precision[at] * w[at])
             w[at] += drift * step[at] * momentum[at]

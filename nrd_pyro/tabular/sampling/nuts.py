@@ -1,6 +1,5 @@
 """Pyro's NUTS on a network, started from its variational fit."""
 
-import pyro
 import torch
 from pyro.infer import MCMC, NUTS
 from pyro.infer.autoguide import init_to_value
@@ -8,7 +7,7 @@ from pyro.infer.mcmc.util import initialize_model
 from torch import Tensor
 
 from nrd_pyro.core.isolation import isolated, seeded
-from nrd_pyro.likelihoods.base import elementwise
+from nrd_pyro.likelihoods.values import elementwise
 from nrd_pyro.tabular.variational.posterior import Posterior
 
 
@@ -32,8 +31,6 @@ def run_chain(
         return logs | {"weights": posterior.mean + white["weights"] @ root.T}
 
     with isolated(), seeded(seed), torch.enable_grad():
-        for name, value in posterior.noise.items():
-            pyro.param(f"noise_log_{name}", value.log())
         strategy = init_to_value(values=start)
         potential = initialize_model(
             posterior.model, data, init_strategy=strategy, max_plate_nesting=1

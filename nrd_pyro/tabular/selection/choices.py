@@ -1,5 +1,6 @@
 """The likelihoods that a target could have. No other code tells one likelihood from another."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ import torch
 from torch.distributions import constraints
 
 from nrd_pyro import likelihoods
-from nrd_pyro.likelihoods import NOISES, Gaussian, Likelihood, Student
+from nrd_pyro.likelihoods import Gaussian, Likelihood, Student
 from nrd_pyro.likelihoods.gaussian import PAPER_NOISE_HYPER_PRIOR
 from nrd_pyro.tables.encoding import Encoder
 from nrd_pyro.tables.errors import TableError, place
@@ -23,6 +24,10 @@ from nrd_pyro.tabular.views import View
 Change = Callable[[Any], Likelihood]
 # A value at an end of the range is a point mass once it fills this share of the rows.
 _POINT_MASS = 0.03
+_NEAR_ONE = 0.9
+_LEAST_FOR_SHARES = 100
+# The binomial's usual prior reaches the plain binomial for up to about so many trials.
+_USUAL_TRIALS = 100
 
 
 class Choices(NamedTuple):
@@ -30,7 +35,6 @@ class Choices(NamedTuple):
 
     `rival` is another kind of likelihood, which must beat the result. `trusting` replaces `first`
     if that writes off rows which are no outliers. `widened` gives the wide network's likelihood.
-    It is not `sampled` on a target with two modes, where a sampler learns each row's mode by heart.
     """
 
     first: View
@@ -39,22 +43,17 @@ class Choices(NamedTuple):
     rival: View | None = None
     trusting: "Choices | None" = None
     widened: Change = lambda likelihood: likelihood
-    sampled: bool = True
 
 
-def _named(name: str, values: np.ndarray, intake: Intake) -> Likelihood:
-    if name in NOISES:
-        return NOISES[name]
-    if name == "proportion":
-        binomial = intake.role == "trials"
-        return (
-            likelihoods.Binomial()
-            if binomial
-            else likelihoods.Proportion(bool(np.isin(values, (0, 1)).any()))
-        )
-    if name == "positive":
-        return likelihoods.Positive(bool((values == 0).any()))
-    return likelihoods.Counts() if name == "counts" else likelihoods.Survival()
+def _named(name: str, sample: Sample, intake: Intake) -> Likelihood:
+    if intake.role != "trials":
+        return likelihoods.BY_NAME[name](sample.values)
+    successes = sample.weight @ sample.values.mean(1)
+    rate = float(np.clip((successes + 0.5) / (sample.weight @ sample.given + 1), 1e-12, 1 - 1e-12))
+    rarity = 1 / (4 * rate * (1 - rate))
+    return likelihoods.Binomial(
+        max(rarity, float(np.median(sample.given)) / _USUAL_TRIALS), math.log(rate / (1 - rate))
+    )
 
 
 def _encoded(likelihood: Likelihood, intake: Intake, sample: Sample, free_range: bool) -> Targets:
@@ -108,7 +107,7 @@ def _plain_from_the_values(values: np.ndarray) -> Likelihood | None:
         return likelihoods.Binomial()
     least = max(3, _POINT_MASS * len(values))
     zeros, ones = np.sum(values == 0), np.sum(values == 1)
-    if values.max() <= 1 and max(zeros, ones) >= least:
+    if values.max() == 1 and max(zeros, ones) >= least:
         return likelihoods.Proportion(ends=True)
     return likelihoods.Positive(zeros=True) if zeros >= least and (values % 1).any() else None
 
@@ -119,7 +118,9 @@ def _rival(values: np.ndarray) -> Likelihood | None:
         return None
     if not (values % 1).any() and values.max() < 2**24:
         return likelihoods.Counts()
-    return likelihoods.Proportion() if values.min() > 0 and values.max() < 1 else None
+    # Only rows that crowd against 1 tell a share from a measurement in small units.
+    crowded = np.mean(values > _NEAR_ONE) > _POINT_MASS and len(values) >= _LEAST_FOR_SHARES
+    return likelihoods.Proportion() if crowded and values.min() > 0 and values.max() < 1 else None
 
 
 def _varying(noise: Any) -> Likelihood:
@@ -127,10 +128,10 @@ def _varying(noise: Any) -> Likelihood:
 
 
 def choices_for(settings: Settings, intake: Intake, sample: Sample) -> Choices:
-    encoder, asked = (
-        Encoder.of(intake.schema.columns, sample.codes, groups=intake.groups),
-        settings.likelihood,
-    )
+    settled = settings.settled
+    log_inputs = bool(settled and settled.log_inputs)
+    encoder = Encoder.of(intake.schema.columns, sample.codes, log_inputs, intake.groups)
+    asked = settings.likelihood
     values = sample.values
 
     def view(likelihood: Likelihood) -> View:
@@ -142,6 +143,9 @@ def choices_for(settings: Settings, intake: Intake, sample: Sample) -> Choices:
 
     if intake.classes is not None:
         return Choices(view(_for_classes(asked, intake)))
+    if settled:
+        fixed = View(encoder, settled.targets, settled.likelihood, intake.groups, intake.keep)
+        return Choices(fixed, widened=lambda likelihood: settled.wide_likelihood)
     if intake.role:
         implied = {"exposure": "counts", "trials": "proportion", "censored": "survival"}[
             intake.role
@@ -152,9 +156,9 @@ def choices_for(settings: Settings, intake: Intake, sample: Sample) -> Choices:
         asked = asked if isinstance(asked, Likelihood) else implied
     asked = asked or ("auto" if settings.search.adapts else "gaussian")
     if asked != "auto":
-        given = asked if isinstance(asked, Likelihood) else _named(asked, values, intake)
-        if isinstance(asked, str) and asked in NOISES and not settings.search.adapts:
-            given = replace(NOISES[asked], hyper=PAPER_NOISE_HYPER_PRIOR)
+        given = asked if isinstance(asked, Likelihood) else _named(asked, sample, intake)
+        if isinstance(asked, str) and isinstance(given, Gaussian) and not settings.search.adapts:
+            given = replace(given, hyper=PAPER_NOISE_HYPER_PRIOR)
         return Choices(view(given), warps=isinstance(given, Gaussian))
     if plain := _plain_from_the_values(values):
         return Choices(view(plain))
@@ -162,9 +166,9 @@ def choices_for(settings: Settings, intake: Intake, sample: Sample) -> Choices:
     even = Choices(view(Gaussian()), True, rival=view(rival) if rival else None)
     if heavily_tied(values):
         return even
-    trusting = even._replace(changes=((_varying, 1),), sampled=False)
+    trusting = even._replace(changes=((_varying, 1),))
     # Outliers would ruin a Gaussian pilot, while a Student pilot suits clean rows too.
-    changes = (_varying, 1), (lambda noise: Gaussian(noise.varying), -1)
+    changes = (_varying, 1), (lambda noise: Gaussian(noise.varying), 0)
     return even._replace(
         first=view(Student()), changes=changes, trusting=trusting, widened=_varying
     )

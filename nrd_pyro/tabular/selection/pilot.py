@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
+from nrd_pyro.likelihoods import Likelihood
 from nrd_pyro.search.pruning import prune
 from nrd_pyro.search.trials import Trial
 from nrd_pyro.search.watch import Watch
@@ -20,16 +20,12 @@ from nrd_pyro.tabular.prediction.predictor import Predictor
 from nrd_pyro.tabular.selection.choices import Choices
 from nrd_pyro.tabular.selection.proposals import readmitted, residuals
 from nrd_pyro.tabular.selection.restart import TableSearch, fresh_start, search_for
-from nrd_pyro.tabular.selection.screening import dependence
-from nrd_pyro.tabular.settings import Settings
+from nrd_pyro.tabular.settings import Settings, Stream
 from nrd_pyro.tabular.variational.fit import Fit
-from nrd_pyro.tabular.views import View
+from nrd_pyro.tabular.views import PILOT_ROWS, View
 
-# Discounted rows are a second mode if this share of them lie on one side, and if they are this
-# share of all rows, or an input tells which they are by so many nats.
-_ONE_SIDED, _MANY, _TELLING = 0.85, 0.1, 3.0
-# Real tables have one-sided tails of a hundredth of their rows, and are fitted best without them.
-_LEAST_MODE_ROWS, _LEAST_MODE_SHARE = 5, 0.03
+# Student noise is refused if it worsens the squared error by so many standard errors.
+_CLEARLY_WORSE = 2.0
 
 
 class Pilot(NamedTuple):
@@ -42,19 +38,19 @@ class Pilot(NamedTuple):
 
     @property
     def predictor(self) -> Predictor:
-        network = Variational(self.fit.posterior.copied("cpu"))
+        network = Variational(self.fit.posterior)
         return Predictor(self.view.encoder, self.view.targets, network)
 
 
 class _Chooser:
     def __init__(self, settings: Settings, sample: Sample, watch: Watch) -> None:
         self.settings, self.sample, self.watch = settings, sample, watch
-        # A warp or Student's ν is one more fitted number, and pays for it as in the BIC.
+        # A warp, or noise that varies, is one more fitted number, and pays for it as in the BIC.
         self.price = 0.5 * math.log(max(sample.weight.sum(), 2.0))
 
     def search(self, view: View) -> TableSearch:
-        rows = view.rows(self.sample, self.settings.device)
-        return search_for(self.settings, view, rows, self.watch, 0)
+        rows = view.rows(self.sample)
+        return search_for(self.settings, view, rows, self.watch, Stream.PILOT)
 
     def pilot(self, view: View, search: TableSearch, fit: Fit) -> Pilot:
         return Pilot(view, fit, search.merit(fit) + view.log_jacobian(self.sample))
@@ -82,21 +78,32 @@ class _Chooser:
         new = self.refitted(old, view)
         return new._replace(changed=True) if new and new.merit > old.merit + price else old
 
-    def hides_a_mode(self, pilot: Pilot) -> bool:
-        """Whether the rows that the likelihood writes off have a pattern, so are no outliers."""
-        sample, predictor = self.sample, pilot.predictor
-        rows = discounted(predictor, sample)
-        if len(rows) < max(_LEAST_MODE_ROWS, _LEAST_MODE_SHARE * len(sample.weight)):
+    def _held_back_errors(self, pilot: Pilot, view: View) -> np.ndarray:
+        """Each row's squared error in standard units, after a short refit on the other half."""
+        posterior = pilot.fit.posterior
+        errors = np.empty(len(self.sample.weight))
+        for half in (0, 1):
+            rows = view.rows(self.sample.take(slice(1 - half, None, 2)))
+            search = search_for(self.settings, view, rows, self.watch, Stream.PILOT, half)
+            model = posterior.model.rebuilt(likelihood=view.likelihood)
+            fit = search.refit(Fit(posterior.moved(model, search.space.rng)), search.schedule.half)
+            x, y, _ = view.tensors(self.sample.take(slice(half, None, 2)))
+            mean = fit.posterior.model.function(fit.posterior.mean, x)[0]
+            errors[half::2] = ((mean - y) ** 2).sum(1).numpy()
+        return errors
+
+    def writes_off_signal(self, pilot: Pilot, trusting: Likelihood) -> bool:
+        """Whether discounting rows clearly worsens the squared error on rows held back.
+
+        It then hides a second mode or a pattern, and not outliers.
+        """
+        if self.watch.expired() or not len(discounted(pilot.predictor, self.sample)):
             return False
-        above = np.mean(predictor.mixture(sample.codes[rows]).mean() < sample.values[rows].T)
-        x, _, weight = pilot.view.tensors(sample)
-        marked = x.new_zeros(1, len(x)).index_fill(1, torch.tensor(rows), 1)
-        structure = pilot.fit.posterior.structure
-        told = (
-            bool(structure.widths)
-            and dependence(structure, (), x.T, marked, weight).max() > _TELLING
-        )
-        return bool(max(above, 1 - above) > _ONE_SIDED and (told or len(rows) > _MANY * len(x)))
+        discounting = self._held_back_errors(pilot, pilot.view)
+        harm = discounting - self._held_back_errors(pilot, replace(pilot.view, likelihood=trusting))
+        share = self.sample.weight / self.sample.weight.sum()
+        mean = share @ harm
+        return bool(mean > _CLEARLY_WORSE * np.linalg.norm(share * (harm - mean)))
 
     def against_rival(self, old: Pilot, rival: View) -> Pilot:
         """A density meets a rival of whole numbers as the chance of rounding to each."""
@@ -132,17 +139,22 @@ class _Chooser:
 
 
 def run_pilot(
-    settings: Settings, schema: Schema, choices: Choices, sample: Sample, rows: int, watch: Watch
+    settings: Settings, schema: Schema, choices: Choices, sample: Sample, watch: Watch
 ) -> tuple[Pilot, list[Trial], Choices]:
-    """On the first `rows` of the sample. The trials are in the units of the choices' `first`."""
-    chooser, first = _Chooser(settings, sample.take(slice(rows)), watch), choices.first
+    """On the sample's first rows. The trials are in the units of the choices' `first`."""
+    chooser, first = (
+        _Chooser(settings, choices.first.searched(sample, PILOT_ROWS), watch),
+        choices.first,
+    )
     search = chooser.search(first)
     fit = settings.search.run(search, fresh_start(settings, first, search.space), True)
     pilot = chooser.pilot(first, search, fit)
     if settings.warp:
         pilot = chooser.with_warps(pilot, schema, sample, choices.warps)
-    if choices.trusting and not watch.expired() and chooser.hides_a_mode(pilot):
-        return run_pilot(settings, schema, choices.trusting, sample, rows, watch)
+    if choices.trusting and chooser.writes_off_signal(pilot, choices.trusting.first.likelihood):
+        choices = choices.trusting
+        trusting = chooser.refitted(pilot, replace(pilot.view, likelihood=choices.first.likelihood))
+        pilot = (trusting or pilot)._replace(changed=True)
     for change, parameters in choices.changes:
         view = replace(pilot.view, likelihood=change(pilot.view.likelihood))
         pilot = chooser.challenge(pilot, view, parameters * chooser.price)

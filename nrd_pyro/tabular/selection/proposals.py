@@ -8,7 +8,7 @@ from torch import Tensor
 
 from nrd_pyro.core import precisions
 from nrd_pyro.core.graph import Node
-from nrd_pyro.likelihoods.base import Terms
+from nrd_pyro.likelihoods.values import Terms
 from nrd_pyro.tabular.network.structure import Structure
 from nrd_pyro.tabular.selection.screening import Wave, dependence, linear_dependence, strongest
 from nrd_pyro.tabular.variational.families import objective_for

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nrd_pyro.core.graph import SKIP, Node, Part, Weight
+from nrd_pyro.core.graph import SKIP, Part, Weight
 from nrd_pyro.search.trials import Move, Trial
 from nrd_pyro.tabular.network.structure import Structure
 from nrd_pyro.tabular.prediction.fitted import Relevance, Sample
@@ -85,7 +85,6 @@ def relevances(
     committee: Sequence[Posterior],
     sample: Sample,
     names: Sequence[str],
-    nats: dict[Part, float],
 ) -> tuple[Relevance, ...]:
     """`sample` is training rows in random order."""
     codes, best = sample.codes[:_ROWS], committee[0].structure
@@ -95,11 +94,11 @@ def relevances(
     return tuple(
         Relevance(
             kept=id in kept,
-            nats=nats.get(Node("input", id)),
+            nats=None,
             restarts=float(np.mean([id in member.structure.read for member in committee])),
             stand_ins=stand_ins[id],
             noise_factor=factors.get(id, 1.0),
-            noise_nats=nats.get(Node("spread", id)),
+            noise_nats=None,
         )
         for id in range(len(names))
     )

@@ -16,12 +16,12 @@ from nrd_pyro.tabular.network.model import Network
 from nrd_pyro.tabular.network.structure import Structure
 from nrd_pyro.tabular.prediction.fitted import Sample
 from nrd_pyro.tabular.selection.proposals import active_inputs, affordable
-from nrd_pyro.tabular.selection.space import MOST_WEIGHTS, TableSpace, most_node_credit
-from nrd_pyro.tabular.settings import Settings
+from nrd_pyro.tabular.selection.space import MOST_WEIGHTS, TableSpace
+from nrd_pyro.tabular.settings import Settings, Stream
 from nrd_pyro.tabular.variational.fit import Fit
 from nrd_pyro.tabular.variational.posterior import Posterior
 from nrd_pyro.tabular.variational.rows import Rows
-from nrd_pyro.tabular.views import SEARCH_ROWS, View
+from nrd_pyro.tabular.views import View
 
 _MOST_FIXED_WEIGHTS = 4 * MOST_WEIGHTS
 # In the small network, an input of more columns than this has only skip weights.
@@ -43,8 +43,7 @@ def search_for(
     settings: Settings, view: View, rows: Rows, watch: Watch, *stream: int
 ) -> TableSearch:
     rng, procedure = np.random.default_rng([settings.seed, *stream]), settings.search
-    credit = most_node_credit(settings.prior) if procedure.adapts else None
-    space = TableSpace(rows, rng, settings.prune, credit, settings.skip, view.fixed)
+    space = TableSpace(rows, rng, settings.prune, procedure.adapts, settings.skip, view.fixed)
     budget = settings.effort.work(rows.size)
     return TableSearch(space, settings.prune, procedure.schedule, watch, budget)
 
@@ -89,7 +88,7 @@ def fresh_start(
             f"the limit is {_MOST_FIXED_WEIGHTS:,}. "
             "Use fewer hidden nodes or outputs, or the default search, which screens the inputs."
         )
-    model = Network(structure, view.prior(settings.prior), view.likelihood, settings.device)
+    model = Network(structure, view.prior(settings.prior), view.likelihood)
     return Fit(Posterior.initial(model, settings.posterior, space.rng))
 
 
@@ -103,7 +102,7 @@ def restart(
     if watch.expired():
         return None
     with isolated():
-        rows = view.rows(sample.take(slice(SEARCH_ROWS)), settings.device)
-        search = search_for(settings, view, rows, watch, 1, number)
+        rows = view.rows(view.searched(sample))
+        search = search_for(settings, view, rows, watch, Stream.RESTARTS, number)
         fit = settings.search.run(search, fresh_start(settings, view, search.space, like), True)
         return Outcome(fit, search.merit(fit), search.trials)

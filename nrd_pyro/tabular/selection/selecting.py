@@ -11,7 +11,7 @@ from nrd_pyro.core.score import Score
 from nrd_pyro.search.procedures import as_procedure, as_prunable
 from nrd_pyro.search.stakes import stakes
 from nrd_pyro.search.trials import Search, Trial
-from nrd_pyro.tabular.selection.space import TableSpace, most_node_credit
+from nrd_pyro.tabular.selection.space import TableSpace
 from nrd_pyro.tabular.settings import EFFORTS
 from nrd_pyro.tabular.variational.elbo import as_rows
 from nrd_pyro.tabular.variational.fit import Fit
@@ -38,9 +38,10 @@ def select(
     `start` and Pyro's store are left as they were. `Guide.starting_at(selection.posterior)`
     gives a guide for the chosen network, `selection.posterior.model`.
     """
-    procedure, rows, kinds = as_procedure(search), as_rows(x, y), as_prunable(prune)
-    credit = most_node_credit(start.model.prior) if procedure.adapts else None
-    space = TableSpace(rows, np.random.default_rng(seed), kinds, credit, start.structure.skip)
+    procedure, rows, kinds = as_procedure(search), as_rows(start.model, x, y), as_prunable(prune)
+    space = TableSpace(
+        rows, np.random.default_rng(seed), kinds, procedure.adapts, start.structure.skip
+    )
     searcher = Search(space, kinds, procedure.schedule, budget=EFFORTS["thorough"].work(rows.size))
     with isolated():
         fit = procedure.run(searcher, Fit(start), True)

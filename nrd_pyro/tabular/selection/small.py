@@ -1,4 +1,4 @@
-"""The small network after the pilot: restarts, suggested inputs, stakes, all rows and the bound."""
+"""The small network after the pilot: restarts, suggested inputs, all rows and the bound."""
 
 from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass, replace
@@ -6,24 +6,26 @@ from functools import partial
 
 import numpy as np
 
-from nrd_pyro.core.graph import Node, Part
+from nrd_pyro.core.graph import Node
 from nrd_pyro.core.isolation import isolated
 from nrd_pyro.core.score import Score
 from nrd_pyro.core.workers import in_parallel, worker_count
 from nrd_pyro.search.growth import try_adding
-from nrd_pyro.search.stakes import stakes
+from nrd_pyro.search.schedule import Pace
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tabular.prediction.fitted import Sample
 from nrd_pyro.tabular.prediction.predictor import Predictor
 from nrd_pyro.tabular.selection.pilot import Pilot
 from nrd_pyro.tabular.selection.restart import Outcome, TableSearch, restart, search_for
 from nrd_pyro.tabular.selection.space import step_cost
-from nrd_pyro.tabular.settings import Settings
+from nrd_pyro.tabular.settings import Settings, Stream
 from nrd_pyro.tabular.variational.families import sampled_fit
 from nrd_pyro.tabular.variational.fit import Fit, optimise
 from nrd_pyro.tabular.variational.rows import Rows
 from nrd_pyro.tabular.views import PILOT_ROWS, SEARCH_ROWS, Everything, View
 
+# On a long table, the chosen network is refitted on so many rows before it meets them all.
+_MORE_ROWS = 4 * SEARCH_ROWS
 # About what it costs to start workers, in restarts × `step_cost`.
 _WORKERS_PAY_FROM = 60
 # A restart further behind the best than this, in nats and in nats a row, is clearly bad.
@@ -34,11 +36,14 @@ _SUGGESTED, _MOST_SUGGESTED = 0.3, 6
 
 def _continued(settings: Settings, pilot: Pilot, sample: Sample, watch: Watch) -> Outcome:
     with isolated():
-        rows = pilot.view.rows(sample.take(slice(SEARCH_ROWS)), settings.device)
-        search, fit = search_for(settings, pilot.view, rows, watch, 1, 0), pilot.fit
-        if len(sample.weight) > PILOT_ROWS or pilot.changed or not settings.search.adapts:
-            # The pilot has had its growth, unless there are now more rows to support more.
-            search.budget *= len(sample.weight) > PILOT_ROWS or settings.restarts > 1
+        rows = pilot.view.rows(pilot.view.searched(sample))
+        search = search_for(settings, pilot.view, rows, watch, Stream.RESTARTS, 0)
+        fit = pilot.fit
+        more_rows = rows.size > len(pilot.view.searched(sample, PILOT_ROWS).weight)
+        if not more_rows and settings.restarts == 1:
+            # The pilot has had its growth, and there are no more rows to support more.
+            search.budget = 0
+        if more_rows or pilot.changed or not settings.search.adapts:
             fit = settings.search.run(search, fit, False)
         return Outcome(fit, search.merit(fit), search.trials, from_pilot=True)
 
@@ -47,7 +52,7 @@ def restarts(settings: Settings, pilot: Pilot, sample: Sample, watch: Watch) -> 
     """Best first."""
     like, outcomes = pilot.fit.posterior.structure, [_continued(settings, pilot, sample, watch)]
     work = (settings.restarts - 1) * step_cost(like, min(len(sample.weight), SEARCH_ROWS))
-    workers = worker_count(settings.n_jobs, work > _WORKERS_PAY_FROM and settings.device == "cpu")
+    workers = worker_count(settings.n_jobs, work > _WORKERS_PAY_FROM)
     own, some = (
         watch if workers == 1 else replace(watch, listener=None),
         sample.take(slice(SEARCH_ROWS)),
@@ -83,10 +88,10 @@ def with_suggestions(search: TableSearch, fit: Fit, wide: Predictor, sample: Sam
 
 @dataclass(frozen=True)
 class AllRows:
-    """The search's rows, the sample they came from, and the `last`, which are all there are."""
+    """The search, some `more` rows than it sees, and the `last`, which are all there are."""
 
     search: TableSearch
-    sampled: Rows
+    more: Rows
     last: Rows
     log_jacobian: float
 
@@ -99,53 +104,43 @@ class AllRows:
         search: TableSearch,
         everything: Everything | None,
     ) -> "AllRows":
-        rows = search.space.rows
-        if search.watch.expired():
-            return cls(search, rows, rows, view.log_jacobian(sample.take(slice(rows.size))))
-        if rows.size < len(sample.weight):
-            rows = view.rows(sample, settings.device, worker_count(settings.n_jobs, True))
-        if everything:
-            return cls(search, rows, everything.rows(view), everything.log_jacobian(view))
-        return cls(search, rows, rows, view.log_jacobian(sample))
+        searched = search.space.rows
+        if search.watch.expired() or (searched.size == len(sample.weight) and not everything):
+            return cls(
+                search, searched, searched, view.log_jacobian(sample.take(slice(searched.size)))
+            )
+        threads = worker_count(settings.n_jobs, True)
+        more = view.rows(view.searched(sample, _MORE_ROWS), threads)
+        everything = everything or Everything.in_memory(sample, threads)
+        return cls(search, more, everything.rows(view), everything.log_jacobian(view))
 
     @property
     def is_long(self) -> bool:
         return self.last is not self.search.space.rows
 
-    def finished(self, fit: Fit) -> Fit:
-        """A few sweeps over the last rows."""
-        pace, watch = self.search.schedule.last, self.search.watch
-        return optimise(fit, self.last, pace, lambda _: watch.expired())
+    def _swept(self, fit: Fit, rows: Rows, pace: Pace) -> Fit:
+        return optimise(fit, rows, pace, lambda _: self.search.watch.expired())
 
-    def refitted(self, fit: Fit, adapts: bool) -> Fit:
-        """More rows support more, so the network gets another round of growth on them."""
-        # Scores on more rows do not compare with the record so far, so they stay out of it.
-        search = replace(
-            self.search,
-            space=replace(self.search.space, rows=self.sampled),  # type: ignore[arg-type]
-            trials=[],
+    def refitted(self, fit: Fit) -> Fit:
+        """The search's structure, with its weights and its score from all the rows."""
+        if not self.is_long:
+            return fit
+        fit = self._swept(fit, self.more, self.search.schedule.more_rows)
+        return (
+            fit
+            if self.more.size == self.last.size
+            else self._swept(fit, self.last, self.search.schedule.last)
         )
-        fit = search.refit(fit, search.schedule.more_rows)
-        if adapts and not search.watch.expired() and (proposal := search.space.grown(fit)):
-            fit = try_adding(search, fit, *proposal)
-        return fit if self.last is self.sampled else self.finished(fit)
 
     def bound(self, fit: Fit) -> Score:
         """A true bound for the fit's structure: its own, or a mean-field guide's fitted from it."""
         search = self.search
         if fit.posterior.family == "joint":
-            start = fit.posterior.moved(fit.posterior.model, search.space.rng, "node")
-            fit = search.refit(Fit(start), search.schedule.bound)
-            fit = self.finished(fit) if self.is_long else fit
+            fit = Fit(fit.posterior.moved(fit.posterior.model, search.space.rng, "node"))
+            if self.is_long:
+                fit = self._swept(fit, self.last, search.schedule.last)
+            else:
+                fit = search.refit(fit, search.schedule.bound)
         if fit.score.is_bound:
             return fit.score
         return fit.score._replace(fit=sampled_fit(fit.posterior, self.last), is_bound=True)
-
-
-def with_stakes(rows: AllRows, fit: Fit, settle: bool) -> tuple[Fit, dict[Part, float]]:
-    """On a long table, the search's rows measure the stakes but overturn no verdict."""
-    search = rows.search
-    if rows.is_long:
-        on_fewer = search.refit(fit, search.schedule.settling)
-        return fit, stakes(search, on_fewer, search.space.readmit, False)[1]
-    return stakes(search, fit, search.space.readmit, settle and "inputs" in search.prune)

@@ -1,15 +1,12 @@
 """The network for tables, as the search sees it."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from nrd_pyro.core.graph import SKIP, Node, Part
-from nrd_pyro.core.priors import Prior
 from nrd_pyro.core.score import log_subsets
-from nrd_pyro.core.tying import tie
 from nrd_pyro.search.protocol import Stop
 from nrd_pyro.search.rankings import LocalEstimate
 from nrd_pyro.search.schedule import Pace
@@ -28,37 +25,31 @@ _MOST_ABSENT = 12
 _KINDS = {"input": "inputs", "spread": "inputs", "hidden": "hidden", "skip": "hidden"}
 
 
-def structure_prior(structure: Structure, node_credit: float) -> float:
-    """−ln C(I, k) for k inputs of I, and ln 2h for the copies of a mode that node h makes."""
-    inputs, nodes = len(structure.widths), len(structure.hidden)
-    copies = sum(min(math.log(2 * node), node_credit) for node in range(1, nodes + 1))
-    chosen = len(structure.inputs), len(structure.spread)
-    return copies - sum(log_subsets(inputs, count) for count in chosen)
-
-
-def most_node_credit(prior: Prior) -> float:
-    """An idle node makes no copies, so its credit must stay below its own precision's price."""
-    one, two = (set(tie(prior, Structure.full(1, nodes).weights).keys) for nodes in (1, 2))
-    # Under a vague Gamma of shape a, a precision costs about −ln a nats.
-    return sum(max(0.0, -math.log(prior.hyper_prior(key).shape) - 1.2) for key in two - one)
+def structure_prior(structure: Structure) -> float:
+    """−ln C(I, k), for the k inputs of I that the mean reads, and for those that the noise does."""
+    inputs = len(structure.widths)
+    return -log_subsets(inputs, len(structure.inputs)) - log_subsets(inputs, len(structure.spread))
 
 
 def step_cost(structure: Structure, rows: float) -> float:
-    size = structure.size
-    return 2.0 + rows * (2e-4 + size * 1.5e-5 + size**2 * 1e-7) + size**3 * 1e-7
+    """About the milliseconds of one sweep: its calls, its products over rows, and its solves."""
+    (nodes, columns), (outputs, features), _ = structure.shapes
+    basis = nodes * columns + features
+    per_row = outputs * (2e-4 + basis * 1.5e-5 + basis**2 * 1e-7)
+    return 2.0 + rows * per_row + structure.size**3 * 1e-7
 
 
 @dataclass
 class TableSpace:
     """Inputs in `fixed` never go.
 
-    With no `node_credit` it is the paper's: structures are not weighed, and a part simply goes.
+    Unless it `weighs` them it is the paper's: structures have no prior, and a part simply goes.
     """
 
     rows: Rows
     rng: np.random.Generator
     prune: tuple[str, ...] = ("inputs", "hidden")
-    node_credit: float | None = None
+    weighs: bool = False
     skip: bool = True
     fixed: tuple[int, ...] = ()
     waves: set[tuple[int, int]] = field(default_factory=set)
@@ -82,7 +73,7 @@ class TableSpace:
         ]
 
     def _prior_of(self, structure: Structure) -> float:
-        return 0.0 if self.node_credit is None else structure_prior(structure, self.node_credit)
+        return structure_prior(structure) if self.weighs else 0.0
 
     def log_prior(self, fit: Fit) -> float:
         return self._prior_of(fit.posterior.structure)
@@ -134,7 +125,7 @@ class TableSpace:
     def without(self, fit: Fit, parts: Sequence[Part]) -> Fit:
         """Stand-ins take over the parts' work, if that helps."""
         old = fit.posterior
-        if self.node_credit is None:
+        if not self.weighs:
             return Fit(self.moved(old, old.structure.without(parts)))
         smaller = self._tidied(old.structure.without(parts))
         starts = [self.moved(old, smaller)]

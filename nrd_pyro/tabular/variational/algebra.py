@@ -10,9 +10,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-# Σ curvature × variance, past which single precision spoils the inverse.
-MOST_INFLATION = 1e5
-
 
 class Pairs(NamedTuple):
     first: Tensor
@@ -88,26 +85,19 @@ def outer(slopes: Tensor, x: Tensor) -> Tensor:
 
 
 def hidden_sums(
-    x: Tensor, slopes: Tensor, features: Tensor, tau: Tensor, coupling: Tensor, dtype: torch.dtype
+    x: Tensor, slopes: Tensor, features: Tensor, tau: Tensor, coupling: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The sums from which `curvature` builds the hidden weights' rows, multiplied in `dtype`.
+    """The sums from which `curvature` builds the hidden weights' rows.
 
     `coupling` is ⟨v_h v_h'⟩ for each output and pair of nodes.
     """
-    x, slopes, features, tau = (part.to(dtype) for part in (x, slopes, features, tau))
     paired = pair_products(slopes)
     squares = Squares(x, len(paired))
     if len(tau) == 1:
-        within = squares.sums(paired.mul_(tau)).double() * coupling.T
+        within = squares.sums(paired.mul_(tau)) * coupling.T
     else:
-        within = squares.sums(paired.mul_(coupling.to(dtype).T @ tau))
-    return within.double(), (outer(slopes, x) @ outer(tau, features).T).double()
-
-
-def safe_dtype(curvature: Tensor, variance: Tensor) -> torch.dtype:
-    """Single precision, twice as fast, unless correlated weights would magnify its rounding."""
-    inflation = curvature.diagonal() @ variance[: len(curvature)]
-    return torch.float32 if inflation < MOST_INFLATION else torch.float64
+        within = squares.sums(paired.mul_(coupling.T @ tau))
+    return within, (outer(slopes, x) @ outer(tau, features).T)
 
 
 def curvature(within: Tensor, across: Tensor, grams: Tensor, into_output: Tensor) -> Tensor:
@@ -153,12 +143,11 @@ class Folded(NamedTuple):
         )
 
     def variance(self, x: Tensor, slopes: Tensor, features: Tensor) -> Tensor:
-        x, slopes, features = (part.to(self.lower.dtype) for part in (x, slopes, features))
         hidden = self.coupling @ (
             Squares(x, len(self.within)).forms(self.within) * pair_products(slopes)
         )
         mixed = torch.addmm(self.lower @ features, self.across, outer(slopes, x))
-        return (hidden + (mixed.view(-1, *features.shape) * features).sum(1)).clamp(min=0).double()
+        return (hidden + (mixed.view(-1, *features.shape) * features).sum(1)).clamp(min=0)
 
 
 def cholesky(matrix: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from nrd_pyro.core.isolation import check_handlers
 from nrd_pyro.core.score import Score
-from nrd_pyro.tabular.network.model import Network
+from nrd_pyro.tabular.network.model import Network, checked_rows
 from nrd_pyro.tabular.variational.families import expected_fit
 from nrd_pyro.tabular.variational.guide import Guide
 from nrd_pyro.tabular.variational.rows import Rows
@@ -16,22 +16,10 @@ from nrd_pyro.tabular.variational.rows import Rows
 _ADVICE = "Use pyro.infer.Trace_ELBO with a stock optimiser, or NUTS."
 
 
-def checked_rows(
-    x: Tensor, y: Tensor | None = None, weight: Tensor | None = None
-) -> tuple[Tensor, Tensor, Tensor]:
-    """In double precision, with y as rows × columns."""
-    if y is None:
-        raise ValueError("A fit needs the targets: pass x and y")
-    if x.ndim != 2 or len(x) != len(y):
-        raise ValueError(f"x must be rows × columns, with a row for each of {len(y)} targets")
-    if not (x.isfinite().all() and y.isfinite().all()):
-        raise ValueError("x and y must hold finite numbers")
-    weight = x.new_ones(len(x)) if weight is None else weight
-    return x.double(), y.double().reshape(len(x), -1), weight.double()
-
-
-def as_rows(x: Tensor | Rows, y: Tensor | None = None, weight: Tensor | None = None) -> Rows:
-    return x if isinstance(x, Rows) else Rows.of(*checked_rows(x, y, weight))
+def as_rows(
+    model: Network, x: Tensor | Rows, y: Tensor | None = None, weight: Tensor | None = None
+) -> Rows:
+    return x if isinstance(x, Rows) else Rows.of(*checked_rows(model, x, y, weight))
 
 
 def check_visible(model: Any, guide: Any) -> None:
@@ -65,7 +53,7 @@ class ClosedFormELBO(ELBO):
         """The objective in its parts."""
         check_visible(model, guide)
         posterior = guide.posterior()
-        return posterior.score(expected_fit(posterior, as_rows(*data, **named)))
+        return posterior.score(expected_fit(posterior, as_rows(model, *data, **named)))
 
     def loss(self, model: Network, guide: Guide, *data: Any, **named: Any) -> float:
         return -self.score(model, guide, *data, **named).total
@@ -74,7 +62,7 @@ class ClosedFormELBO(ELBO):
         check_visible(model, guide)
         guide.linearised = guide.family == "joint"
         posterior = guide.decode(guide.parameters())
-        return -expected_fit(posterior, as_rows(*data, **named)) - sum(posterior.penalties())
+        return -expected_fit(posterior, as_rows(model, *data, **named)) - sum(posterior.penalties())
 
     def loss_and_grads(self, model: Network, guide: Guide, *data: Any, **named: Any) -> float:
         with torch.enable_grad():

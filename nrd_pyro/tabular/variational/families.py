@@ -7,20 +7,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nrd_pyro.tabular.variational.compiled_joint import CompiledJoint, suits
+from nrd_pyro.likelihoods.values import Latents
+from nrd_pyro.predict.draws import drawn_latents
+from nrd_pyro.tabular.network.model import Network
 from nrd_pyro.tabular.variational.joint import Joint
 from nrd_pyro.tabular.variational.meanfield import MeanField
 from nrd_pyro.tabular.variational.objective import Objective
 from nrd_pyro.tabular.variational.posterior import Posterior
 from nrd_pyro.tabular.variational.rows import Batch, Rows, narrowing
 
-_DRAWS = 200
+# Draws for a sampled bound: fewer on a long table, where the bound's own scale is larger.
+_MOST_DRAWS = 200
+_AT_ONCE = 25
+_DRAWN_CELLS = 400_000
 
 
-def objective_for(posterior: Posterior, rows: Rows | None = None) -> Objective:
-    if posterior.family != "joint":
-        return MeanField()
-    return CompiledJoint() if rows and suits(posterior, rows) else Joint()
+def objective_for(posterior: Posterior) -> Objective:
+    return Joint() if posterior.family == "joint" else MeanField()
 
 
 def expected_fit(posterior: Posterior, rows: Rows) -> Tensor:
@@ -33,20 +36,22 @@ class _Drawn(NamedTuple):
     values: Tensor
 
 
-def _drawn_fit(posterior: Posterior, weights: Tensor, batch: Batch) -> _Drawn:
-    likelihood, values = posterior.model.likelihood, []
-    for some in weights.split(_DRAWS // 4):
-        output, spread = posterior.model.function(some, batch.x.T)
-        found, y = likelihood.observe(
-            output, spread, likelihood.latents(posterior.noise), batch.y.T
-        )
-        values.append(found.log_prob(y) @ batch.weight)
+def _drawn_fit(model: Network, weights: Tensor, latents: Latents, batch: Batch) -> _Drawn:
+    values = []
+    for some in torch.arange(len(weights)).split(_AT_ONCE):
+        output, spread = model.function(weights[some], batch.x.T)
+        drawn = {name: value[some, None] for name, value in latents.items()}
+        targets, y = model.likelihood.observe(output, spread, drawn, batch.y.T)
+        values.append(targets.log_prob(y) @ batch.weight)
     return _Drawn(torch.cat(values))
 
 
 def sampled_fit(posterior: Posterior, rows: Rows) -> float:
     """The expected log likelihood by sampling, less three standard errors, to lie below it."""
-    normal = np.random.default_rng(0).standard_normal((_DRAWS, len(posterior.mean)))
+    rng = np.random.default_rng(0)
+    count = int(np.clip(_DRAWN_CELLS // rows.size, _AT_ONCE, _MOST_DRAWS))
+    normal = rng.standard_normal((count, len(posterior.mean)))
     weights = posterior.mean + posterior.mean.new_tensor(normal) @ posterior.dense_root().T
-    values = rows.sum(partial(_drawn_fit, posterior, weights)).values
-    return float(values.mean() - 3 * values.std() / _DRAWS**0.5)
+    latents = drawn_latents(posterior.model.likelihood, posterior.noise, count, rng)
+    values = rows.sum(partial(_drawn_fit, posterior.model, weights, latents)).values
+    return float(values.mean() - 3 * values.std() / count**0.5)

@@ -22,6 +22,8 @@ class Guide:
 
     # Whether the closed form fitted a joint guide, for the network linearised at its mean.
     linearised = False
+    # It goes before each parameter's name in the store, so that several guides can share one.
+    prefix = ""
 
     def __init__(self, model: Network, family: str = "node", seed: int = 0) -> None:
         self._begin(Posterior.initial(model, family, np.random.default_rng(seed)))
@@ -41,7 +43,7 @@ class Guide:
 
     def parameters(self) -> dict[str, Tensor]:
         """The tensors in Pyro's store, all unconstrained."""
-        return stored(self._first_values)
+        return stored(self._first_values, self.prefix)
 
     def posterior(self, parameters: dict[str, Tensor] | None = None) -> Posterior:
         """A copy of the present state, as a value that later steps leave alone."""

@@ -1,216 +1,268 @@
 """A Gaussian over all weights, with the network linearised at its mean (MacKay; "Laplace").
 
 The objective is the bound of the linearised network. For the real one it is only an estimate.
+Flat vectors hold the hidden weights, the output weights and then the spread weights.
 """
 
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from scipy.linalg import lapack
 from torch import Tensor
 
 from nrd_pyro.core import precisions
-from nrd_pyro.likelihoods.base import Belief
-from nrd_pyro.tabular.network.activation import activation, own_slope, slope
+from nrd_pyro.tabular.network.structure import Structure
 from nrd_pyro.tabular.variational import algebra
-from nrd_pyro.tabular.variational.objective import (
-    ATTEMPTS,
+from nrd_pyro.tabular.variational.joint_sums import (
+    HiddenLayer,
+    JointPass,
     OutputSums,
-    Pass,
-    State,
-    Sums,
-    curvature_of,
-    damped_mean,
-    eased,
-    solve_outputs,
-    spread_precision,
-    stiffened,
+    StepSums,
+    array,
+    with_even_variance,
+    with_variance,
 )
+from nrd_pyro.tabular.variational.linearised import LinearisedPass
+from nrd_pyro.tabular.variational.objective import ATTEMPTS, Pass, State, eased, stiffened
 from nrd_pyro.tabular.variational.posterior import Posterior
-from nrd_pyro.tabular.variational.rows import BATCH_ROWS, Batch, Rows
+from nrd_pyro.tabular.variational.rows import Rows
 
 # The full Occam term switches nodes off before they have learned.
-OCCAM_SHARE = 0.6
+_OCCAM_SHARE = 0.6
 # In nats. A step may lose this much to rounding.
-TOLERATED_FALL = 1e-3
+_TOLERATED_FALL = 1e-3
+# Σ curvature × variance, past which single precision spoils the inverse.
+_MOST_INFLATION = 1e5
+# A layer's values are kept between passes on up to so many rows.
+_REMEMBERED_ROWS = 8192
 
 
-def _activate(each: Pass, batch: Batch) -> tuple[Tensor, Tensor]:
-    """The hidden nodes' inputs, and the output's features. A sweep asks for the same five times."""
-    hidden, memo = each.layers.hidden, batch.memo
-    if memo and torch.equal(memo[0], hidden):
-        return memo[1], memo[2]
-    z = hidden @ batch.x
-    features = each.features((each.activation or activation)(z), batch)
-    if memo is not None:
-        memo[:] = hidden, z, features
-    return z, features
+class Slope(NamedTuple):
+    """The expected fit's gradient, and its Gauss-Newton curvature, which a sweep leaves the next."""
+
+    gradient: np.ndarray
+    curvature: np.ndarray
+    spread_grams: np.ndarray
 
 
-def _slopes(each: Pass, z: Tensor) -> Tensor:
-    return own_slope(each.activation, z) if each.activation else slope(z)
+def _solve(matrix: np.ndarray, diagonal: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    lifted = matrix + np.diag(diagonal)
+    _, solution, failed = lapack.dposv(lifted, vector)
+    if failed:
+        return array(algebra.solve(torch.from_numpy(lifted), torch.from_numpy(vector)))
+    return np.asarray(solution)
 
 
-class VariancePass(Pass):
-    """The output's mean is the network's, and its variance is JᵀΣJ."""
-
-    def __init__(self, posterior: Posterior, dtype: torch.dtype = torch.float64) -> None:
-        super().__init__(posterior, dtype)
-        columns = self.layers.hidden.shape[1]
-        covariance = posterior.covariance(0, dtype)[0]
-        self.folded = algebra.Folded.of(covariance, self.into_output.to(dtype), columns)
-
-    def __call__(self, batch: Batch) -> Belief:
-        z, features = _activate(self, batch)
-        return self.belief(
-            features, self.folded.variance(batch.x, _slopes(self, z), features), batch
-        )
-
-    def hold(self, batch: Batch) -> Batch:
-        return batch._replace(variance=self(batch).variance)
+def _root(matrix: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
+    """The lower-triangular root of the inverse of the matrix plus this diagonal."""
+    if not len(diagonal):
+        return matrix
+    lifted = matrix + np.diag(diagonal)
+    factor, failed = lapack.dpotrf(lifted[::-1, ::-1], lower=1, clean=1)
+    if failed or not np.isfinite(factor[-1, -1]):
+        return array(algebra.root_of(torch.from_numpy(lifted)))
+    return np.array(lapack.dtrtri(factor, lower=1)[0].T[::-1, ::-1], order="C")
 
 
-class Review(NamedTuple):
-    value: Tensor
-    noise: Tensor
+class _Places:
+    """Where a structure's weights lie in the flat vector."""
+
+    def __init__(self, structure: Structure) -> None:
+        (self.nodes, self.columns), (self.outputs, self.features), _ = structure.shapes
+        self.hidden = slice(0, self.nodes * self.columns)
+        self.output = slice(self.hidden.stop, self.hidden.stop + self.outputs * self.features)
+        self.network = slice(0, self.output.stop)
+        self.spread = slice(self.output.stop, None)
+        self.mask = array(structure.mask) if structure.cut else np.ones(structure.size, bool)
+
+    def by_output(self, flat: np.ndarray, part: slice) -> np.ndarray:
+        return flat[part].reshape(self.outputs, -1)
+
+    def jacobians(self, mean: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each output, the weights that move it, and the scale of each in the basis."""
+        everything = np.arange(self.output.stop)
+        pairs = []
+        for own_places in self.by_output(everything, self.output):
+            places = np.concatenate([everything[self.hidden], own_places])
+            into_output = mean[own_places[: self.nodes]].repeat(self.columns)
+            scale = np.concatenate([into_output, np.ones(self.features)])
+            pairs.append((places, scale * self.mask[places]))
+        return pairs
+
+    def slope(self, mean: np.ndarray, sums: StepSums) -> Slope:
+        curvature = np.zeros((self.output.stop, self.output.stop))
+        for (places, scale), gram in zip(self.jacobians(mean), sums.grams, strict=True):
+            cells = np.ix_(places, places) if self.outputs > 1 else ...
+            curvature[cells] += gram * scale * scale[:, None]
+        return Slope(sums.gradient * self.mask, curvature, sums.spread_grams)
+
+    def basis_roots(self, mean: np.ndarray, root: np.ndarray) -> list[np.ndarray]:
+        """For each output, a lower-triangular root of the covariance over the basis."""
+        roots = [scale[:, None] * root[places] for places, scale in self.jacobians(mean)]
+        if self.outputs == 1:
+            return roots
+        return [np.linalg.qr(wide.T, mode="r").T for wide in roots]
 
 
-class HeldPass(Pass):
-    """Passes in which each row's variance is held, as the covariance belongs to the old mean."""
+def _occam_precision(places: _Places, posterior: Posterior) -> np.ndarray:
+    """A penalty on each hidden-output weight v, for the volume that it takes from the posterior.
 
-    def forward(self, batch: Batch) -> tuple[Tensor, Tensor, Belief]:
-        assert batch.variance is not None
-        z, features = _activate(self, batch)
-        return z, features, self.belief(features, batch.variance, batch)
-
-    def __call__(self, batch: Batch) -> Belief:
-        return self.forward(batch)[-1]
-
-    def output_sums(self, batch: Batch) -> OutputSums:
-        _, features, belief = self.forward(batch)
-        terms = self.terms(belief, batch)
-        grams = algebra.gram(features, terms.tau)
-        return OutputSums(terms.value.sum(), terms.gradient @ features.T, grams)
-
-    def review(self, batch: Batch) -> Review:
-        belief = self(batch)
-        return Review(self.terms(belief, batch).value.sum(), self.noise_sums(belief, batch))
-
-    def sums(self, batch: Batch) -> Sums:
-        z, features, belief = self.forward(batch)
-        terms, slopes = self.terms(belief, batch), _slopes(self, z)
-        by_hidden = ((self.into_output.T @ terms.gradient) * slopes) @ batch.x.T
-        by_noise, spread_grams = self.spread_sums(terms, batch)
-        by_output = terms.gradient @ features.T
-        coupling = algebra.pair_products(self.into_output.T).T
-        return Sums(
-            terms.value.sum(),
-            torch.cat([by_hidden.view(-1), by_output.view(-1), by_noise.view(-1)]),
-            algebra.gram(features, terms.tau),
-            z.new_zeros(()),
-            *algebra.hidden_sums(batch.x, slopes, features, terms.tau, coupling, self.dtype),
-            spread_grams,
-            torch.stack([terms.tau.sum(), (terms.tau * belief.variance).sum()]),
-        )
+    The derivative of ½ ln det Σ⁻¹ by ln v is the γ of the weights into that node. MacKay's
+    scheme leaves this out, and then v grows without limit while the estimate falls.
+    """
+    mean = array(posterior.mean)
+    into_node = array(posterior.determined)[places.hidden].reshape(places.nodes, places.columns)
+    squares = (places.by_output(mean, places.output)[:, : places.nodes] ** 2).sum(0) + 1e-12
+    penalty = np.zeros(len(mean))
+    per_node = _OCCAM_SHARE * into_node.sum(1).clip(min=0) / squares
+    places.by_output(penalty, places.output)[:, : places.nodes] = per_node
+    return penalty
 
 
-def _hold_constant(variance: Tensor, batch: Batch) -> Batch:
-    return batch._replace(variance=variance)
+def _step(
+    places: _Places, slope: Slope, mean: np.ndarray, prior: np.ndarray, damping: float, share: float
+) -> np.ndarray:
+    """A Levenberg-Marquardt step for the network, and `share` of a Newton step for the spread."""
+    gradient = slope.gradient - prior * mean
+    diagonal = prior[places.network].copy()
+    if places.nodes:
+        diagonal[places.hidden] += damping * slope.curvature.diagonal()[places.hidden].mean()
+    step = _solve(slope.curvature, diagonal, gradient[places.network])
+    if not places.nodes:
+        step = step * share
+    if not slope.spread_grams.size:
+        return step
+    priors = places.by_output(prior, places.spread)
+    gradients = places.by_output(gradient, places.spread)
+    newton = np.concatenate(list(map(_solve, slope.spread_grams, priors, gradients)))
+    # Newton's method overshoots on an exponential.
+    return np.concatenate([step, newton * (share / max(1.0, 2 * np.abs(newton).max()))])
 
 
-def conjugate_updates(
-    old: Posterior, new: Posterior, noise_sums: Tensor, count: float
+def _with_best_outputs(
+    places: _Places, mean: np.ndarray, prior: np.ndarray, sums: OutputSums
+) -> np.ndarray:
+    mask = places.by_output(places.mask, places.output)
+    pulls = mask * (sums.gradient - places.by_output(prior * mean, places.output))
+    grams = sums.grams * mask[:, None] * mask[:, :, None]
+    solved = mean.copy()
+    solved[places.output] += np.concatenate(
+        list(map(_solve, grams, places.by_output(prior, places.output), pulls))
+    )
+    return solved
+
+
+class _Move(NamedTuple):
+    mean: np.ndarray
+    layer: HiddenLayer
+    statistics: Tensor
+    damping: float
+
+
+def _move_mean(places: _Places, state: State, hold: bool) -> _Move:
+    """Try ever shorter steps until one raises the penalised fit. If none does, stay."""
+    old = state.posterior
+    rows = state.rows
+    first = array(old.mean)
+    spread_roots = array(old.roots[1])
+    prior = array(old.prior_precision)
+    if not hold:
+        prior = prior + _occam_precision(places, old)
+    needed = state.score.fit - 0.5 * prior @ first**2 - _TOLERATED_FALL
+    damping = state.damping
+    for attempt in range(ATTEMPTS):
+        # A new node has no output weight yet, so a step would only shrink its input weights.
+        if hold and not state.settled and attempt == 0:
+            mean = first
+        else:
+            mean = first + _step(places, state.slope, first, prior, damping, 0.5**attempt)
+        layer = HiddenLayer(old, mean, rows.size <= _REMEMBERED_ROWS)
+        sums = rows.sum(JointPass(old, layer, mean, old.noise, spread_roots).output_sums)
+        if np.isfinite(sums.value):
+            mean = _with_best_outputs(places, mean, prior, sums)
+            review = rows.sum(JointPass(old, layer, mean, old.noise, spread_roots).review)
+            if review.value - 0.5 * prior @ mean**2 >= needed:
+                return _Move(mean, layer, review.statistics, damping if attempt else eased(damping))
+        damping = stiffened(damping, attempt)
+    layer = HiddenLayer(old, first, rows.size <= _REMEMBERED_ROWS)
+    review = rows.sum(JointPass(old, layer, first, old.noise, spread_roots).review)
+    return _Move(first, layer, review.statistics, damping)
+
+
+def _conjugate_updates(
+    old: Posterior, new: Posterior, statistics: Tensor, count: float
 ) -> Posterior:
     """`new`, with MacKay's update of the precisions and the likelihood's own of the noise."""
     tying = old.model.tying
     counts = tying.total(old.determined.clamp(min=0))
     shape, rate = precisions.update(tying, old.precisions, new.mean**2, counts)
-    return replace(
-        new, shape=shape, rate=rate, noise=old.model.likelihood.update(noise_sums, count, old.noise)
-    )
+    noise = old.model.likelihood.update(statistics, count, old.noise)
+    return replace(new, shape=shape, rate=rate, noise=noise)
+
+
+def _safe_dtype(state: State) -> type:
+    """Single precision, twice as fast, unless correlated weights would magnify its rounding."""
+    curvature = state.slope.curvature.diagonal()
+    inflation = curvature @ array(state.posterior.variance)[: len(curvature)]
+    return np.float32 if state.settled and inflation < _MOST_INFLATION else np.float64
 
 
 class Joint:
     """A sweep moves the mean, then the precisions and the noise, then the covariance.
 
     It is MacKay's fixed-point scheme, which does not climb the estimate at every step: the mean
-    moves under held variances. `optimise` therefore returns the best state that it passed.
+    moves under fixed variances. `optimise` therefore returns the best state that it passed.
     """
 
     def forward_pass(self, posterior: Posterior) -> Pass:
-        return VariancePass(posterior)
+        return LinearisedPass(posterior)
 
+    @torch.inference_mode()
     def start(self, posterior: Posterior, rows: Rows) -> State:
-        if rows.size <= BATCH_ROWS:
-            rows = rows.map(lambda batch: batch._replace(memo=[]))
-        held = rows.map(VariancePass(posterior).hold)
-        sums = held.sum(HeldPass(posterior).sums)
-        curvature = curvature_of(posterior, sums)
-        return State(posterior, posterior.score(sums.value), held, sums, curvature, bare_rows=rows)
-
-    def improve(self, state: State, hold: bool) -> State:
-        old, bare = state.posterior, state.bare_rows
-        assert bare is not None
-        new, noise_sums, damping = _move_mean(state, hold)
-        if not hold:
-            new = conjugate_updates(old, new, noise_sums, state.rows.count)
-        dtype = torch.float64
-        if state.settled:
-            dtype = algebra.safe_dtype(state.curvature, old.variance)
-        sums = state.rows.sum(HeldPass(new, dtype).sums)
-        curvature = curvature_of(new, sums)
-        precision = algebra.plus_diagonal(curvature, new.prior_precision[: len(curvature)])
-        spread = (
-            algebra.root_of(spread_precision(new, sums)) if new.structure.spread else new.roots[1]
+        places = _Places(posterior.structure)
+        mean = array(posterior.mean) * places.mask
+        root, spread_roots = map(array, posterior.roots)
+        layer = HiddenLayer(posterior, mean, rows.size <= _REMEMBERED_ROWS)
+        rows = rows.map(
+            partial(with_variance, layer, places.basis_roots(mean, root[0]), np.float64)
         )
-        new = replace(new, roots=(algebra.root_of(precision[None]), spread))
-        if new.model.likelihood.even and new.structure.outputs == 1:
+        passes = JointPass(posterior, layer, mean, posterior.noise, spread_roots)
+        sums = rows.sum(partial(passes.step_sums, np.float64))
+        return State(
+            posterior, posterior.score(float(sums.value)), rows, slope=places.slope(mean, sums)
+        )
+
+    @np.errstate(all="ignore")
+    def improve(self, state: State, hold: bool) -> State:
+        old = state.posterior
+        places = _Places(old.structure)
+        mean, layer, statistics, damping = _move_mean(places, state, hold)
+        new = replace(old, mean=torch.from_numpy(mean).to(old.mean))
+        if not hold:
+            new = _conjugate_updates(old, new, statistics, state.rows.count)
+
+        dtype = _safe_dtype(state)
+        passes = JointPass(old, layer, mean, new.noise, array(old.roots[1]))
+        sums = state.rows.sum(partial(passes.step_sums, dtype))
+        slope = places.slope(mean, sums)
+        prior = array(new.prior_precision)
+        root = _root(slope.curvature, prior[places.network])
+        spread_priors = places.by_output(prior, places.spread)
+        spread_roots = np.array(list(map(_root, slope.spread_grams, spread_priors)))
+        roots = (torch.from_numpy(part).to(old.mean) for part in (root[None], spread_roots))
+        new = replace(new, roots=tuple(roots))
+
+        if new.model.likelihood.even and places.outputs == 1:
             # Only the mean variance matters, and Σ τ·variance is the sum of γ.
-            total_tau, held_doubt = sums.extra
-            doubt = new.determined.sum()
-            held = bare.map(partial(_hold_constant, (doubt / total_tau).view(1, 1)))
-            value = sums.value + 0.5 * (held_doubt - doubt)
+            doubt = len(root) - prior @ (root * root).sum(1)
+            rows = state.rows.map(partial(with_even_variance, doubt / sums.total_tau))
+            value = sums.value + 0.5 * (sums.doubt - doubt)
         else:
-            held = bare.map(VariancePass(new, algebra.safe_dtype(curvature, new.variance)).hold)
-            value = held.sum(HeldPass(new).value).value
-        return State(new, new.score(value), held, sums, curvature, damping, bare, settled=True)
-
-
-def _occam_precision(posterior: Posterior) -> Tensor:
-    """A penalty on each hidden-output weight v, for the volume that it takes from the posterior.
-
-    The derivative of ½ ln det Σ⁻¹ by ln v is the γ of the weights into that node. MacKay's
-    scheme leaves this out, and then v grows without limit while the estimate falls.
-    """
-    nodes, columns = posterior.structure.shapes[0]
-    extra = torch.zeros_like(posterior.mean)
-    determined = posterior.determined[: nodes * columns].view(nodes, columns).sum(1).clamp(min=0)
-    squares = (posterior.layers.output[:, :nodes] ** 2).sum(0) + 1e-12
-    outputs = posterior.structure.shapes[1]
-    block = extra[nodes * columns :][: outputs[0] * outputs[1]].view(outputs)
-    block[:, :nodes] = OCCAM_SHARE * determined / squares
-    return extra
-
-
-def _move_mean(state: State, hold: bool) -> tuple[Posterior, Tensor, float]:
-    old, damping = state.posterior, state.damping
-    prior = old.prior_precision if hold else old.prior_precision + _occam_precision(old)
-
-    def penalised(value: Tensor | float, mean: Tensor) -> float:
-        return float(value - 0.5 * (prior * mean) @ mean)
-
-    before = penalised(state.score.fit, old.mean)
-    for attempt in range(ATTEMPTS):
-        # A new node has no output weight yet, so a step would only shrink its input weights.
-        waiting = hold and not state.settled and attempt == 0
-        mean = old.mean if waiting else damped_mean(state, old, prior, damping, 0.5**attempt)
-        trial = replace(old, mean=mean)
-        sums = state.rows.sum(HeldPass(trial).output_sums)
-        if sums.value.isfinite():
-            trial = solve_outputs(trial, prior, sums)[0]
-            seen = state.rows.sum(HeldPass(trial).review)
-            if penalised(seen.value, trial.mean) >= before - TOLERATED_FALL:
-                return trial, seen.noise, damping if attempt else eased(damping)
-        damping = stiffened(damping, attempt)
-    return old, state.rows.sum(HeldPass(old).review).noise, damping
+            rows = state.rows.map(
+                partial(with_variance, layer, places.basis_roots(mean, root), dtype)
+            )
+            value = rows.sum(JointPass(old, layer, mean, new.noise, spread_roots).value).value
+        return State(new, new.score(float(value)), rows, damping=damping, slope=slope, settled=True)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from nrd_pyro.core import precisions
-from nrd_pyro.likelihoods.base import Belief
+from nrd_pyro.likelihoods.values import Belief
 from nrd_pyro.tabular.network.activation import Moments, OwnMoments
 from nrd_pyro.tabular.variational import algebra
 from nrd_pyro.tabular.variational.objective import (
@@ -82,7 +82,7 @@ class MeanFieldPass(Pass):
             torch.cat([(by_centre @ batch.x.T).view(-1), by_output.view(-1), by_noise.view(-1)]),
             grams,
             self.noise_sums(belief, batch),
-            *algebra.hidden_sums(batch.x, slopes, features, tau, coupling, self.dtype),
+            *algebra.hidden_sums(batch.x, slopes, features, tau, coupling),
             spread_grams,
             products.sums(by_spread),
         )

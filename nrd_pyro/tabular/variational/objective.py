@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from nrd_pyro.core.score import Score
-from nrd_pyro.likelihoods.base import Belief, Likelihood, Noise, Terms
+from nrd_pyro.likelihoods.base import Likelihood
+from nrd_pyro.likelihoods.values import Belief, Noise, Terms
 from nrd_pyro.tabular.network.structure import Layers
 from nrd_pyro.tabular.variational import algebra
 from nrd_pyro.tabular.variational.posterior import Posterior
@@ -49,9 +50,8 @@ class State:
     sums: Sums = Sums._make([torch.empty(0)] * len(Sums._fields))
     curvature: Tensor = torch.empty(0)
     damping: float = FIRST_DAMPING
-    bare_rows: Rows | None = None  # under the joint posterior, `rows` without held variances
     share: float | None = None  # under mean field, how much of its step the last sweep took
-    held: tuple[Any, ...] = ()  # the compiled sweep's arrays, in place of `sums` and `curvature`
+    slope: Any = None  # the joint sweep's arrays, in place of `sums` and `curvature`
     settled: bool = False  # whether the covariance was computed from this curvature
 
 
@@ -68,8 +68,7 @@ class Objective(Protocol):
 class Pass:
     """The tensors that a pass over rows needs, small enough to send to a worker."""
 
-    def __init__(self, posterior: Posterior, dtype: torch.dtype = torch.float64) -> None:
-        self.dtype = dtype
+    def __init__(self, posterior: Posterior) -> None:
         self.layers: Layers = posterior.layers
         self.likelihood: Likelihood = posterior.model.likelihood
         self.noise: Noise = posterior.noise

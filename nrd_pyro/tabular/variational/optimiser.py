@@ -32,8 +32,8 @@ class _SharedLoss(ClosedFormELBO):
         given = [(part, getattr(part, "_version", 0)) for part in (*data, *named.values())]
         same_data = [(id(p), v) for p, v in given] == [(id(p), v) for p, v in self._data]
         if self.state is None or self.state.posterior is not posterior or not same_data:
-            rows = as_rows(*data, **named).map(narrowing(posterior.structure))
-            self.state, self._data = objective_for(posterior, rows).start(posterior, rows), given
+            rows = as_rows(posterior.model, *data, **named).map(narrowing(posterior.structure))
+            self.state, self._data = objective_for(posterior).start(posterior, rows), given
         return self.state
 
     def score(self, model: Network, guide: Guide, *data: Any, **named: Any) -> Score:
@@ -71,7 +71,7 @@ class Newton(PyroOptim):
         if waiting is None or state is None:
             raise TypeError(_PAIRING)
         guide, parameters = waiting
-        objective = objective_for(state.posterior, state.rows)
+        objective = objective_for(state.posterior)
         # Inference mode saves a fifth of the time, but its tensors must not reach autograd.
         with torch.inference_mode():
             state = objective.improve(replace(state, damping=self.damping), self.steps < self.hold)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from nrd_pyro.core import precisions
 from nrd_pyro.core.score import Score
-from nrd_pyro.likelihoods.base import Noise
+from nrd_pyro.likelihoods.values import Noise
 from nrd_pyro.tabular.network.model import Network
 from nrd_pyro.tabular.network.structure import Layers, Structure
 from nrd_pyro.tabular.variational.algebra import precision_of, root_of
@@ -43,9 +43,10 @@ class Posterior:
     def initial(cls, model: Network, family: str, rng: np.random.Generator) -> "Posterior":
         ones = torch.ones_like(model.tying.hyper_shape)
         if model.structure.deep or model.structure.curved_noise or model.structure.steps:
-            raise ValueError("Only GibbsHMC fits a second layer, curved noise or steps")
+            raise ValueError("Only a sampler fits a second layer, curved noise or steps")
         shape = model.tying.shape
         mean = _fresh_weights(model.structure, rng).to(ones)
+        model.structure.split(mean).output[:, -1] += getattr(model.likelihood, "first_output", 0.0)
         blocks = block_shapes(model.structure, family)
         roots = (torch.diag_embed(ones.new_full(s, _FIRST_PRECISION**-0.5)) for s in blocks)
         noise = model.likelihood.initial(ones.new_ones(model.structure.outputs))
@@ -89,8 +90,8 @@ class Posterior:
         mask = self.by_block(self.structure.mask.to(blocks))[number]
         return blocks * mask[:, :, None] * mask[:, None]
 
-    def covariance(self, number: int, dtype: torch.dtype = torch.float64) -> Tensor:
-        root = self.roots[number].to(dtype)
+    def covariance(self, number: int) -> Tensor:
+        root = self.roots[number]
         return self.masked(root @ root.mT, number)
 
     @cached_property

@@ -1,5 +1,6 @@
 """The training rows in batches. Every data term is a sum over them, taken in a fixed order."""
 
+import operator
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -15,7 +16,7 @@ from nrd_pyro.tabular.network.structure import Structure
 
 # Large enough to hide the cost of a call, and small enough for a batch's products to stay in cache.
 BATCH_ROWS = 2048
-Sums = TypeVar("Sums", bound=tuple[Tensor, ...])
+Sums = TypeVar("Sums", bound=tuple[Any, ...])
 
 
 class Batch(NamedTuple):
@@ -27,8 +28,9 @@ class Batch(NamedTuple):
     plain: bool = False  # whether every weight is one
     direct: Tensor = torch.empty(0)  # the columns that have skip weights, once narrowed
     spread: Tensor | None = None  # the columns that drive the noise
-    variance: Tensor | None = None  # of the output, held while the mean moves
-    memo: list[Tensor] | None = None  # the last activations, where memory allows
+    variance: Any = (
+        None  # of the output, as an array; the joint sweep fixes it while the mean moves
+    )
 
 
 def _narrow(fed: list[int], skipping: list[int], spread: list[int], batch: Batch) -> Batch:
@@ -55,7 +57,7 @@ def batches_of(x: Tensor, y: Tensor, weight: Tensor | None = None) -> list[Batch
 
 def add_up(parts: Iterable[Sums]) -> Sums:
     def add(total: Any, part: Any) -> Any:
-        return type(total)(*map(torch.add, total, part))
+        return type(total)(*map(operator.add, total, part))
 
     return reduce(add, parts)
 

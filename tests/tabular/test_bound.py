@@ -21,10 +21,9 @@ from nrd_pyro import (
     Structure,
 )
 from nrd_pyro.core.priors import PRIORS
-from nrd_pyro.likelihoods import NOISES, Gaussian
+from nrd_pyro.likelihoods import BY_NAME, Gaussian
 from nrd_pyro.search.schedule import Pace
 from nrd_pyro.tabular.variational.algebra import unfold
-from nrd_pyro.tabular.variational.compiled_joint import CompiledJoint
 from nrd_pyro.tabular.variational.families import expected_fit, objective_for
 from nrd_pyro.tabular.variational.fit import Fit, optimise
 from nrd_pyro.tabular.variational.joint import Joint
@@ -66,7 +65,8 @@ def problem(name, tensors):
         return Network(replace(SMALL, outputs=2)), x, torch.stack([y, y * y + x[:, 2]], 1)
     if name == "cut":
         return Network(SMALL.without(SMALL.weights[1:3])), x, y
-    return Network(replace(SMALL, spread=(0, 2) * NOISES[name].varying), "nrd", NOISES[name]), x, y
+    noise = BY_NAME[name](y.numpy())
+    return Network(replace(SMALL, spread=(0, 2) * noise.varying), "nrd", noise), x, y
 
 
 EXACT = ["gaussian", "varying", "two outputs", "cut"]
@@ -119,7 +119,9 @@ def test_joint_variance_and_curvature_match_the_jacobian(tensors):
     variance = ((jacobian @ posterior.dense_root()) ** 2).sum(-1).T
     assert torch.allclose(objective.forward_pass(posterior)(rows.batches[0]).variance, variance)
     curvature = torch.einsum("nkp,k,nkq->pq", jacobian, tau, jacobian)
-    assert torch.allclose(objective.start(posterior, rows).curvature, curvature, atol=1e-3)
+    state = objective.start(posterior, rows)
+    assert np.allclose(state.slope.curvature, curvature, atol=1e-3)
+    assert np.allclose(state.rows.batches[0].variance, variance)
 
 
 @pytest.mark.parametrize("family", MEAN_FIELD)
@@ -177,18 +179,15 @@ def test_batches_and_threads_change_nothing(tensors):
     assert whole.score.total == pytest.approx(weighted.score.total, rel=1e-6)
 
 
-@pytest.mark.parametrize("name", ["gaussian", "varying", "student", "student-varying", "bernoulli"])
-def test_the_compiled_sweep_is_its_twins(name, tensors):
+@pytest.mark.parametrize("name", EXACT + BOUNDED)
+def test_the_joint_sweep_scores_what_the_differentiable_objective_does(name, tensors):
     model, x, y = problem(name, tensors)
-    start, rows = (
-        Guide(model, "joint").posterior(),
-        Rows.of(x, y, 1.0 + x[:, 0].abs()).map(narrowing(model.structure)),
-    )
-    twin, own = Joint().start(start, rows), CompiledJoint().start(start, rows)
+    rows = Rows.of(x, y, 1.0 + x[:, 0].abs())
+    state = Joint().start(Guide(model, "joint").posterior(), rows.map(narrowing(model.structure)))
+    first = state.score.total
     for step in range(6):
-        twin = Joint().improve(twin, step < 2)
         with torch.inference_mode():
-            own = CompiledJoint().improve(own, step < 2)
-        assert own.score.total == pytest.approx(twin.score.total, abs=0.01)
-    assert torch.allclose(own.posterior.mean, twin.posterior.mean, atol=2e-3)
-    assert torch.allclose(own.posterior.variance, twin.posterior.variance, rtol=1e-2)
+            state = Joint().improve(state, step < 2)
+        fit = expected_fit(state.posterior.copied(), rows)
+        assert state.score.fit == pytest.approx(float(fit), abs=0.01)
+    assert state.score.total > first + 5

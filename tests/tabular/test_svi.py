@@ -33,9 +33,13 @@ def test_three_pairs_fit_one_model_and_guide(pair, family, model, tensors):
     before = exact.loss(model, guide, *tensors)
     with torch.random.fork_rng():
         torch.manual_seed(0)
-        for _ in range(40):
+        for _ in range(40 if "Newton" in pair else 200):
             svi.step(*tensors)
-    assert exact.loss(model, guide, *tensors) < before / 4
+    x, y = tensors
+    fitted = model.function(guide.posterior().mean, x)[0][:, 0]
+    # Predicting the mean leaves an sd of 0.9, and the best straight line 0.3.
+    assert exact.loss(model, guide, *tensors) < min(before / 4, 90)
+    assert (fitted - y).std() < 0.27
 
 
 def test_the_store_is_the_only_state(model, tensors):
@@ -56,12 +60,12 @@ def test_new_data_is_noticed(model, tensors):
     assert svi.evaluate_loss(x, y) == pytest.approx(ClosedFormELBO().loss(model, svi.guide, x, y))
 
 
-def test_the_estimator_fits_only_through_svi_step(monkeypatch, quick, curve):
-    fitted = quick(search="none").fit(*curve)
+def test_the_small_network_is_fitted_only_through_svi_step(monkeypatch, quick, curve):
+    assert quick().fit(*curve).best_network().score(*curve) > 0.95
     monkeypatch.setattr(
         Newton, "__call__", lambda self, params: setattr(self.loss, "waiting", None)
     )
-    assert quick(search="none").fit(*curve).elbo_ < fitted.elbo_ - 100
+    assert quick().fit(*curve).best_network().score(*curve) < 0.3
 
 
 def test_posterior_predictive(model, tensors):

@@ -1,0 +1,1 @@
+"""Choosing runs: what to try next, the best setting, and which inputs drive the result."""

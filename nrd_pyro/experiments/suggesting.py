@@ -1,0 +1,133 @@
+"""The next runs, and the best setting."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nrd_pyro.core.arguments import tails
+from nrd_pyro.experiments import acquisition
+from nrd_pyro.experiments.region import Region
+from nrd_pyro.experiments.surface import Score, Surface, searched
+from nrd_pyro.report.effects import quantiles_of
+from nrd_pyro.tables.errors import TableError
+from nrd_pyro.tabular.prediction.fitted import chosen_rows
+
+MOST_RUNS = 50
+_SEED_ROWS = 300
+# Each draw's own optimum is sought among so many of the best rows, and as many others.
+_CONTENDERS = 400
+
+
+def _merit(values: np.ndarray, goal: str | float) -> np.ndarray:
+    """Larger is better. A goal that is a value is on the surface's own scale."""
+    if isinstance(goal, str):
+        return values if goal == "max" else -values
+    return -np.abs(values - goal)
+
+
+def _worth(surface: Surface, goal: str | float, known: np.ndarray, under_way: np.ndarray) -> Score:
+    """Expected improvement. Runs under way are taken to give their mean, and to remove their doubt."""
+    best = _merit(surface.moments(np.vstack([known, under_way]))[0], goal).max()
+    at_runs = surface.draws(under_way) if len(under_way) else None
+    noise = surface.noise(under_way) if len(under_way) else None
+
+    def score(codes: np.ndarray) -> np.ndarray:
+        mean, sd = surface.moments(codes)
+        if at_runs is not None and noise is not None:
+            sd = sd * np.sqrt(
+                acquisition.share_of_variance_left(surface.draws(codes), at_runs, noise)
+            )
+        if goal == "learn":
+            return sd
+        if isinstance(goal, str):
+            return acquisition.log_improvement(_merit(mean, goal) - best, sd)
+        return acquisition.log_nearing(mean - goal, sd, max(-best, 1e-9))
+
+    return score
+
+
+def _is_among(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    seen = {row.tobytes() for row in others + 0.0}
+    return np.array([row.tobytes() in seen for row in rows + 0.0], bool)
+
+
+def _known(region: Region) -> np.ndarray:
+    codes = region.fitted.stored.codes
+    return codes[chosen_rows(len(codes), _SEED_ROWS)]
+
+
+def _to_beat(region: Region) -> np.ndarray:
+    """The runs so far that lie in the region, as only those can be the answer; or else their nearest."""
+    known = _known(region)
+    nearest = region.codes(region.shares(known))
+    allowed = region.allows(nearest)
+    inside = allowed & region.contains(known)
+    if inside.any():
+        return known[inside]
+    return nearest[allowed] if allowed.any() else known
+
+
+def next_runs(
+    surface: Surface,
+    region: Region,
+    count: int,
+    goal: str | float,
+    candidates: np.ndarray | None,
+    under_way: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """The codes of distinct rows. One that was already run comes only when no other is left."""
+    goal = goal if isinstance(goal, str) else surface.on_own_scale(goal)
+    to_beat = _to_beat(region)
+    runs = under_way
+    for done in range(count):
+        score = _worth(surface, goal, to_beat, runs)
+        if candidates is None:
+            ranked = searched(region, score, _known(region), rng)
+        else:
+            ranked = candidates[np.argsort(-score(candidates), kind="stable")]
+        ranked = ranked[~_is_among(ranked, runs)]
+        if not len(ranked):
+            raise TableError(f"There are only {done} distinct rows to choose from, not {count}")
+        runs = np.vstack([runs, ranked[_is_among(ranked, region.fitted.stored.codes).argmin()]])
+    return runs[len(under_way) :]
+
+
+def best_setting(
+    surface: Surface,
+    region: Region,
+    goal: str | float,
+    candidates: np.ndarray | None,
+    coverage: float,
+    rng: np.random.Generator,
+) -> pd.DataFrame:
+    """The row of the best mean. An input's interval holds each draw's own best value of it."""
+    if goal == "learn":
+        raise ValueError('An optimum needs the goal "max", "min" or a value')
+    aim: Any = goal if isinstance(goal, str) else surface.on_own_scale(goal)
+
+    def score(codes: np.ndarray) -> np.ndarray:
+        return _merit(surface.moments(codes)[0], aim)
+
+    if candidates is None:
+        ranked = searched(region, score, _known(region), rng)
+    else:
+        ranked = candidates[np.argsort(-score(candidates), kind="stable")]
+    others = ranked[_CONTENDERS:]
+    contenders = np.vstack(
+        [ranked[:_CONTENDERS], others[chosen_rows(len(others), 2 * _CONTENDERS)]]
+    )
+    winners = contenders[_merit(surface.draws(contenders), aim).argmax(1)]
+    lower, upper = np.quantile(winners, tails(coverage), axis=0, method="nearest")
+    best = ranked[0]
+    settings = region.frame(np.array([best, np.minimum(lower, best), np.maximum(upper, best)]))
+
+    predictor = region.fitted.predictor
+    values = predictor.drawn(surface.drawn, best[None]).means()[:, surface.target, 0]
+    mean = predictor.mixture(best[None]).mean()[surface.target, 0]
+    settings[predictor.targets.names[surface.target]] = [
+        mean,
+        *quantiles_of(values, tails(coverage)),
+    ]
+    return settings.set_axis(["estimate", "lower", "upper"]).T.infer_objects()

@@ -1,0 +1,304 @@
+"""The average effect of each input on the mean, in the population that the rows came from."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from nrd_pyro.core.arguments import tails
+from nrd_pyro.report.correction import Estimate, average, correction
+from nrd_pyro.report.effects import (
+    USUAL,
+    code_of,
+    input_id,
+    outcomes,
+    points,
+    quantiles_of,
+    usual_step,
+)
+from nrd_pyro.report.population import Population, Residuals
+from nrd_pyro.report.probe import probe
+from nrd_pyro.tables.errors import TableError
+from nrd_pyro.tabular.prediction.fitted import chosen_rows
+
+_MOST_WITHIN = 50
+# A group's level is judged on so many rows, for at most so many groups.
+_ROWS_A_GROUP = 20
+_MOST_GROUPS = 300
+# An input acts both ways if its changes vary among rows by so many posterior sds.
+_CLEARLY_VARIES = 4.0
+_COLUMNS = ["input", "change", "step", "target", "estimate", "lower", "upper", "probability"]
+Record = dict[str, Any]
+
+
+class Change(NamedTuple):
+    """An input goes from `before` to `after`: codes, or one for each of the averaged rows.
+
+    The residuals of the `informing` rows are regressed on `t`, which the change moves by `step`.
+    """
+
+    id: int
+    before: Any
+    after: Any
+    t: np.ndarray
+    step: float
+    informing: np.ndarray
+
+
+class Effect(NamedTuple):
+    """The change in the mean, and in the logarithm of the customary ratio if there is one."""
+
+    difference: Estimate
+    log_ratio: Estimate | None
+    varies: np.ndarray
+    rows: float
+
+
+def between(rows: Population, id: int, before: float, after: float) -> Change:
+    """The change between two values of an input."""
+    codes = rows.sample.codes[:, id]
+    if not rows.fitted.schema.columns[id].levels and not np.isnan([before, after]).any():
+        return Change(id, before, after, np.nan_to_num(codes), after - before, ~np.isnan(codes))
+    at_before, at_after = (np.isclose(codes, code, 0, 0, True) for code in (before, after))
+    return Change(id, before, after, 1.0 * at_after, float(before != after), at_before | at_after)
+
+
+def _about_each_row(rows: Population, id: int, step: float) -> Change:
+    """A number moves by `step` about each row's own value, and stays within its range."""
+    coder: Any = rows.predictor.encoder.coders[id]
+    codes = rows.sample.codes[:, id]
+    start = np.nan_to_num(codes[rows.averaged], nan=coder.median) - step / 2
+    if step > coder.high - coder.low and not rows.predictor.extrapolate:
+        raise TableError(f"A step of {step:g} is wider than the range of {rows.fitted.names[id]!r}")
+    start = start.clip(coder.low, max(coder.low, coder.high - step))
+    return Change(id, start, start + step, np.nan_to_num(codes), step, ~np.isnan(codes))
+
+
+def _clearly_varies(changes: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Whether rows' changes, in one half of the draws, follow their pattern in the other half."""
+    first, second = np.array_split(changes / (np.abs(changes).max() or 1.0), 2)
+    along = (first * second.mean(0)) @ weight
+    return np.asarray(along.mean(0) > _CLEARLY_VARIES * along.std(0))
+
+
+def _slopes(
+    rows: Population, change: Change, used: np.ndarray, residuals: Residuals
+) -> tuple[np.ndarray, np.ndarray]:
+    """The correction for the whole change, and each row's influence on it."""
+    informing = used & change.informing
+    if not informing.any() or not np.ptp(change.t[informing]):
+        return np.zeros(residuals.values.shape[:2]), np.zeros(residuals.reach.shape)
+    spread = np.ptp(change.t[informing])
+    t = (change.t - change.t[informing].min()) / spread * informing
+    weight = rows.units.weight * informing * residuals.reach.mean(0).clip(min=1e-12)
+    free = rows.free_part(change.id, t, weight)
+    slopes, influence = correction(free, t, residuals.values, residuals.reach, rows.units)
+    return slopes * (change.step / spread), influence * (change.step / spread)
+
+
+def effect_of(
+    rows: Population, change: Change, corrected: bool, among: np.ndarray | None = None
+) -> Effect:
+    """Uncorrected, it is the model's own average over the rows, whatever their residuals."""
+    used = np.ones(len(rows.size), bool) if among is None else among
+    if not rows.fitted.schema.columns[change.id].levels and change.t.any():
+        known = used & rows.is_known(change.id)
+        used = known if known.any() else used
+    if corrected:
+        used = rows.complete(change.id, change.t, used)
+    before, after = (rows.respond(change.id, codes) for codes in (change.before, change.after))
+    units = rows.units
+    some = rows.averaged
+    averaged = units._replace(weight=units.weight[some])
+
+    def estimate(
+        changes: np.ndarray, size: np.ndarray, slopes: Any, influence: np.ndarray | None
+    ) -> Estimate:
+        means, of_rows = average(changes, (size * used)[some], averaged)
+        if influence is None:
+            return Estimate(means, np.zeros(means.shape[1]), units.count(used))
+        # A design's rows were chosen, not sampled.
+        if not rows.is_designed:
+            influence[:, some] += of_rows
+        return Estimate(means + slopes, units.variance(influence), units.count(used))
+
+    log_ratio = None
+    slopes, influence = 0.0, None
+    if rows.predictor.likelihood.ratio():
+        if corrected:
+            slopes, influence = _slopes(rows, change, used, rows.link_residuals)
+        logs = (after.link - before.link) * rows.size[some]
+        log_ratio = estimate(
+            logs, rows.size, slopes, None if influence is None else influence.copy()
+        )
+    if corrected:
+        if rows.horizon:
+            per_unit = rows.mean_per_link
+        else:
+            slopes, influence = _slopes(rows, change, used, rows.mean_residuals)
+            per_unit = np.average(rows.size, weights=units.weight * used)[None]
+        assert influence is not None
+        slopes, influence = slopes * per_unit, influence * per_unit[:, None]
+    changes = after.mean - before.mean
+    difference = estimate(changes, np.ones(len(used)), slopes, influence)
+    varies = _clearly_varies(changes, averaged.weight * used[some])
+    return Effect(difference, log_ratio, varies, float(units.weight @ used))
+
+
+def _interval(estimate: Estimate, coverage: float, corrected: bool) -> np.ndarray:
+    """The estimate, its lower and upper end, and the probability of its sign, for each quantity."""
+    mean = estimate.draws.mean(0)
+    if corrected:
+        student = estimate.distribution()
+        ends = student.ppf(np.array(tails(coverage))[:, None])
+        return np.array([mean, *ends, np.maximum(student.cdf(0), student.sf(0))])
+    agreeing = (np.sign(estimate.draws) == np.sign(mean)).mean(0)
+    sure = np.where(estimate.draws.any(0), agreeing, 0.5)
+    return np.array([mean, *quantiles_of(estimate.draws, tails(coverage)), sure])
+
+
+def _records(
+    rows: Population, effect: Effect, coverage: float, corrected: bool
+) -> Iterator[Record]:
+    differences = _interval(effect.difference, coverage, corrected)
+    ratios = {}
+    if effect.log_ratio:
+        ratios["ratio"] = effect.log_ratio
+    if effect.log_ratio and rows.horizon:
+        shape = rows.draws.latents["time_shape"].numpy()
+        draws, variance, units = effect.log_ratio
+        ratios["hazard_ratio"] = Estimate(-shape * draws, shape.mean(0) ** 2 * variance, units)
+    logs = {name: _interval(ratio, coverage, corrected)[:3] for name, ratio in ratios.items()}
+    for at, target in outcomes(rows.fitted).items():
+        record = {"target": target} | dict(zip(_COLUMNS[4:], differences[:, at], strict=True))
+        for name, ends in logs.items():
+            values = np.exp(ends[:, min(at, ends.shape[1] - 1)].clip(-700, 700))
+            record |= dict(zip((name, f"{name}_lower", f"{name}_upper"), values, strict=True))
+        direction = "both ways" if effect.varies[at] else "unclear"
+        if record["lower"] > 0 or record["upper"] < 0:
+            direction = "up" if record["estimate"] > 0 else "down"
+        yield record | {"rows": effect.rows, "direction": direction}
+
+
+def _group_variance(rows: Population, id: int, coverage: float) -> Iterator[Record]:
+    """The variance among groups of their mean on the same few rows, for the groups' population."""
+    levels = chosen_rows(len(rows.fitted.schema.columns[id].levels), _MOST_GROUPS)
+    some = chosen_rows(len(rows.averaged), _ROWS_A_GROUP)
+    means = rows.respond(
+        id, levels.repeat(len(some)).astype(float), np.tile(some, len(levels))
+    ).mean
+    by_group = means.reshape(*means.shape[:2], len(levels), len(some)).mean(-1)
+    # From these groups' variance to their population's, by evenly spread values of χ².
+    freedom = max(1, len(levels) - 1)
+    factors = freedom / stats.chi2.ppf((np.arange(50) + 0.5) / 50, freedom)
+    draws = np.multiply.outer(factors, by_group.var(-1, ddof=1)).reshape(-1, by_group.shape[1])
+    ends = np.quantile(draws, [0.5, *tails(coverage)], axis=0)
+    for at, target in outcomes(rows.fitted).items():
+        record = {"change": f"variance among {len(rows.fitted.schema.columns[id].levels):,} groups"}
+        yield (
+            record
+            | {"step": 1.0, "target": target, "probability": 1.0}
+            | dict(zip(_COLUMNS[4:7], ends[:, at], strict=True))
+            | {"rows": float(rows.units.weight.sum()), "direction": "variance"}
+        )
+
+
+def _changes(
+    rows: Population, id: int, step: float | None, most_levels: int | None
+) -> Iterator[tuple[Record, Change]]:
+    column = rows.fitted.schema.columns[id]
+    named = points(rows.fitted, id)
+    if named is None or step is not None:
+        step = step or usual_step(probe(rows.fitted, *USUAL), id)
+        unit = " days" if column.dated else " s" if column.reading.kind == "duration" else ""
+        yield {"change": f"+{step:g}{unit}", "step": step}, _about_each_row(rows, id, step)
+        return
+    (reference, first), *others = named.items()
+    codes = rows.sample.codes[:, id]
+    common = sorted(others, key=lambda pair: -rows.units.weight @ (codes == pair[0]))[:most_levels]
+    for code, name in others:
+        if (code, name) in common:
+            step = 1.0 if column.levels or np.isnan(code) else code - reference
+            yield {"change": f"{name} vs {first}", "step": step}, between(rows, id, reference, code)
+
+
+def steps_by_id(rows: Population, steps: Mapping[Any, float] | None) -> dict[int, float]:
+    by_id = {input_id(rows.fitted, name): step for name, step in (steps or {}).items()}
+    for id, step in by_id.items():
+        name = rows.fitted.names[id]
+        if rows.fitted.schema.columns[id].levels:
+            raise TableError(f"{name!r} is a category, so it has no step")
+        if not 0 < step < np.inf:
+            raise ValueError(f"The step of {name!r} must be a positive number, not {step!r}")
+    return by_id
+
+
+def _described(table: pd.DataFrame, rows: Population) -> pd.DataFrame:
+    table.attrs["averaged_over"] = rows.described()
+    if rows.predictor.likelihood.ratio():
+        table.attrs["ratio_is_for"] = "a subject, whose other inputs stay as they are"
+    if rows.horizon:
+        table.attrs["horizon"] = rows.horizon
+    return table
+
+
+def effects(
+    rows: Population,
+    coverage: float,
+    corrected: bool = True,
+    steps: Mapping[int, float] = {},
+    ids: Iterable[int] | None = None,
+    most_levels: int | None = None,
+) -> pd.DataFrame:
+    tails(coverage)
+    records = []
+    for id in range(len(rows.fitted.names)) if ids is None else ids:
+        head = {"input": rows.fitted.names[id]}
+        if id in rows.fitted.group_ids:
+            records += [head | record for record in _group_variance(rows, id, coverage)]
+            continue
+        for words, change in _changes(rows, id, steps.get(id), most_levels):
+            effect = effect_of(rows, change, corrected)
+            records += [head | words | r for r in _records(rows, effect, coverage, corrected)]
+    table = pd.DataFrame(records)
+    last = ["rows", "direction"]
+    ratios = [name for name in table if name not in _COLUMNS + last]
+    return _described(table.reindex(columns=_COLUMNS + ratios + last).set_index("input"), rows)
+
+
+def contrast(
+    rows: Population,
+    name: str | int,
+    before: Any,
+    after: Any,
+    coverage: float,
+    within: str | None,
+    corrected: bool = True,
+) -> pd.DataFrame:
+    """Only numbers are in its columns, so that one row of it is a Series of floats."""
+    fitted = rows.fitted
+    id = input_id(fitted, name)
+    change = between(rows, id, code_of(fitted, id, before), code_of(fitted, id, after))
+    # One group against another is no sample of groups, so only the model can judge it.
+    corrected = corrected and id not in fitted.group_ids
+
+    def table(among: np.ndarray | None) -> pd.DataFrame:
+        records = _records(rows, effect_of(rows, change, corrected, among), coverage, corrected)
+        return pd.DataFrame(records).drop(columns="direction")
+
+    if within is None:
+        return _described(table(None).set_index("target"), rows)
+    other = input_id(fitted, within)
+    corrected = corrected and other not in fitted.group_ids
+    codes = rows.sample.codes[:, other]
+    named = points(fitted, other) or {v: f"{v:g}" for v in np.unique(codes[~np.isnan(codes)])}
+    if len(named) > _MOST_WITHIN and not fitted.schema.columns[other].levels:
+        raise TableError(
+            f"{within!r} has {len(named):,} values. `within` needs an input with a few levels."
+        )
+    tables = {
+        level: table(codes == code) for code, level in named.items() if code in codes[rows.averaged]
+    }
+    return _described(pd.concat(tables).droplevel(1).rename_axis(fitted.names[other]), rows)

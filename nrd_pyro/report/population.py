@@ -1,0 +1,289 @@
+"""The rows that effects are averaged over, and what the draws say of them."""
+
+from functools import cached_property
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy import special
+
+from nrd_pyro.likelihoods import Binomial, Ordinal, Survival
+from nrd_pyro.predict.general import observed
+from nrd_pyro.report.correction import Units, ridge_coefficients
+from nrd_pyro.report.probe import probe, remembered
+from nrd_pyro.tables.schema import NO_LEVEL
+from nrd_pyro.tabular.prediction.fitted import Fitted, chosen_rows
+from nrd_pyro.tabular.views import canonical
+
+# Draws × rows × outputs that one response may cost, and the draws that it always has.
+_CELLS = 400_000
+_LEAST_DRAWS = 8
+_MOST_DRAWS = 300
+_CHUNK_ROWS = 2**15
+# The model's change is averaged over at most so many rows, and the interval counts their error.
+_AVERAGED_ROWS = 100_000
+# An input is predicted from the others on so many rows, with so many columns, and with bends at
+# these quantiles of the steepest few numbers.
+_PROJECTED_ROWS = 5000
+_MOST_COLUMNS = 150
+_BENT_INPUTS = 12
+_BENDS = (0.1, 0.3, 0.5, 0.7, 0.9)
+# A likely confounder follows the input by this many standard errors. Its gaps cost their rows,
+# for as long as this share of the rows is left.
+_CONFOUNDING = 1.0
+_LEAST_COMPLETE = 0.25
+# A designed experiment sets each input to at most so many values.
+_MOST_SETTINGS = 12
+# In a likelihood's score, the output moves by this for finite differences.
+_NUDGE = 1e-3
+
+
+class Response(NamedTuple):
+    """Draws × quantities × rows: what an effect is on, and the scale on which ratios are taken."""
+
+    mean: np.ndarray
+    link: np.ndarray
+
+
+class Residuals(NamedTuple):
+    """Draws × quantities × rows, and for each row how far one unit of effect moves them."""
+
+    values: np.ndarray
+    reach: np.ndarray
+
+
+def usual_horizon(fitted: Fitted) -> float:
+    """A round time that a tenth of the rows outlast, so that the data still say something of it."""
+    times = fitted.sample.values[:, 0]
+    return min(float(f"{np.quantile(times, 0.9):.2g}"), float(times.max()))
+
+
+def _is_balanced(codes: np.ndarray, weight: np.ndarray) -> bool:
+    """Whether every pair of inputs is exactly independent, as only a design makes them."""
+    ranks = [np.unique(column, return_inverse=True)[1] for column in codes.T[:_MOST_SETTINGS]]
+    if len(ranks) < 2 or max(rank.max() for rank in ranks) >= _MOST_SETTINGS:
+        return False
+    for first, second in combinations(ranks, 2):
+        counts = np.zeros((first.max() + 1, second.max() + 1))
+        np.add.at(counts, (first, second), weight)
+        if not np.allclose(counts * counts.sum(), np.outer(counts.sum(1), counts.sum(0)), 1e-9):
+            return False
+    return True
+
+
+class Population:
+    """Every row that the model has. For times, a mean is restricted to the `horizon`."""
+
+    def __init__(self, fitted: Fitted, horizon: float | None) -> None:
+        self.fitted = fitted
+        self.predictor = predictor = fitted.predictor
+        self.horizon = horizon
+        sample = fitted.all_rows or fitted.stored
+        merges = not fitted.survey and len(sample.weight) <= _PROJECTED_ROWS
+        self.sample = sample = canonical(sample) if merges else sample
+        rows = len(sample.weight)
+        groups = fitted.group_ids
+        self.group_id = groups[0] if groups else None
+        group = sample.codes[:, groups[0]].astype(int) if groups else None
+        self.units = Units(sample.weight, group, not fitted.survey)
+        self.size = sample.given if predictor.targets.given else np.ones(rows)
+        self.is_designed = not groups and _is_balanced(sample.codes, sample.weight)
+        self.averaged = chosen_rows(rows, _AVERAGED_ROWS)
+        affordable = _CELLS // (min(rows, _AVERAGED_ROWS) * predictor.targets.count)
+        count = int(np.clip(affordable, _LEAST_DRAWS, _MOST_DRAWS))
+        self.draws = predictor.network.draws(count, np.random.default_rng(0))
+
+    def _chunks(self, rows: np.ndarray) -> list[np.ndarray]:
+        return np.array_split(rows, -(-len(rows) // _CHUNK_ROWS))
+
+    def _restricted_mean(self, output: torch.Tensor) -> np.ndarray:
+        """A Weibull's ∫₀^horizon S(t) dt."""
+        unit = np.array([[scale.spread] for scale in self.predictor.targets.scales])
+        scale = unit * output.clamp(-30, 30).exp().mT.numpy()
+        shape = self.draws.latents["time_shape"][..., None].numpy().clip(min=0.02)
+        share = special.gammainc(1 / shape, (self.horizon / scale) ** shape)
+        return np.asarray((scale * special.gamma(1 + 1 / shape) * share).clip(max=self.horizon))
+
+    def _response(self, x: np.ndarray, given: np.ndarray) -> Response:
+        predictor = self.predictor
+        output, spread = predictor.network.outputs(self.draws, x)
+        if self.horizon:
+            return Response(self._restricted_mean(output), output.mT.numpy())
+        mean = predictor.of_outputs(self.draws, output, spread, given).means()
+        kind = predictor.likelihood.ratio()
+        if kind is None or output.shape[-1] == len(predictor.targets.names):
+            return Response(mean, output.mT.numpy())
+        if kind == "odds":
+            return Response(mean, special.logit(mean.clip(1e-12, 1 - 1e-12)))
+        return Response(mean, np.log(mean.clip(min=1e-12)))
+
+    @cached_property
+    def _x(self) -> np.ndarray:
+        return self.predictor.held(self.sample.codes[self.averaged])
+
+    def respond(
+        self, id: int, codes: np.ndarray | float, rows: np.ndarray | None = None
+    ) -> Response:
+        """On the averaged rows, or on some places among them, with one input set to these codes."""
+        encoder = self.predictor.encoder
+        rows = np.arange(len(self.averaged)) if rows is None else rows
+        columns = np.array(encoder.coders[id].encode(np.broadcast_to(codes, len(rows))))
+        if not self.predictor.extrapolate:
+            columns = columns.clip(*encoder.limits([id]))
+        start = sum(encoder.widths[:id])
+        parts = []
+        for some in self._chunks(np.arange(len(rows))):
+            x = self._x[rows[some]]
+            x[:, start : start + len(columns)] = columns.T[some]
+            parts.append(self._response(x, self.sample.given[self.averaged[rows[some]]]))
+        return Response(*(np.concatenate(each, -1) for each in zip(*parts, strict=True)))
+
+    @cached_property
+    def _as_observed(self) -> Response:
+        parts = [
+            self._response(self.predictor.held(self.sample.codes[some]), self.sample.given[some])
+            for some in self._chunks(np.arange(len(self.size)))
+        ]
+        return Response(*(np.concatenate(each, -1) for each in zip(*parts, strict=True)))
+
+    @cached_property
+    def mean_residuals(self) -> Residuals:
+        """In the target's units. An effect is for each trial, or each unit of exposure."""
+        y = self.sample.values.T
+        if self.predictor.targets.classes:
+            y = y == np.arange(self.predictor.targets.count)[:, None]
+        return Residuals(y - self._as_observed.mean, np.broadcast_to(self.size, y.shape))
+
+    @cached_property
+    def link_residuals(self) -> Residuals:
+        """Working residuals on the scale of ratios."""
+        likelihood = self.predictor.likelihood
+        if isinstance(likelihood, Survival | Ordinal):
+            return self._scores()
+        mean = self._as_observed.mean
+        if likelihood.ratio() == "odds":
+            most = self.size if isinstance(likelihood, Binomial) else 1.0
+            reach = (mean * (1 - mean / most)).mean(0)
+        else:
+            reach = mean.mean(0)
+        # Of two classes, only the second has a link.
+        links = slice(-self._as_observed.link.shape[1], None)
+        return Residuals(self.mean_residuals.values[:, links], reach[links])
+
+    def _scores(self) -> Residuals:
+        """The likelihood's own slope and curvature, where no mean says all that a row does."""
+        predictor = self.predictor
+        y = observed(predictor.likelihood, predictor.targets, self.sample.values, self.sample.given)
+        latents = {name: value[:, None] for name, value in self.draws.latents.items()}
+        output = torch.from_numpy(self._as_observed.link).mT
+
+        def log_prob(nudge: float) -> np.ndarray:
+            targets, seen = predictor.likelihood.observe(output + nudge, 0 * output, latents, y)
+            return targets.base_dist.log_prob(seen).mT.numpy()
+
+        below, at, above = map(log_prob, (-_NUDGE, 0.0, _NUDGE))
+        return Residuals(
+            (above - below) / (2 * _NUDGE), (2 * at - above - below).mean(0) / _NUDGE**2
+        )
+
+    @cached_property
+    def mean_per_link(self) -> np.ndarray:
+        """For times: how far the restricted mean moves with the output, on average."""
+        output = torch.from_numpy(self._as_observed.link).mT
+        rise = self._restricted_mean(output + _NUDGE) - self._as_observed.mean
+        return np.asarray(np.average(rise.mean(0), 1, self.sample.weight) / _NUDGE)
+
+    def is_known(self, id: int) -> np.ndarray:
+        levels = self.fitted.schema.columns[id].levels
+        codes = self.sample.codes[:, id]
+        return codes != levels.index(NO_LEVEL) if NO_LEVEL in levels else ~np.isnan(codes)
+
+    def complete(self, id: int, t: np.ndarray, used: np.ndarray) -> np.ndarray:
+        """`used`, less the rows that lack a likely confounder, which no model can adjust for."""
+        strengths = {}
+        for other in set(self.fitted.best.structure.inputs) - {id}:
+            known = used & self.is_known(other)
+            if known.sum() == used.sum() or known.sum() < 3 or not np.ptp(t[known]):
+                continue
+            x = self.predictor.encoder.encode(self.sample.codes[known], [other])
+            # A confounder may act through its size, and not its sign.
+            x = np.vstack([x, x[:1] ** 2])
+            x = x[np.ptp(x, axis=1) > 1e-9]
+            correlations = [abs(np.corrcoef(column, t[known])[0, 1]) for column in x]
+            strengths[other] = max(correlations, default=0.0) * known.sum() ** 0.5
+        least = _LEAST_COMPLETE * used.sum()
+        for other in sorted(strengths, key=lambda other: -strengths[other]):
+            fewer = used & self.is_known(other)
+            if strengths[other] > _CONFOUNDING and fewer.sum() >= least:
+                used = fewer
+        return used
+
+    @cached_property
+    def _basis(self) -> tuple[np.ndarray, np.ndarray]:
+        """Rows × columns from which one input is predicted, and each column's own input."""
+        encoder = self.predictor.encoder
+        columns = [np.zeros((0, len(self.size)), np.float32)]
+        owners: list[int] = []
+        ranked = [
+            id for id in probe(self.fitted, 600, 40).ranked if id not in self.fitted.group_ids
+        ]
+        for rank, id in enumerate(ranked):
+            if len(owners) + encoder.widths[id] > _MOST_COLUMNS:
+                continue
+            x = (
+                encoder.encode(self.sample.codes, [id])
+                .clip(*encoder.limits([id]))
+                .astype(np.float32)
+            )
+            some = x[0, chosen_rows(x.shape[1], _PROJECTED_ROWS)]
+            if rank < _BENT_INPUTS and len(np.unique(some)) > 2:
+                bends = np.unique(np.quantile(some, _BENDS)).astype(np.float32)
+                x = np.vstack([x, np.abs(x[0] - bends[:, None])])
+            columns.append(x)
+            owners += [id] * len(x)
+        return np.vstack(columns).T, np.array(owners, int)
+
+    def free_part(self, id: int, t: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        """What the other inputs do not predict of t. It is zero where the weight is."""
+        basis, owners = self._basis
+        rows = np.flatnonzero(weight > 0)
+        rows = rows[chosen_rows(len(rows), _PROJECTED_ROWS)]
+        others = np.append(owners != id, True)
+        coefficients = np.zeros(len(others), np.float32)
+        coefficients[others] = ridge_coefficients(
+            basis[rows][:, others[:-1]].astype(float), t[rows], weight[rows]
+        )
+        free = t - basis @ coefficients[:-1]
+        return np.asarray((free - np.average(free, weights=weight)) * (weight > 0))
+
+    def described(self) -> str:
+        """Which rows were used, and what they stand for."""
+        fitted = self.fitted
+        count = round(self.sample.weight.sum())
+        rows = (
+            f"all {fitted.rows:,} rows"
+            if count >= fitted.rows
+            else f"{count:,} of the {fitted.rows:,} rows"
+        )
+        if self.group_id is not None:
+            return f"{rows}, for the population that the groups of {fitted.names[self.group_id]!r} came from"
+        if self.is_designed:
+            return f"{rows}, as the settings of a balanced design"
+        return f"{rows}, for the population that they came from"
+
+
+@remembered
+def population(fitted: Fitted, horizon: float | None) -> Population:
+    return Population(fitted, horizon)
+
+
+def population_of(fitted: Fitted, horizon: float | None = None) -> Population:
+    """Check a user's horizon, or find the usual one for a model of times."""
+    if not isinstance(fitted.predictor.likelihood, Survival):
+        if horizon is not None:
+            raise ValueError("horizon needs a model of times to an event")
+        return population(fitted, None)
+    if horizon is not None and not 0 < horizon < np.inf:
+        raise ValueError(f"horizon must be a positive time, not {horizon!r}")
+    return population(fitted, horizon or usual_horizon(fitted))

@@ -1,0 +1,116 @@
+"""Cross-validation of a fit, on the rows that it has."""
+
+import warnings
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import (
+    GroupKFold,
+    KFold,
+    StratifiedGroupKFold,
+    StratifiedKFold,
+    TimeSeriesSplit,
+)
+
+from nrd_pyro.core.workers import in_parallel, worker_count
+from nrd_pyro.search.watch import Watch
+from nrd_pyro.tables.errors import TableError
+from nrd_pyro.tables.repeats import copies
+from nrd_pyro.tabular.intake import Intake
+from nrd_pyro.tabular.prediction.fitted import Fitted, Sample
+from nrd_pyro.tabular.prediction.held_out import Checked, joined, on_new_rows
+from nrd_pyro.tabular.prediction.linear import linear_predictions
+from nrd_pyro.tabular.recipe import train
+from nrd_pyro.tabular.settings import Settings
+from nrd_pyro.tabular.views import fitted_view
+
+Split = tuple[np.ndarray, np.ndarray]
+# Workers pay from about so many rows × folds.
+_WORKERS_PAY_FROM = 1500
+
+
+class Tested(NamedTuple):
+    """The same rows as the network predicts them, and as a linear model does."""
+
+    network: Checked
+    linear: Checked | None
+
+
+def splits(intake: Intake, folds: int, series: bool, seed: int) -> list[Split]:
+    """Whole groups are held out, and copies of a row stay in one fold."""
+    sample = intake.sample
+    has_classes = intake.classes is not None
+    if len(sample.weight) < 3 * (folds + 1):
+        raise TableError(f"{len(sample.weight)} rows are too few for {folds} folds")
+    if has_classes and np.bincount(sample.values[:, 0].astype(int)).min() < 2:
+        raise TableError("A class with one row cannot be both learned and tested")
+    if intake.groups:
+        sets: np.ndarray | None = sample.codes[:, intake.groups[0]]
+    else:
+        sets = copies(np.column_stack([sample.codes, sample.values]))
+    if sets is not None and len(np.unique(sets)) < folds:
+        raise TableError(f"{len(np.unique(sets))} groups are too few for {folds} folds")
+    if series:
+        return list(TimeSeriesSplit(folds).split(sample.values))
+    kinds = (KFold, StratifiedKFold) if sets is None else (GroupKFold, StratifiedGroupKFold)
+    splitter = kinds[has_classes](folds, shuffle=True, random_state=seed)
+    with warnings.catch_warnings(action="ignore"):
+        return list(splitter.split(sample.values, sample.values[:, 0], sets))
+
+
+def intake_of(fitted: Fitted) -> Intake:
+    """The rows that a fit has, as they were taken in."""
+    sample = fitted.all_rows or fitted.stored
+    view = fitted_view(fitted)
+    given = view.targets.given
+    role = fitted.schema.aside[given].removeprefix("the ") if given else None
+    return Intake(
+        schema=fitted.schema,
+        names=view.targets.names,
+        classes=np.array(view.targets.classes, object) if view.targets.classes else None,
+        ranks=getattr(view.likelihood, "ranks", None),
+        sample=sample,
+        positions=np.arange(len(sample.weight)),
+        index=pd.RangeIndex(len(sample.weight)),
+        notes=[],
+        role="censored" if view.likelihood.ratio() == "time" else role,
+        given=given,
+        groups=view.groups,
+        keep=view.keep,
+    )
+
+
+def beside_linear(intake: Intake, network: Checked, train_rows: Sample, times: bool) -> Tested:
+    classes = 0 if intake.classes is None else len(intake.classes)
+    return Tested(
+        network, linear_predictions(intake.schema, train_rows, network.sample, classes, times)
+    )
+
+
+def _fold(settings: Settings, intake: Intake, split: Split) -> Tested:
+    train_rows, test_rows = map(intake.sample.take, split)
+    predictor = train(settings, intake, train_rows, Watch(), None).predictor
+    for id in intake.groups:
+        # A group that the fold never saw is a new one.
+        test_rows.codes[~np.isin(test_rows.codes[:, id], train_rows.codes[:, id]), id] = -1
+    times = predictor.likelihood.ratio() == "time"
+    tested = beside_linear(intake, on_new_rows(predictor, test_rows), train_rows, times)
+    return tested._replace(network=tested.network._replace(sample=intake.sample.take(split[1])))
+
+
+def cross_validated(
+    intake: Intake, parameters: dict[str, Any], folds: int, series: bool = False
+) -> Tested:
+    """Each fold's fit makes every choice again, from its own rows."""
+    settings = Settings.of(parameters | {"n_jobs": 1})
+    tasks = [
+        partial(_fold, settings, intake, split)
+        for split in splits(intake, folds, series, settings.seed % 2**32)
+    ]
+    workers = worker_count(
+        parameters["n_jobs"], len(intake.sample.weight) * folds > _WORKERS_PAY_FROM
+    )
+    networks, linears = zip(*in_parallel(tasks, workers), strict=True)
+    return Tested(joined(list(networks)), joined(list(linears)))

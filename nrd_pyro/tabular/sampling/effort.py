@@ -1,0 +1,101 @@
+"""The wide network's size and its sampling, by the table. docs/method.md says how they were chosen."""
+
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """`width` and `deep` count the nodes in two layers, and `ramps` the first one's rectifiers."""
+
+    width: int = 16
+    deep: int = 8
+    deeper: int = 0
+    ramps: int = 0
+    # Soft steps along each number, of which a tree places some; and the curves that they make.
+    steps: int = 8
+    steps_by_tree: int = 0
+    curves: int = 1
+    chains: int = 4
+    # The share of the chains that start from the small network, and not from the prior.
+    from_small: float = 0.5
+    # Gradients for each chain, the warm-up's share of them, and draws kept over all chains.
+    gradients: int = 3500
+    warm_up_share: float = 0.35
+    draws: int = 200
+    batch: int | None = None
+    # Sampling goes on until the function has this many effective draws, for up to so many rounds.
+    enough: float = 0.0
+    rounds: int = 1
+
+    @property
+    def draws_each(self) -> int:
+        return -(-self.draws // self.chains)
+
+    @property
+    def steps_between_draws(self) -> int:
+        return max(1, round(self.gradients * (1 - self.warm_up_share) / self.draws_each))
+
+    @property
+    def warm_up_calls(self) -> int:
+        return max(1, round(self.gradients * self.warm_up_share / self.steps_between_draws))
+
+
+# On whole batches. More chains gain more than longer ones, or than more nodes.
+SHORT = {
+    "quick": Sampling(width=12, deep=4, chains=2, gradients=1600, draws=100),
+    "normal": Sampling(),
+    "thorough": Sampling(
+        width=32, deep=16, chains=8, gradients=8000, draws=800, enough=400, rounds=4
+    ),
+}
+_ON_BATCHES = Sampling(
+    width=48, deep=48, ramps=32, steps=20, steps_by_tree=8, chains=2, batch=256, draws=100
+)
+LONG = {
+    "quick": replace(_ON_BATCHES, width=32, deep=24, ramps=20, gradients=3500, draws=60),
+    "normal": replace(_ON_BATCHES, gradients=12_000),
+    "thorough": replace(
+        _ON_BATCHES,
+        width=96,
+        deep=64,
+        deeper=32,
+        ramps=72,
+        chains=6,
+        gradients=24_000,
+        draws=480,
+        enough=400,
+        rounds=2,
+    ),
+}
+# Up to the first number of rows a step sees them all. By the second the network has its full size.
+_WHOLE_BATCH_ROWS = 2000
+_FULL_SIZE_ROWS = 6000
+# Past this many rows the chains grow longer, with the root of the rows, up to so many times.
+_USUAL_LENGTH_ROWS = 50_000
+_MOST_LENGTHENING = 3.0
+# Each output past the first few brings a node to each layer.
+_FREE_OUTPUTS = 4
+
+
+def sampling_for(effort: str, rows: int, outputs: int) -> Sampling:
+    """Width and depth grow with the rows, and with the classes."""
+    if rows <= _WHOLE_BATCH_ROWS:
+        sampling = SHORT[effort]
+    else:
+        sampling = LONG[effort]
+        size = min(1.0, (rows / _FULL_SIZE_ROWS) ** 0.5)
+        longer = min(max(1.0, (rows / _USUAL_LENGTH_ROWS) ** 0.5), _MOST_LENGTHENING)
+        sampling = replace(
+            sampling,
+            width=_in_fours(size * sampling.width),
+            deep=_in_fours(size * sampling.deep),
+            ramps=_in_fours(size * sampling.ramps),
+            gradients=round(longer * sampling.gradients),
+        )
+    more = _in_fours(max(0, outputs - _FREE_OUTPUTS))
+    return replace(sampling, width=sampling.width + more, deep=sampling.deep + more)
+
+
+def _in_fours(nodes: float) -> int:
+    """The compiled products take nodes four at a time."""
+    return 4 * round(nodes / 4)

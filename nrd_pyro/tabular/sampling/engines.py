@@ -1,0 +1,58 @@
+"""What a sampler needs of a network on some rows."""
+
+from typing import Any, Protocol
+
+import numpy as np
+from torch import Tensor
+
+from nrd_pyro.core.compiling import CAN_COMPILE
+from nrd_pyro.tabular.network.model import Network, checked_rows
+from nrd_pyro.tabular.sampling.compiled_engine import CompiledEngine
+from nrd_pyro.tabular.sampling.langevin_step import Stretch
+from nrd_pyro.tabular.sampling.torch_engine import TorchEngine
+
+
+class Engine(Protocol):
+    """Weights are in the structure's order. `theta` joins the likelihood's parameters.
+
+    `pool_places` says which normal number of a step each weight gets.
+    """
+
+    rows: int
+
+    @property
+    def pool_places(self) -> np.ndarray: ...
+
+    def read(self, x: Tensor, y: Tensor, weight: Tensor) -> None:
+        """Take these rows in place of the old ones."""
+
+    def outputs(self, weights: np.ndarray, rows: np.ndarray | None = None) -> Any:
+        """For weights of chains × weights, the outputs on these rows or on all, in any form."""
+
+    def log_likelihood(self, outputs: Any, theta: np.ndarray) -> np.ndarray:
+        """For each chain."""
+
+    def information(self, outputs: Any, theta: np.ndarray) -> np.ndarray:
+        """For each output and noise of one chain, the sum over rows of the squared gradient."""
+
+    def leapfrog(self, moving: np.ndarray, theta: np.ndarray, leaps: int) -> np.ndarray:
+        """From one chain's weights, momenta, steps and precisions, the first two at the end."""
+
+    def glide(
+        self, moving: np.ndarray, theta: np.ndarray, pool: np.ndarray, stretch: Stretch
+    ) -> np.ndarray:
+        """From chains' weights, momenta, curvatures and precisions, the first three at the end."""
+
+
+def is_compiled(model: Network, device: str) -> bool:
+    """Whether the compiled passes serve. They know only the built-in network and likelihoods."""
+    plain = type(model).function is Network.function and not model.own_activation
+    return CAN_COMPILE and plain and model.likelihood.kernel is not None and device == "cpu"
+
+
+def engine_for(
+    model: Network, x: Tensor, y: Tensor | None = None, weight: Tensor | None = None
+) -> Engine:
+    """Check the rows against the model, and set up the fastest engine that serves."""
+    kind = CompiledEngine if is_compiled(model, x.device.type) else TorchEngine
+    return kind(model, *checked_rows(model, x, y, weight))

@@ -1,0 +1,139 @@
+"""The default sampler: Langevin steps for the weights, and Gibbs draws of the precisions."""
+
+from collections import OrderedDict
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nrd_pyro.core.lanes import STRIDE
+from nrd_pyro.tabular.network.model import Network
+from nrd_pyro.tabular.sampling.langevin_step import Stretch
+from nrd_pyro.tabular.sampling.network_kernel import NetworkKernel
+from nrd_pyro.tabular.sampling.state import State
+
+# A step takes its normal numbers from one of so many places in a pool, since making them anew
+# would cost a third of the step.
+_POOL_PLACES = 2**16
+
+
+@dataclass(frozen=True)
+class Dynamics:
+    """The sampler's tuned numbers. docs/method.md says on which rows they were chosen."""
+
+    # A step's length, in each weight's own sd. Longer steps heat the stiffest directions.
+    step_size: float = 0.15
+    # The share of its momentum that a weight loses in a step.
+    friction: float = 0.02
+    # The share of the way to the latest squared gradient that a curvature moves in a step.
+    adapting: float = 0.01
+    # Steps grow to their full length over this many, while the curvatures are still unknown.
+    ramp_steps: int = 60
+    # Adam's rate, which holds for half of the warm-up and then fades out.
+    adam_rate: float = 0.0
+    # The share of the warm-up in which weights find the data before precisions may drop them.
+    held_share: float = 0.1
+    # Steps between draws of the precisions and of the likelihood's parameters.
+    stretch: int = 40
+    # With mini-batches, the likelihood's parameters are drawn given this many rows at a time.
+    parameter_rows: int = 1024
+
+
+WHOLE_BATCHES = Dynamics()
+# A mini-batch's gradient is noisy, which calls for shorter steps, and those need Adam to arrive.
+MINI_BATCHES = Dynamics(step_size=0.08, adam_rate=0.005, stretch=50)
+
+
+class Langevin(NetworkKernel):
+    """Underdamped Langevin steps on a `Network`'s weights, and Gibbs draws of its precisions.
+
+        mcmc = MCMC(Langevin(network), num_samples=100, warmup_steps=50)
+        mcmc.run(x, y)
+
+    There are `num_steps` steps between draws. With `batch_size`, a multiple of 64, a step sees
+    that many random rows, so its cost does not grow with the table. There is no Metropolis test,
+    and each weight's scale keeps adapting, so draws are approximate: `GibbsHMC` is the exact
+    reference. Values with a first axis for chains move as one batch. `total_rows` counts the whole
+    table, if the rows in hand are only a part of it.
+    """
+
+    def __init__(
+        self,
+        model: Network,
+        num_steps: int = 100,
+        *,
+        batch_size: int | None = None,
+        total_rows: int | None = None,
+        seed: Any = None,
+    ) -> None:
+        super().__init__(model, num_steps, seed)
+        if batch_size is not None and (batch_size < 1 or batch_size % STRIDE):
+            raise ValueError(f"batch_size must be a multiple of {STRIDE}, not {batch_size!r}")
+        self.batch_size = batch_size
+        self.total_rows = total_rows
+
+    def setup(self, warmup_steps: int, *data: Any, **named: Any) -> None:
+        super().setup(warmup_steps, *data, **named)
+        rows = self.total_rows or self.engine.rows
+        self._batch = self.batch_size if self.batch_size and self.batch_size < rows else 0
+        self._dynamics = MINI_BATCHES if self._batch else WHOLE_BATCHES
+        size = _POOL_PLACES + len(self.model.structure.weights) + self.engine.pool_places.max()
+        self._pool = self._rng.standard_normal(size, np.float32)
+        # Each weight's momentum and curvature.
+        self._motion = np.zeros((2, *np.atleast_2d(self.initial_params["weights"].cpu()).shape))
+        self._steps_taken = 0
+        self._divergences: list[int] = []
+
+    def hurry(self, share: float) -> None:
+        """Skip ahead to this share of the warm-up, as a time limit may need."""
+        self._calls = max(self._calls, min(self._warm_up, int(share * self._warm_up)))
+
+    def _stretch(self, steps: int, chains: int) -> Stretch:
+        dynamics = self._dynamics
+        taken = self._steps_taken + np.arange(1, steps + 1)
+        paces = np.empty((steps, 7), np.float32)
+        paces[:, 0] = np.maximum(dynamics.adapting, 2 / (taken + 1))
+        paces[:, 1] = dynamics.friction
+        paces[:, 2] = dynamics.step_size**2 / dynamics.friction
+        paces[:, 3] = dynamics.adam_rate * min(1.0, 2 - 2 * self.warmed)
+        paces[:, 4] = (self.total_rows or self.engine.rows) / (self._batch or self.engine.rows)
+        paces[:, 5] = bool(self._batch)
+        paces[:, 6] = np.minimum(1.0, taken / dynamics.ramp_steps) ** 3
+        offsets = self._rng.integers(_POOL_PLACES, size=(steps, chains))
+        return Stretch(
+            paces, offsets, self._rng.integers(self.engine.rows, size=(steps, self._batch))
+        )
+
+    def _glide(self, state: State, prior: np.ndarray, steps: int) -> State:
+        """A stretch of steps. A chain that overflows goes back, and starts again from rest."""
+        moving = np.array([state.weights, *self._motion, prior], np.float32)
+        moved = self.engine.glide(moving, state.theta, self._pool, self._stretch(steps, len(prior)))
+        self._steps_taken += steps
+        if not np.isfinite(moved).all():
+            self._motion[0] = 0
+            self._steps_taken = 0
+            self._divergences += [self._calls - self._warm_up] * (self.warmed == 1)
+            return state
+        self._motion = moved[1:]
+        return state._replace(weights=moved[0])
+
+    def _advance(self, state: State) -> State:
+        dynamics = self._dynamics
+        prior = self._prior_precision(state)
+        stretches = max(1, round(self.num_steps / dynamics.stretch))
+        for number in range(stretches):
+            state = self._glide(state, prior, (self.num_steps + number) // stretches)
+            if state.theta.size:
+                rows = None
+                if self._batch and self.engine.rows > dynamics.parameter_rows:
+                    rows = self._rng.integers(self.engine.rows, size=dynamics.parameter_rows)
+                state = self._walk_parameters(state, self.engine.outputs(state.weights, rows))
+            if self.warmed >= dynamics.held_share:
+                state, prior = self._draw_precisions(state)
+        return state
+
+    def logging(self) -> OrderedDict[str, str]:
+        return OrderedDict(divergences=str(len(self._divergences)))
+
+    def diagnostics(self) -> dict[str, Any]:
+        return {"divergences": sorted(set(self._divergences))}

@@ -1,0 +1,37 @@
+"""The nats at stake for each input. Predictions need none, so they wait until they are asked for."""
+
+from dataclasses import replace
+from typing import Any
+
+from nrd_pyro.core.graph import Node
+from nrd_pyro.core.isolation import isolated
+from nrd_pyro.search.stakes import stakes
+from nrd_pyro.search.watch import Watch
+from nrd_pyro.tabular.prediction.fitted import Fitted
+from nrd_pyro.tabular.selection.restart import search_for
+from nrd_pyro.tabular.settings import Settings, Stream
+from nrd_pyro.tabular.variational.fit import Fit
+from nrd_pyro.tabular.views import canonical, fitted_view
+
+
+def with_stakes(fitted: Fitted, parameters: dict[str, Any]) -> Fitted:
+    """Refit the small network without each input, or with it, on the stored rows.
+
+    A fit that was stopped early has not converged, so it gets no figures.
+    """
+    if fitted.has_stakes or fitted.stopped_early:
+        return fitted
+    settings = Settings.of(parameters | {"random_state": 0, "device": "cpu"})
+    view = fitted_view(fitted)
+    with isolated():
+        rows = view.rows(view.searched(canonical(fitted.sample)))
+        search = search_for(settings, view, rows, Watch(), Stream.STAKES)
+        fit = search.refit(Fit(fitted.best), search.schedule.settling)
+        nats = stakes(search, fit, search.space.readmit, settle=False)[1]
+    relevance = tuple(
+        row._replace(nats=nats.get(Node("input", id)), noise_nats=nats.get(Node("spread", id)))
+        for id, row in enumerate(fitted.relevance)
+    )
+    staked = replace(fitted, relevance=relevance, has_stakes=True)
+    staked.cache.update(fitted.cache)
+    return staked

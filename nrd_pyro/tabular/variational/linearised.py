@@ -1,0 +1,24 @@
+"""The moments of the output, for a Gaussian over all weights and the network linearised."""
+
+from torch import Tensor
+
+from nrd_pyro.likelihoods.values import Belief
+from nrd_pyro.tabular.network.activation import value_and_slope
+from nrd_pyro.tabular.variational import algebra
+from nrd_pyro.tabular.variational.objective import Pass
+from nrd_pyro.tabular.variational.posterior import Posterior
+from nrd_pyro.tabular.variational.rows import Batch
+
+
+class LinearisedPass(Pass):
+    """The output's mean is the network's, and its variance is JᵀΣJ. It is differentiable."""
+
+    def __init__(self, posterior: Posterior) -> None:
+        super().__init__(posterior)
+        columns = self.layers.hidden.shape[1]
+        self.folded = algebra.Folded.of(posterior.covariance(0)[0], self.into_output, columns)
+
+    def __call__(self, batch: Batch) -> Belief:
+        hidden, slopes = value_and_slope(self.layers.hidden @ batch.x, self.activation)
+        features: Tensor = self.features(hidden, batch)
+        return self.belief(features, self.folded.variance(batch.x, slopes, features), batch)

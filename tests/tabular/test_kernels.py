@@ -1,0 +1,201 @@
+"""The two MCMC kernels: Geweke's test, Pyro's protocol, and one against the other."""
+
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pyro
+import pyro.distributions as dist
+import pytest
+import torch
+from pyro.infer import MCMC, SVI, Predictive
+
+from nrd_pyro import (
+    Bernoulli,
+    Gaussian,
+    GibbsHMC,
+    Guide,
+    HyperPrior,
+    Langevin,
+    Network,
+    Newton,
+    Structure,
+)
+from nrd_pyro.core.isolation import seeded
+from nrd_pyro.core.precisions import Precisions
+from nrd_pyro.core.priors import PRIORS
+from nrd_pyro.likelihoods import Counts
+from nrd_pyro.tabular.network.priors import Keeping, Widened, usual_gains
+from nrd_pyro.tabular.network.steps import Step
+from nrd_pyro.tabular.sampling.state import site_sizes
+
+KERNELS = [GibbsHMC, Langevin]
+
+
+def geweke(model, simulated, sweeps=900, rows=4, weight=1.0):
+    """z-scores of the ranks, within the prior, of a chain that redraws its data at every sweep.
+
+    The likelihood of the last data at the new draw is among the features, as it alone notices a
+    sampler that ignores the data.
+    """
+    x = torch.tensor(np.random.default_rng(0).normal(size=(rows, 2)))
+    parameters = dict(list(site_sizes(model).items())[2:])
+
+    def features(sites, y):
+        targets, observed = model.likelihood.observe(*model.function(sites["weights"], x), sites, y)
+        weights = sites["weights"]
+        parts = [weights[[0, -1]].abs(), weights[[2, -2]], sites["precisions"][[0, -1]]]
+        return torch.cat(
+            [*parts, *map(sites.get, parameters), targets.log_prob(observed).sum()[None]]
+        )
+
+    def from_the_prior():
+        precisions = Precisions(model.tying).sample()
+        weights = dist.Normal(0, model.tying.product(precisions).rsqrt()).sample()
+        # Gammas that are sharp keep the simulated data within single precision.
+        latents = {
+            n: dist.Gamma(8.0, 2.0).sample((size,)).double() for n, size in parameters.items()
+        }
+        return {"weights": weights, "precisions": precisions} | latents
+
+    with seeded(0), pyro.validation_enabled(False):
+        starts = [from_the_prior() for _ in range(600)]
+        prior = np.array([features(sites, simulated(model, sites, x)) for sites in starts])
+        sites = starts[0]
+        kernel = GibbsHMC(model, 12, seed=0)
+        kernel.setup(0, x, simulated(model, sites, x))
+        kernel._theta_shape[:] = 8.0
+        kernel._theta_rate[:] = 2.0
+        kernel._step = 0.25
+        kernel._walks[:] = 0.6
+        kernel._information = np.full(2 * model.structure.outputs, 8.0)
+        chain = []
+        for _ in range(sweeps):
+            y = simulated(model, sites, x)
+            kernel.engine.read(x, y, torch.full((rows,), weight))
+            sites = kernel.sample(sites)
+            chain.append(features(sites, y))
+    pairs = zip(prior.T, np.array(chain).T, strict=True)
+    ranks = np.column_stack([np.searchsorted(np.sort(p), drawn) / len(p) for p, drawn in pairs])
+    batches = ranks.reshape(15, -1, ranks.shape[1]).mean(1)
+    return np.abs(batches.mean(0) - 0.5) / np.sqrt(
+        batches.var(0, ddof=1) / 15 + 1 / 12 / len(prior)
+    )
+
+
+def sharp(prior):
+    class Sharp(type(prior)):
+        def hyper_prior(self, key):
+            return HyperPrior(6.0, 4.0)
+
+    return Sharp(**vars(prior))
+
+
+@pytest.mark.parametrize("name", [*PRIORS, "wide", "keeping"])
+def test_geweke_for_each_prior(name, simulated):
+    structure = Structure.full(2, 2, skip=True)
+    prior = PRIORS.get(name) or Keeping(inputs=(0,))
+    if name == "wide":
+        structure = replace(
+            structure, deep=2, curves=1, steps=(Step(0, -0.5, 0.5), Step(0, 0.5, 0.5))
+        )
+        prior = Widened(usual=usual_gains(structure, False))
+    assert geweke(Network(structure, sharp(prior), Gaussian()), simulated).max() < 4
+
+
+def test_geweke_for_each_likelihood(likelihood_and_outputs, simulated):
+    likelihood, outputs = likelihood_and_outputs
+    varying = likelihood.has_spread
+    structure = replace(Structure.full(2, 2, outputs), spread=(0,) * varying, curved_noise=varying)
+    assert geweke(Network(structure, sharp(PRIORS["nrd"]), likelihood), simulated).max() < 4
+
+
+def test_geweke_sees_a_wrong_gibbs_draw(simulated):
+    model = Network(Structure.full(2, 2), sharp(PRIORS["nrd"]))
+    vars(model.tying)["shape"] = model.tying.shape + 1
+    assert geweke(model, simulated).max() > 5
+
+
+def test_geweke_sees_a_likelihood_that_is_switched_off(simulated):
+    model = Network(Structure.full(2, 2), sharp(PRIORS["nrd"]))
+    assert geweke(model, simulated, weight=0.0).max() > 5
+
+
+def run(kernel, *data, draws=100, warm_up=100):
+    with seeded(0):
+        mcmc = MCMC(kernel, draws, warm_up, disable_progbar=True)
+        mcmc.run(*data)
+    return mcmc
+
+
+@pytest.mark.parametrize("kind", KERNELS)
+def test_it_is_a_pyro_kernel_and_pickles(kind, tensors):
+    model = Network(Structure.full(3, 6, skip=True))
+    x, y = tensors
+    mcmc = pickle.loads(pickle.dumps(run(kind(model), x.float(), y.float())))
+    draws = mcmc.get_samples()
+    with seeded(0):
+        new = Predictive(model, draws, parallel=True)(x)["y"]
+    assert set(draws) == {"weights", "precisions", "noise_precision"}
+    assert draws["noise_precision"].rsqrt().mean() == pytest.approx(0.1, rel=0.3)
+    assert new.shape == (100, 60, 1) and (new.mean(0)[:, 0] - y).std() < 0.12
+    assert mcmc.diagnostics()["divergences"]["chain 0"] == []
+    if kind is GibbsHMC:
+        assert 0.5 < mcmc.diagnostics()["acceptance rate"]["chain 0"] < 0.95
+
+
+@pytest.mark.parametrize("kind", KERNELS)
+def test_a_draw_starts_from_the_params_that_it_is_given(kind, tensors):
+    kernel = kind(Network(Structure.full(3, 2)), 1, seed=0)
+    kernel.setup(0, *tensors)
+    far = kernel.initial_params | {"weights": torch.full((11,), 30.0).double()}
+    assert kernel.sample(far)["weights"].mean() > 15
+    with pytest.raises(ValueError, match="'weights' needs 11 values"):
+        kernel.sample(far | {"weights": torch.zeros(3)})
+
+
+@pytest.mark.parametrize("fitter", [*KERNELS, Newton])
+@pytest.mark.parametrize(
+    ("likelihood", "change", "words"),
+    [
+        (Gaussian(), lambda x, y: (x, y[:, None].repeat(1, 10)), "10 columns"),
+        (Gaussian(), lambda x, y: (x[:, :2], y), "x has 2 columns"),
+        (Gaussian(), lambda x, y: (x, y, -torch.ones(60)), "negative"),
+        (Bernoulli(), lambda x, y: (x, 1.0 + (y > 0)), "does not allow"),
+        (Counts(), lambda x, y: (x, y.abs().round()), "exposure"),
+    ],
+)
+def test_shapes_and_support_are_checked_first(fitter, likelihood, change, words, tensors):
+    model = Network(Structure.full(3, 2), likelihood=likelihood)
+    with pytest.raises(ValueError, match=words):
+        if fitter is Newton:
+            newton = Newton()
+            SVI(model, Guide(model), newton, newton.loss).step(*change(*tensors))
+        else:
+            run(fitter(model), *change(*tensors))
+
+
+def test_predictive_uses_each_draws_own_parameters():
+    with seeded(0):
+        x = torch.randn(300, 1)
+        y = torch.cat([torch.poisson(torch.full((300, 1), 20.0)), torch.ones(300, 1)], 1)
+        model = Network(Structure.full(1, 0), likelihood=Counts())
+        new = Predictive(model, run(GibbsHMC(model), x, y).get_samples())(x)["y"]
+    assert float(new.std()) == pytest.approx(20**0.5, rel=0.12)
+
+
+@pytest.mark.parametrize(("rows", "batch"), [(200, None), (3000, 256)])
+def test_langevins_function_has_the_exact_samplers_mean_and_sd(rows, batch):
+    rng = np.random.default_rng(0)
+    x = torch.tensor(rng.normal(size=(rows, 3)))
+    y = x[:, 0].sin() + 0.5 * x[:, 1] + 0.3 * torch.tensor(rng.normal(size=rows))
+    model = Network(Structure.full(3, 6, skip=True))
+    exact, approximate = (
+        model.function(run(kernel, x, y, draws=500, warm_up=200).get_samples()["weights"], x[:100])[
+            0
+        ]
+        for kernel in (GibbsHMC(model), Langevin(model, batch_size=batch))
+    )
+    sd = exact.std(0)
+    assert ((approximate.mean(0) - exact.mean(0)) / sd).square().mean().sqrt() < 0.4
+    assert float((approximate.std(0) / sd).median()) == pytest.approx(1, abs=0.2)
