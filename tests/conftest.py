@@ -68,7 +68,7 @@ def houses():
 
 @pytest.fixture(scope="session")
 def house_model(houses):
-    return NRDRegressor(restarts=2, random_state=0).fit(*houses)
+    return NRDRegressor(restarts=2, width=16, random_state=0).fit(*houses)
 
 
 @pytest.fixture(scope="session")

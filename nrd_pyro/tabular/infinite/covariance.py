@@ -41,23 +41,21 @@ def prior_of(inputs: Inputs) -> tuple[Scales, Scales]:
     count, precisions = inputs.tied.shape
     bends = inputs.bending.shape[1]
     means = Scales(
-        np.full(precisions, np.log(2 * count)),
-        np.zeros(bends),
-        np.array([0.0, 0.0, 0.0]),
-        np.zeros(1),
-        np.array([6.0]),
+        input_precision=np.full(precisions, np.log(10 * count)),
+        bend=np.zeros(bends),
+        output_precision=np.array([-1.0, 0.0, 0.0]),
+        curve_precision=np.zeros(1),
+        noise_precision=np.array([7.0]),
     )
+    # They are broad, so that an idle input can go, and the noise can be all or nothing.
     sds = Scales(
-        np.full(precisions, 2.5),
-        np.full(bends, BEND_SD),
-        np.array([3.0, 3.0, 2.0]),
-        np.array([1.5]),
-        np.array([5.0]),
+        input_precision=np.full(precisions, 4.0),
+        bend=np.full(bends, 0.1),
+        output_precision=np.array([3.0, 3.0, 2.0]),
+        curve_precision=np.array([1.5]),
+        noise_precision=np.array([6.0]),
     )
     return means, sds
-
-
-BEND_SD = 0.2
 
 
 def bent(xp: Any, x: Any, rate: Any) -> Any:

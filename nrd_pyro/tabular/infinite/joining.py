@@ -125,18 +125,8 @@ def blended(view: View, sampled: Sampled, infinite: InfiniteFit, sample: Sample)
     log_posterior = mixed.sum(1) + (_SHARE_PRIOR - 1) * np.log(_SHARES * (1 - _SHARES))
     posterior = np.exp(log_posterior - log_posterior.max())
     share = 1 - (1 - posterior @ _SHARES / posterior.sum()) * (1 - finite.shaky)
-    DEBUG[:] = [
-        share,
-        finite.shaky,
-        posterior @ _SHARES / posterior.sum(),
-        finite.log_density.mean(),
-        of_infinite.mean(),
-    ]
-    if share < _LEAST_SHARE and not DEBUG:
+    if share < _LEAST_SHARE:
         return sampled
     return Blend(
         sampled.model, sampled.kept, infinite, 1.0 if share > 1 - _LEAST_SHARE else float(share)
     )
-
-
-DEBUG = []
