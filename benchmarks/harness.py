@@ -22,15 +22,14 @@ Record = dict[str, Any]
 
 
 def arguments(
-    description: str | None, usual: Iterable[str] = (), **choices: Iterable[str]
+    description: str | None, usual: Record | None = None, **choices: Iterable[str]
 ) -> argparse.Namespace:
-    """Parse `--jobs`, and one flag for each list of which a user may run a part."""
+    """Parse `--jobs`, and a flag for each list of `choices`. All run, unless `usual` names some."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--jobs", type=int, default=2, help="cases at a time, one thread each")
     for name, values in choices.items():
-        parser.add_argument(
-            f"--{name}", nargs="*", default=list(usual or values), choices=list(values)
-        )
+        default = (usual or {}).get(name, values)
+        parser.add_argument(f"--{name}", nargs="*", default=list(default), choices=list(values))
     return parser.parse_args()
 
 
@@ -100,6 +99,10 @@ def run(
     return pd.DataFrame(
         [record["case"] | record["result"] for record in saved() if record["case"] in cases]
     )
+
+
+def geometric_mean(ratios: Any) -> float:
+    return float(np.exp(np.log(ratios).mean()))
 
 
 def with_error(values: pd.Series, form: str = ".2f") -> str:

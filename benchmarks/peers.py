@@ -63,6 +63,22 @@ def explainable_boosting(x: pd.DataFrame, y: Any, new: pd.DataFrame, classes: bo
     return Prediction(model.predict_proba(new) if classes else model.predict(new))
 
 
+def realmlp(x: pd.DataFrame, y: Any, new: pd.DataFrame, classes: bool) -> Prediction:
+    """With its tuned defaults. For classes it stops on log loss, which is what is scored."""
+    from pytabkit import RealMLP_TD_Classifier, RealMLP_TD_Regressor
+
+    medians = x.median(numeric_only=True)
+    x, words = _with_words(x.fillna(medians))
+    new = _with_words(new.fillna(medians))[0]
+    common = {"device": "cpu", "n_threads": 1, "random_state": 0, "verbosity": 0}
+    if classes:
+        model = RealMLP_TD_Classifier(val_metric_name="cross_entropy", use_ls=False, **common)
+    else:
+        model = RealMLP_TD_Regressor(**common)
+    model.fit(x, np.asarray(y), cat_col_names=words)
+    return Prediction(model.predict_proba(new) if classes else model.predict(new))
+
+
 def logistic(x: pd.DataFrame, y: Any, new: pd.DataFrame) -> Prediction:
     model = make_pipeline(_numbers(), LogisticRegressionCV(scoring="neg_log_loss", max_iter=500))
     return Prediction(model.fit(x, y).predict_proba(new))

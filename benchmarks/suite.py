@@ -1,4 +1,4 @@
-"""32 real tables, as geometric means of ratios to default CatBoost on one thread."""
+"""Real tables, as geometric means of ratios to default CatBoost on one thread."""
 
 import time
 import warnings
@@ -7,130 +7,119 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import peers
-from benchmarks.harness import DATA, Record, arguments, rmse, run, show
+from benchmarks.harness import Record, arguments, geometric_mean, rmse, run, show
+from benchmarks.splits import SPLITS, Split, split, tables_of
 from nrd_pyro import NRDClassifier, NRDRegressor
-from nrd_pyro.report.summary import held_out
+from nrd_pyro.tabular.prediction.diagnostics import mixing_of
 
 OURS = ("normal", "quick", "thorough")
-PEERS = ("linear", "gaussian process", "explainable boosting")
-# Tables with fewer rows are averaged over two splits.
-FEW_ROWS = 450
+PEERS = ("linear", "gaussian process", "explainable boosting", "realmlp")
+# These take minutes on a long table, and many times our time on a short one.
+FIRST_SHORT_SPLITS_ONLY = ("gaussian process", "explainable boosting", "realmlp")
 # The Gaussian process's gradient holds rows² × columns numbers.
 MOST_PROCESS_COLUMNS = 16
-
-
-def split(
-    name: str, task: str, number: int
-) -> tuple[pd.DataFrame, pd.Series, pd.DataFrame, pd.Series]:
-    table = pd.read_csv(DATA / "suite" / task / f"{name}.csv")
-    order, rows = (
-        np.random.default_rng(number).permutation(len(table)),
-        min(1000, int(0.7 * len(table))),
-    )
-    train, test = table.iloc[order[:rows]], table.iloc[order[rows : rows + 2000]]
-    return train.iloc[:, :-1], train.iloc[:, -1], test.iloc[:, :-1], test.iloc[:, -1]
+MEASURES = ["seconds", "error", "small", "density", "cover", "effective"]
 
 
 def error(predicted: np.ndarray, y: pd.Series, truth: pd.Series) -> float:
     """The root mean square error, or for probabilities the log loss."""
     if predicted.ndim == 1:
         return rmse(predicted, truth)
-    return float(
-        -np.log(
-            predicted[np.arange(len(truth)), np.searchsorted(np.unique(y), truth)].clip(1e-15)
-        ).mean()
-    )
+    of_truth = predicted[np.arange(len(truth)), np.searchsorted(np.unique(y), truth)]
+    return float(-np.log(of_truth.clip(1e-15)).mean())
 
 
-def ours(effort: str, name: str, task: str, number: int) -> Record:
-    x, y, new, truth = split(name, task, number)
-    kind, method = (
-        (NRDClassifier, "predict_proba") if task == "classes" else (NRDRegressor, "predict")
-    )
-    start, model = time.process_time(), kind(effort=effort, n_jobs=1, random_state=0)
-    predicted = getattr(model.fit(x, y), method)(new)
-    found = {"seconds": time.process_time() - start, "error": error(predicted, y, truth)}
-    found["small"] = error(getattr(model.best_network(), method)(new), y, truth)
-    found["density"], said = float(model.log_density(new, truth).mean()), held_out(model._fitted)
-    if task == "classes":
-        return found | {"said": -said["log_density"]}
-    lower, upper = model.predict_interval(new)
-    return found | {
-        "said": said["rmse"][0],
-        "cover": float(np.mean((lower <= truth) & (truth <= upper))),
-    }
-
-
-def peer(method: str, name: str, task: str, number: int) -> Record:
-    (x, y, new, truth), classes = split(name, task, number), task == "classes"
-    if method in ("linear", "gaussian process") and not classes:
-        own = (
-            NRDRegressor(effort="quick", noise="gaussian", random_state=0)
-            .fit(x, y)
-            ._fitted.predictor
-        )
+def ours(effort: str, data: Split, classes: bool) -> Record:
+    """The time is for the whole fit and the prediction."""
+    x, y, new, truth = data
+    estimator = NRDClassifier if classes else NRDRegressor
+    method = "predict_proba" if classes else "predict"
     start = time.process_time()
-    if method in ("catboost", "explainable boosting"):
-        found = getattr(peers, method.replace(" ", "_"))(x, y, new, classes)
-    elif classes:
-        found = peers.logistic(x, y, new)
-    else:
-        found = getattr(peers, method.replace(" ", "_"))(x, y, new, truth, own.targets.scales[0])
-    record = {"seconds": time.process_time() - start, "error": error(found.mean, y, truth)}
-    return (
-        record
-        if found.density is None
-        else record | {"density": found.density.mean(), "cover": found.covered.mean()}
-    )
+    model = estimator(effort=effort, n_jobs=1, random_state=0).fit(x, y)
+    predicted = getattr(model, method)(new)
+    record = {
+        "seconds": time.process_time() - start,
+        "error": error(predicted, y, truth),
+        "small": error(getattr(model.best_network(), method)(new), y, truth),
+    }
+    if mixing := mixing_of(model._fitted.predictor, model._fitted.sample):
+        record["effective"] = mixing.effective_draws
+    if not classes:
+        lower, upper = model.predict_interval(new)
+        record["cover"] = truth.between(lower, upper).mean()
+        record["density"] = model.log_density(new, truth).mean()
+    return record
 
 
-def measure(method: str, **table: Record) -> Record:
+def peer(method: str, data: Split, classes: bool) -> Record:
+    x, y, new, truth = data
+    function = getattr(peers, method.replace(" ", "_"))
+    given = (x, y, new, classes)
+    if method == "linear" and classes:
+        function = peers.logistic
+        given = (x, y, new)
+    elif method in ("linear", "gaussian process"):
+        scaler = NRDRegressor(effort="quick", noise="gaussian", random_state=0).fit(x, y)
+        given = (*data, scaler._fitted.predictor.targets.scales[0])
+    start = time.process_time()
+    prediction = function(*given)
+    record = {"seconds": time.process_time() - start, "error": error(prediction.mean, y, truth)}
+    if prediction.density is not None:
+        record["density"] = prediction.density.mean()
+        record["cover"] = prediction.covered.mean()
+    return record
+
+
+def measure(method: str, collection: str, name: str, task: str, number: int) -> Record:
+    data = split(collection, name, task, number)
+    classes = task == "classes"
+    if method == "gaussian process" and (classes or data.x.shape[1] > MOST_PROCESS_COLUMNS):
+        return {}
     with warnings.catch_warnings(action="ignore"):
-        return (ours if method in OURS else peer)(method, **table)
+        return (ours if method in OURS else peer)(method, data, classes)
 
 
-def _geometric(ratios: pd.Series) -> str | None:
-    return f"{np.exp(np.log(ratios).mean()):.3f}" if ratios.notna().any() else None
+def _row(results: pd.DataFrame, catboost: pd.DataFrame) -> Record:
+    """Each table's mean over its splits, against CatBoost's over the same splits."""
+    mine = results.groupby("name").mean()
+    base = catboost.loc[results.index].groupby("name").mean()
+    ratios = mine.error / base.error
+    row = {
+        "tables": len(mine),
+        "error": f"{geometric_mean(ratios):.3f}",
+        "CPU time": f"{geometric_mean(mine.seconds / base.seconds):.2f}",
+        "worst table": f"{ratios.idxmax()} {ratios.max():.2f}",
+    }
+    if mine.small.notna().any():
+        row["small network's error"] = f"{geometric_mean(mine.small / base.error):.2f}"
+        row["effective draws"] = f"{mine.effective.median():.0f}"
+    if mine.cover.notna().any():
+        row["90% covers"] = f"{mine.cover.mean():.1%}"
+        row["log density"] = f"{mine.density.mean():.3f}"
+    return row
 
 
 def main() -> None:
-    options = arguments(__doc__, usual=["normal", "quick"], methods=[*OURS, *PEERS])
+    usual = {"methods": ["normal", "quick"]}
+    options = arguments(__doc__, usual, methods=[*OURS, *PEERS], tables=SPLITS)
     cases = [
-        {"method": method, "name": table.name, "task": table.task, "number": number}
-        for table in pd.read_csv(DATA / "suite" / "index.csv").itertuples()
-        for number in range(2 if table.rows < FEW_ROWS else 1)
+        {"method": method, "collection": collection, "name": name, "task": task, "number": number}
+        for collection in options.tables
+        for number in range(SPLITS[collection])
+        for name, task in tables_of(collection)
         for method in ("catboost", *options.methods)
-        if method != "gaussian process"
-        or (table.task != "classes" and table.inputs <= MOST_PROCESS_COLUMNS)
+        if method not in FIRST_SHORT_SPLITS_ONLY or (collection != "long" and not number)
     ]
-    found = (
-        run("suite", measure, cases, options.jobs, warm=True)
-        .groupby(["task", "method", "name"])
-        .mean()
-    )
-    for task, tables in found.groupby("task", sort=False):
-        base, rows = tables.loc[task, "catboost"], []
+    results = run("suite", measure, cases, options.jobs, warm=True).dropna(subset="error")
+    results = results.set_index(["name", "number"])
+    rows = []
+    for (collection, task), group in results.groupby(["collection", "task"], sort=False):
+        by_method = {m: part.reindex(columns=MEASURES) for m, part in group.groupby("method")}
         for method in options.methods:
-            if method not in tables.loc[task].index:
-                continue
-            own = tables.loc[task, method]
-            row = {
-                "method": method,
-                "tables": len(own),
-                "error": _geometric(own.error / base.error),
-            }
-            row["CPU time"] = _geometric(own.seconds / base.seconds)
-            row["small network's error"] = _geometric(own.small / base.error)
-            row["leave-one-out error, over the test's"] = _geometric(own.said / own.error)
-            if task != "classes" and own.density.notna().any():
-                row["log density, less normal's"] = (
-                    f"{(own.density - tables.loc[task, 'normal'].density).mean():+.3f}"
-                )
-                row["90% covers"] = f"{own.cover.mean():.1%}"
-            rows.append(row)
-        show(f"{task.capitalize()}; CatBoost takes {_geometric(base.seconds)} s", rows)
-        ratios = (tables.loc[task, "normal"].error / base.error).sort_values()
-        print("\n" + ", ".join(f"{name} {ratio:.2f}" for name, ratio in ratios.items()))
+            if method in by_method:
+                head = {"set": f"{collection}, {task}", "method": method}
+                rows.append(head | _row(by_method[method], by_method["catboost"]))
+    show("Error and time, over CatBoost's", rows)
 
 
 if __name__ == "__main__":

@@ -21,5 +21,6 @@ def causes(options: Options) -> None:
     frame = frame.drop(columns=[find_column(name, list(frame)) for name in options["drop"] or ()])
     given = {name: options[name] for name in ("prior", "hidden", "links", "missing", "max_time")}
     model = kind(random_state=options["seed"], **given)
-    fit_and_save(lambda watch: model._fit(frame, watch), options["out"])
-    present(model, options)
+    fit_and_save(
+        lambda watch: model._fit(frame, watch), options["out"], lambda _: present(model, options)
+    )

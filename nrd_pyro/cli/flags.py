@@ -107,7 +107,8 @@ def _share(value: float) -> float:
 
 
 Table = Annotated[
-    Path, Argument(help="A CSV, TSV, xlsx, Stata or Parquet file.", callback=_existing)
+    Path,
+    Argument(help="A CSV, TSV, xlsx, JSON, Parquet, Stata, SPSS or SAS file.", callback=_existing),
 ]
 ModelFile = Annotated[Path, Argument(help="A file from `nrd fit --out`.", callback=_readable)]
 Targets = Annotated[
@@ -170,7 +171,10 @@ Sheet = Annotated[str | None, Option(help="A workbook's sheet, by name or by num
 Encoding = Annotated[str | None, Option(help="The text's encoding, such as shift_jis.")]
 Separator = Annotated[str | None, Option(help="The character between cells, or tab.")]
 Decimal = Annotated[str | None, Option(help="The decimal mark: . or ,")]
-DateFormat = Annotated[str | None, Option(help="The form of dates, such as %d/%m/%Y.")]
+DateFormat = Annotated[
+    str | None,
+    Option(help="The form of dates, such as %d/%m/%Y; or %M:%S for minutes and seconds."),
+]
 Likelihood = Annotated[
     LikelihoodName | None, Option(help="The kind of target. By default the rows decide.")
 ]

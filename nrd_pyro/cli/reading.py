@@ -9,7 +9,7 @@ from nrd_pyro.cli.messages import note
 from nrd_pyro.cli.output import print_json, records, table_text
 from nrd_pyro.tables import reading
 from nrd_pyro.tables.cells import Codes
-from nrd_pyro.tables.errors import TableError, listed
+from nrd_pyro.tables.errors import TableError, as_list, listed
 from nrd_pyro.tables.frames import as_frame
 from nrd_pyro.tables.readings import readings_of
 from nrd_pyro.tables.schema import Schema, classified
@@ -23,6 +23,9 @@ def table(options: Options, like: Schema | None = None) -> pd.DataFrame:
         f.name: options[f.name] for f in fields(reading.Options) if options.get(f.name) is not None
     }
     given["categorical"] = [*given.get("categorical", ()), *(options.get("groups") or ())]
+    if options.get("targets") and not like and not options.get("lags"):
+        others = ("targets", "weights", "censored")
+        given["spare_columns"] = sum(len(as_list(options.get(name))) for name in others)
     if like:
         given |= {"missing": [*like.missing, *given.get("missing", ())], "known": like.readings}
     frame, notices, options["strays"] = reading.read(options["table"], reading.Options(**given))
@@ -52,12 +55,16 @@ def _described(cells: pd.Series, frame: pd.DataFrame, options: Options) -> dict[
             else "input"
         )
     ordered = len(present) and present.dtype.kind in "fiMm"
-    values = f"{present.min()} to {present.max()}" if ordered else listed(present.unique()[:4], 3)
+    values = (
+        f"{present.min()} to {present.max()}"
+        if ordered
+        else listed((str(v)[:20] for v in present.unique()), 3)
+    )
     return {
         "column": cells.name,
         "read_as": known.described() if known else str(cells.dtype),
         "missing": len(cells) - len(present),
-        "values": values.replace(" 00:00:00", "")[:60],
+        "values": values.replace(" 00:00:00", ""),
         "use": use,
     }
 

@@ -39,8 +39,14 @@ def _interruptible() -> Iterator[Path]:
                 signal.signal(number, handler)
 
 
-def fit_and_save(fit: Callable[[Watch], Any], out: Path | None) -> bool:
-    """`fit` returns the model. True if it was interrupted, and so saved even with no `out`."""
+def fit_and_save(
+    fit: Callable[[Watch], Any], out: Path | None, present: Callable[[bool], None]
+) -> None:
+    """`fit` returns the model. If interrupted, it is saved even with no `out`.
+
+    `present` prints the result, whether or not saving worked, and is told of an interruption.
+    """
+    failure = None
     with _interruptible() as flag:
         with progress_bar(None) as listener:
             model = fit(Watch(flag=str(flag), listener=listener))
@@ -49,11 +55,17 @@ def fit_and_save(fit: Callable[[Watch], Any], out: Path | None) -> bool:
             free = (Path(f"interrupted{f'-{n}' if n > 1 else ''}.nrd") for n in count(1))
             out = next(path for path in free if not path.exists())
         if out:
-            model.save(out)
-            words = (
-                "Interrupted. The best network so far is saved"
-                if interrupted
-                else "Saved the model"
-            )
-            note(f"{words} in {out}.")
-    return interrupted
+            try:
+                model.save(out)
+            except OSError as error:
+                failure = error
+            else:
+                words = (
+                    "Interrupted. The best network so far is saved"
+                    if interrupted
+                    else "Saved the model"
+                )
+                note(f"{words} in {out}.")
+    present(interrupted)
+    if failure:
+        raise failure

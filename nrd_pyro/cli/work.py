@@ -161,9 +161,10 @@ def fit(options: Options) -> None:
         model._lagging = options.get("lagging")
         return model
 
-    if fit_and_save(fitted, options["out"]):
-        options["half_samples"] = 0
-    _present(model, options)
+    def present(interrupted: bool) -> None:
+        _present(model, options | {"half_samples": 0} if interrupted else options)
+
+    fit_and_save(fitted, options["out"], present)
 
 
 def show(options: Options) -> None:

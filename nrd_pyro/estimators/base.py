@@ -118,9 +118,8 @@ class Estimator(Answers, BaseEstimator):
         return self
 
     def _frame(self, x: Any) -> pd.DataFrame:
-        frame = by_name(self, x, self._fitted.schema.names)
-        self._fitted.schema.check_readings(frame)
-        return frame
+        schema = self._fitted.schema
+        return schema.conformed(by_name(self, x, schema.names))
 
     def _codes(self, frame: pd.DataFrame) -> np.ndarray:
         fitted = self._fitted

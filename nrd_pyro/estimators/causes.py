@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -32,9 +33,10 @@ from nrd_pyro.search.watch import Watch
 from nrd_pyro.storage import model_file
 from nrd_pyro.storage.causes import causes_data
 from nrd_pyro.storage.writing import write_atomically
-from nrd_pyro.tables.errors import as_list
+from nrd_pyro.tables.errors import TableWarning, as_list
 from nrd_pyro.tables.frames import as_frame, has_names
 from nrd_pyro.tables.items import Items
+from nrd_pyro.tables.repeats import repeated_answers_notice
 
 # Distinct rows at a time, which with 4,096 states is 130 MB.
 _ROWS = 4000
@@ -107,10 +109,13 @@ class CausesEstimator(TransformerMixin, DensityMixin, BaseEstimator):
             seed_of(self.random_state),
         )
         items = Items.of(frame := as_frame(x), as_list(self.missing))
+        codes = items.codes(frame)
+        if doubt := repeated_answers_notice(codes):
+            warnings.warn(doubt, TableWarning, stacklevel=3)
         with isolated():
-            return self._adopt(
-                fit_causes(self._network, items, items.codes(frame), *settings), has_names(x)
-            )
+            causes = fit_causes(self._network, items, codes, *settings)
+        notes = (*causes.notes, doubt) if doubt else causes.notes
+        return self._adopt(replace(causes, notes=notes), has_names(x))
 
     def _adopt(self, found: Causes, named: bool) -> Self:
         self._result, self.n_features_in_ = found, len(found.items.names)

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.stats import qmc
 
 from nrd_pyro.report.effects import input_id
-from nrd_pyro.report.formula import level_values
+from nrd_pyro.report.formula_builder import level_values
 from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.errors import TableError, listed
 from nrd_pyro.tables.schema import NO_LEVEL

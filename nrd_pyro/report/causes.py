@@ -49,6 +49,15 @@ def unreached(found: Causes) -> list[str]:
     ]
 
 
+def _yes_labels(causes: Causes) -> str:
+    by_label: dict[str, list[str]] = {}
+    for name, (_, yes) in zip(causes.items.names, causes.items.values, strict=True):
+        by_label.setdefault(repr(yes), []).append(name)
+    if len(by_label) == 1:
+        return f"{next(iter(by_label))} in every item"
+    return "; ".join(f"{label} in {listed(names, 4)}" for label, names in by_label.items())
+
+
 def blocks(found: Causes) -> list[Block]:
     layout, table = found.model.layout, loadings(found, 0.99)
     clear = table[table["lower"] * table["upper"] > 0].sort_values(
@@ -56,6 +65,7 @@ def blocks(found: Causes) -> list[Block]:
     )
     facts = [
         ("Table", f"{found.rows:,} rows of {layout.items} items"),
+        ("Yes is", _yes_labels(found)),
         ("Network", f"{found.model.name}: {layout}"),
         (
             "Fit",

@@ -67,7 +67,10 @@ class Language(NamedTuple):
             kind = "is text" if isinstance(given[1], str) else "is"
             return self.templates[kind].format(self.written(given[0]), self.level(given[1]))
         if function == "*" and given[0] in (1, -1):
-            return ("-" if given[0] == -1 else "") + self.written(given[1], True)
+            text = self.written(given[1], True)
+            if given[0] == 1:
+                return text
+            return text[1:] if text.startswith("-") else f"-{text}"
         if function != "+":
             return self.templates[function].format(
                 *(self.written(e, function in "*/") for e in given)

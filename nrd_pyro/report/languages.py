@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from nrd_pyro.report.expressions import Language
-from nrd_pyro.report.formula import Formula, formula
+from nrd_pyro.report.formula import formula
+from nrd_pyro.report.formula_builder import Formula
 from nrd_pyro.report.summary import poor_summary
 from nrd_pyro.tables.errors import TableWarning
 from nrd_pyro.tables.printing import printable
@@ -100,10 +101,11 @@ def _c(found: Formula, remarks: list[str], columns: tuple[str, ...]) -> list[str
 def _latex(found: Formula, remarks: list[str], columns: tuple[str, ...]) -> list[str]:
     def text(words: Any) -> str:
         special = {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
+        special |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
         return (
             r"\text{"
             + re.sub(
-                r"[\\^~#$%&_{}]", lambda m: special.get(m[0], "\\" + m[0]), printable(str(words))
+                r"[\\^~#$%&_{}<>|]", lambda m: special.get(m[0], "\\" + m[0]), printable(str(words))
             )
             + "}"
         )
@@ -170,7 +172,7 @@ def _spreadsheet(found: Formula, remarks: list[str], columns: tuple[str, ...]) -
 
     templates = {"*": "{}*{}", "/": "{}/{}", "erf": "ERF({})", "log": "LN({})", "exp": "EXP({})"}
     templates |= {
-        "is": "IF({}={},1,0)",
+        "is": "IF(AND(NOT(ISBLANK({0})),{0}={1}),1,0)",
         "is text": "IF(EXACT({},{}),1,0)",
         "missing": "IF(ISNUMBER({}),0,1)",
     }

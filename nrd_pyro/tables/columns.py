@@ -132,10 +132,18 @@ class TextColumn:
         def passing(test: Any) -> pd.Series:
             return judged[judged.map(test).astype(bool)]
 
-        if date_format:
+        clock_form = dates.DURATION_FORMATS.get(date_format)
+        if date_format and not clock_form:
             given = Reading("date", form=date_format)
             if self._mostly(list(dates.as_dates(judged, given).dropna().index)):
                 return given
+        if not forced and dates.are_packed_dates(judged):
+            self._tell(
+                "dates",
+                judged.iloc[0],
+                "read as year, month and day. --decimal . keeps them numbers",
+            )
+            return Reading("date", form=dates.PACKED)
         reading = self._number_reading(usual_mark, forced)
         values = {at: number.read(reading) for at, number in self._numbers.items()}
         if not len(judged) or self._mostly([at for at, v in values.items() if v is not None]):
@@ -148,9 +156,16 @@ class TextColumn:
                     self._tell("dates", *notice)
                 return reading
         if self._mostly(list((timed := passing(dates.looks_like_duration)).index)):
+            if clock_form:
+                return Reading("duration", form=clock_form)
             reading = dates.duration_reading(timed)
             words = f"read as {reading.form or 'hh:mm:ss'} and counted in seconds"
-            self._tell("times", timed.iloc[0], f"{words}. --categorical reads them as labels")
+            advice = "--date-format %M:%S reads minutes and seconds, and " * (
+                reading.form == "hh:mm"
+            )
+            self._tell(
+                "times", timed.iloc[0], f"{words}. {advice}--categorical reads them as labels"
+            )
             return reading
         if judged.str.casefold().isin(_TRUTH).all():
             return Reading("truth")

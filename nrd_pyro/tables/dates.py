@@ -28,6 +28,18 @@ _DURATION = re.compile(
     re.IGNORECASE,
 )
 DAY_FIRST, MONTH_FIRST = "day/month", "month/day"
+PACKED = "%Y%m%d"
+# A user's formats that name no date, but the parts of a time such as 5:43.
+DURATION_FORMATS = {"%M:%S": "mm:ss", "%H:%M": "hh:mm"}
+_PACKED_DATE = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])"
+
+
+def are_packed_dates(texts: pd.Series) -> bool:
+    """Whether they are all such as 20211231. Three or more numbers seldom are so by chance."""
+    if len(texts) < 3 or not re.fullmatch(_PACKED_DATE, texts.iloc[0]):
+        return False
+    valid = pd.to_datetime(texts, format=PACKED, errors="coerce").notna()
+    return bool((valid & texts.str.fullmatch(_PACKED_DATE)).all())
 
 
 def looks_like_date(text: str) -> bool:

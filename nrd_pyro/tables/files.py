@@ -18,16 +18,23 @@ import charset_normalizer
 
 from nrd_pyro.tables.cells import as_number
 from nrd_pyro.tables.errors import TableError, listed
+from nrd_pyro.tables.shapes import is_comment, usual_fields
 
 MOST_BYTES = 2**31
 Lines = list[tuple[int, list[str]]]
 _SEPARATORS = "\t;|, "
-_PACKED: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
+_PACKED: dict[bytes, Any] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9]1AY&SY": bz2.open,
+    rb"\xfd7zXZ": lzma.open,
+}
+# So many lines show the separator.
+_SAMPLE = 300
 
 
 def unpacked(data: bytes) -> bytes:
     """The one file within gzip, bzip2, xz or zip. A workbook is a zip too, and is left as it is."""
-    opener = next((opener for mark, opener in _PACKED.items() if data.startswith(mark)), None)
+    opener = next((opener for mark, opener in _PACKED.items() if re.match(mark, data)), None)
     try:
         if opener:
             data = opener(io.BytesIO(data)).read(MOST_BYTES + 1)
@@ -55,7 +62,18 @@ def unpacked(data: bytes) -> bytes:
     return data
 
 
-def decoded(data: bytes, encoding: str | None) -> tuple[str, list[str]]:
+def not_a_table(name: str, kind: str) -> TableError:
+    return TableError(
+        f"{name} is a {kind} file, and not a text table, a workbook, JSON, Parquet, Stata, SPSS or "
+        "SAS. Save it as CSV."
+    )
+
+
+def _is_binary(start: str) -> bool:
+    return len(re.findall("[\0-\x08\x0e-\x19]", start)) > len(start) / 20
+
+
+def decoded(data: bytes, name: str, encoding: str | None) -> tuple[str, list[str]]:
     """The text, and a notice if its encoding was a guess."""
     notices = []
     if encoding:
@@ -71,14 +89,14 @@ def decoded(data: bytes, encoding: str | None) -> tuple[str, list[str]]:
         # Bytes are almost never valid UTF-8 by chance, however odd the text may look.
         match = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
         if match is None:
+            if _is_binary(data[:4000].decode("latin-1")):
+                raise not_a_table(name, "binary")
             raise TableError("The file is not UTF-8 or Western text. Name its --encoding.")
         text = str(match)
         if match.encoding != "utf_8" and not match.bom and not text.isascii():
             notices = [f"The text was taken as {match.encoding}. --encoding overrides this."]
-    if len(re.findall("[\0-\x08\x0e-\x19]", text[:4000])) > len(text[:4000]) / 20:
-        raise TableError(
-            "This is not a text table, a workbook or Parquet. If it is, name its --encoding."
-        )
+    if _is_binary(text[:4000]):
+        raise not_a_table(name, "binary")
     if re.search(r"^@relation\b", text[:100_000], re.IGNORECASE | re.MULTILINE):
         raise TableError("This is an ARFF file. Convert it to CSV, as with scipy.io.arff.loadarff.")
     return text.removeprefix("\ufeff"), notices
@@ -95,7 +113,9 @@ def _long_fields() -> Iterator[None]:
 
 def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     lines = io.StringIO(text, newline=None)
-    source = (line.strip() + "\n" for line in lines) if separator == " " else lines
+    source = (
+        (line.strip().replace("\t", " ") + "\n" for line in lines) if separator == " " else lines
+    )
     reader, start = csv.reader(source, delimiter=separator, skipinitialspace=True), 1
     for cells in reader:
         if cells and not cells[0].startswith("```"):
@@ -113,30 +133,49 @@ def swallowed_rows(cells: list[str], separator: str, width: int) -> list[list[st
     )
 
 
+def _is_several_numbers(cell: str) -> bool:
+    parts = cell.split()
+    return len(parts) > 1 and not as_number(cell.strip()) and all(map(as_number, parts))
+
+
 def separator_of(text: str) -> str:
-    """The separator that splits the most lines evenly, into cells that read as numbers."""
+    """The separator that splits a run of lines most evenly, into cells that read as numbers."""
     if declared := re.match(r'"?sep=(.)', text):
         return declared[1]
     merits, starts = {}, {}
     for separator in _SEPARATORS:
         with _long_fields():
-            lines = list(islice(_records(text[:500_000], separator), 60))
-        rows = [cells for _, cells in lines]
-        width, even = Counter(map(len, rows)).most_common(1)[0] if rows else (1, 0)
-        one_column = width > 1 and len(rows[0]) == 1 and separator == ","
-        if width == 1 or (
-            one_column and all(len(r) <= 2 and as_number(",".join(r)) for r in rows[1:])
+            records = (
+                line for line in _records(text[:500_000], separator) if not is_comment(line[1])
+            )
+            lines = list(islice(records, _SAMPLE))
+        width = usual_fields([cells for _, cells in lines]) if lines else 1
+        even = [at for at, (_, cells) in enumerate(lines) if len(cells) == width]
+        if width == 1 or len(even) < min(2, len(lines)):
+            continue
+        rows = [cells for _, cells in lines[even[0] : even[-1] + 1]]
+        # One column of numbers with decimal commas, under its one name.
+        if (
+            separator == ","
+            and even[0]
+            and len(lines[even[0] - 1][1]) == 1
+            and all(as_number(",".join(r)) for r in rows)
         ):
             continue
-        cells = [cell.strip() for row in rows for cell in row[:50]]
+        cells = [cell.strip() for row in rows[-60:] for cell in row[:50]]
         numbers = sum(as_number(cell) is not None for cell in cells) / len(cells)
         # Spaces and commas also occur within cells, so they must do plainly better.
         merits[separator] = (
-            even / len(rows) + 0.5 * numbers - {" ": 0.9, ",": 0.2}.get(separator, 0)
+            len(even) / len(rows) + 0.5 * numbers - {" ": 0.9, ",": 0.2}.get(separator, 0)
         )
-        starts[separator] = next(line for line, cells in lines if len(cells) == width)
+        if len(rows) < len(lines) / 2:
+            # A few lines of prose can split evenly by chance.
+            merits[separator] -= 1 - numbers
+        if separator == "\t" and any(map(_is_several_numbers, rows[-1])):
+            merits[separator] -= 0.6
+        starts[separator] = lines[even[0]][0]
     # The right one splits the header as it splits the data, so its even rows start first.
-    first = min((starts[s] for s in merits if merits[s] > 0.6), default=0)
+    first = min((starts[s] for s in merits if merits[s] > 0.35), default=0)
     best = max(merits, key=lambda s: merits[s] - 0.3 * (starts[s] > first), default=None)
     return best if best and merits[best] > 0 else "\t"
 

@@ -1,27 +1,108 @@
 """Names for the columns, from the rows above the data."""
 
 import re
+from itertools import pairwise
+from typing import NamedTuple
 
 from nrd_pyro.tables.cells import as_number, tidy
-from nrd_pyro.tables.dates import looks_like_date, looks_like_duration
+from nrd_pyro.tables.files import Lines
+from nrd_pyro.tables.shapes import Cell, Shape, extent, is_comment, kind_of
 
 _UNIT = re.compile(r"[(\[{].*|%|°.|deg.?|[CFK]|[kcmµ]?[gmsW]|k?Pa|.{1,4}/.{1,4}")
 
 
-def is_value(cell: str) -> bool:
-    text = tidy(cell)
-    number = as_number(text)
-    # "4wd" and "2nd" are words, but "4 kg" is a value.
-    is_number = number is not None and (not number.unit.isalpha() or " " in text)
-    return is_number or looks_like_date(text) or looks_like_duration(text)
+# A header, its further rows and its units take at most so many lines.
+_MOST_LINES = 5
 
 
-def merit(cells: list[str]) -> float:
-    """Names are distinct and plain. Units repeat or look like units, and titles hold numbers."""
-    names = {tidy(cell) for cell in cells} - {"", "-"}
-    units = sum(_UNIT.fullmatch(name) is not None for name in names)
-    remark = cells[0].lstrip().startswith("# ") or 0.5 * any(map(is_value, cells))
-    return len(names) - units / 2 - remark
+class Header(NamedTuple):
+    """The names, the `line` that gave them, and any other `lines` that completed them."""
+
+    names: list[str]
+    line: int
+    lines: tuple[int, ...]
+
+    @classmethod
+    def of(cls, number: int, cells: list[str], shape: Shape) -> "Header":
+        return cls(_uncommented(cells, shape), number, (number,))
+
+    @property
+    def last_line(self) -> int:
+        return max(self.lines)
+
+    def is_repeated_by(self, cells: list[str]) -> bool:
+        names = self.names[: extent(self.names)]
+        starts_alike = tidy(cells[0]) == tidy(self.names[0])
+        return starts_alike and list(map(tidy, cells[: extent(cells)])) == list(map(tidy, names))
+
+    def has_names_of(self, other: "Header | None") -> bool:
+        return other is not None and self.is_repeated_by(other.names)
+
+
+def _uncommented(cells: list[str], shape: Shape) -> list[str]:
+    """Without the # of a header that is written as a comment. A column may be named # too."""
+    if cells[0].strip("# "):
+        return [cells[0].lstrip("# "), *cells[1:]] if is_comment(cells) else cells
+    return cells[1:] if is_comment(cells) and len(cells) > shape.fields else cells
+
+
+def _merit(cells: list[str], shape: Shape) -> float:
+    """Names are distinct and plain, one to a column. Units repeat, and titles hold numbers."""
+    names = _uncommented(cells, shape)
+    plain = {tidy(cell) for cell in names} - {"", "-"}
+    units = sum(_UNIT.fullmatch(name) is not None for name in plain)
+    misfit = max(0, shape.fields - len(names)) * 0.75 + max(0, extent(names) - shape.fields) * 2
+    has_value = any(kind_of(cell) is Cell.VALUE for cell in cells)
+    return len(plain) - units / 2 - misfit - is_comment(cells) - has_value / 2
+
+
+def header_above(lines: Lines, first_row: list[str], shape: Shape) -> Header | None:
+    """The best of the last few lines above a row, among those that are about as wide as it."""
+    lines = lines[-_MOST_LINES:]
+    rows = [_uncommented(cells, shape) for _, cells in lines]
+    candidates = [
+        at
+        for at, cells in enumerate(rows)
+        if shape.is_wide(cells)
+        and len(cells) >= extent(first_row) - 1
+        and shape.tally(cells)[1] > shape.tally(cells)[0]
+        # A comment names the columns only if it has just one word for each.
+        and not (is_comment(lines[at][1]) and extent(cells) != extent(first_row))
+    ]
+    if not candidates:
+        return None
+    chosen = max(candidates, key=lambda at: _merit(lines[at][1], shape))
+    names, used = _completed(rows, chosen, max(1, extent(first_row)))
+    return Header(names, lines[chosen][0], tuple(lines[at][0] for at in used))
+
+
+def header_in_first_row(cells: list[str], shape: Shape) -> bool:
+    """Whether a line that fits is a header: words that recur nowhere, or numbers such as wavelengths."""
+    if not shape.valued:
+        return 2 * sum(seen[tidy(c)] > 1 for c, seen in zip(cells, shape.seen, strict=False)) < len(
+            cells
+        )
+    judged = (as_number(tidy(cells[at])) for at in shape.valued if at < len(cells))
+    numbers = [number.point for number in judged if number and number.point is not None]
+    steps = {round(b - a, 6) for a, b in pairwise(numbers)}
+    counting = len(numbers) > 2 and steps == {1} and (numbers[0] == 0 or 1800 < numbers[0] < 2200)
+    ordered = len(numbers) >= 5 and (min(steps) > 0 or max(steps) < 0)
+    spaced = ordered and (len(steps) == 1 or all(number.is_integer() for number in numbers))
+    return bool(shape.tally(cells)[1]) or counting or (spaced and not shape.likeness(cells))
+
+
+def is_sentence(names: list[str], separator: str) -> bool:
+    """Whether the names are one sentence that the separator has cut up."""
+    first, *rest = map(tidy, names[: extent(names)])
+    if not (rest or [first])[-1].endswith("."):
+        return False
+    if separator == " ":
+        return (
+            len(rest) >= 3
+            and first[:1].isupper()
+            and sum(name.islower() for name in rest) >= len(rest) - 1
+        )
+    return first.count(" ") >= 3 and not (rest and first.endswith((".", "?")))
 
 
 def _stacked(upper: list[str], lower: list[str]) -> list[str]:
@@ -33,7 +114,7 @@ def _stacked(upper: list[str], lower: list[str]) -> list[str]:
     return names
 
 
-def completed(rows: list[list[str]], chosen: int, width: int) -> tuple[list[str], list[int]]:
+def _completed(rows: list[list[str]], chosen: int, width: int) -> tuple[list[str], list[int]]:
     """The chosen row, joined with a neighbour if that mends blank or repeated names.
 
     With the places of the rows that were used.

@@ -1,5 +1,6 @@
 """Columns of yes and no, under any two labels."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,28 @@ _PAIRS = [(0, 1), (False, True), ("no", "yes"), ("n", "y"), ("No", "Yes"), ("N",
 _YES = {"present", "agree", "correct", "right", "pass", "positive", "pos", "on", "ja", "oui", "si"}
 
 
+_NEGATION = re.compile(r"^(un|in|im|dis|non|de)-?")
+_DENIAL = re.compile(r"(no|not|non|none|never)\b")
+
+
+def _no_and_yes(values: list[Any], cells: pd.Series) -> tuple[Any, Any]:
+    """By the column's own order; or else by size, by a word that means yes or no, or by the alphabet."""
+    if isinstance(cells.dtype, pd.CategoricalDtype) and cells.cat.ordered:
+        no, yes = sorted(values, key=list(cells.cat.categories).index)
+    elif not any(isinstance(value, str) for value in values):
+        no, yes = sorted(values)
+    else:
+        words = {str(value).casefold() for value in values}
+
+        def rank(value: Any) -> tuple[bool, bool, str]:
+            word = str(value).casefold()
+            denies = _NEGATION.sub("", word) in words - {word} or _DENIAL.match(word) is not None
+            return not denies, word in _YES, word
+
+        no, yes = sorted(values, key=rank)
+    return no, yes
+
+
 def _pair(cells: pd.Series, codes: Codes) -> tuple[Any, Any]:
     which, texts = labels(cells, codes)
     first = {
@@ -29,22 +52,17 @@ def _pair(cells: pd.Series, codes: Codes) -> tuple[Any, Any]:
     ]
     values = [int(v) if isinstance(v, float) and v.is_integer() else v for v in values]
     if len(values) == 2:
-        ordered = isinstance(cells.dtype, pd.CategoricalDtype) and cells.cat.ordered
-        numbers = not any(isinstance(value, str) for value in values)
-        order = (
-            list(cells.cat.categories).index
-            if ordered
-            else float
-            if numbers
-            else lambda v: (str(v).casefold() in _YES, str(v).casefold())
-        )
-        low, high = sorted(values, key=order)
-        return low, high
+        return _no_and_yes(values, cells)
     known = [pair for pair in _PAIRS if len(values) == 1 and label(values[0]) in map(label, pair)]
     if not known:
         has = f"has {len(values):,}: {listed(map(repr, values), 4)}" if values else "is empty"
+        advice = (
+            " Cut it in two, as with `column >= 4`; name a third value as missing (--missing); "
+            "or leave it out (--drop)."
+        )
         raise TableError(
-            f"Column {cells.name!r} must hold two values, such as yes and no, but {has}"
+            f"Column {cells.name!r} must hold two values, such as yes and no, but {has}."
+            + advice * (len(values) > 2)
         )
     return known[0]
 

@@ -12,7 +12,9 @@ from nrd_pyro.tables.cells import MISSING_NUMBER, Codes
 from nrd_pyro.tables.files import swallowed_rows
 from nrd_pyro.tables.layout import Cells
 from nrd_pyro.tables.readings import Reading
+from nrd_pyro.tables.shapes import Cell, kind_of
 
+_LAST_ROWS = 5000
 _NOTHING = [spelt for word in MISSING_NUMBER for spelt in (word, word.upper(), word.title())]
 
 
@@ -52,6 +54,10 @@ def quick_cells(
     else:
         return None
     texts = [name for name in names if name not in numbers]
+    worded = (frame[name].tail(_LAST_ROWS).map(kind_of) for name in set(plain) - numbers)
+    # Words among the last numbers may be remarks, or the header of a further table.
+    if any((kinds == Cell.WORD).any() for kinds in worded):
+        return None
     unnamed = [name for name in names if name not in head.frame]
     if any((frame[n] == n).any() for n in texts) or any((frame[n] != "").any() for n in unnamed):
         return None

@@ -1,23 +1,24 @@
 """Read a table from a file as people save it."""
 
-import io
 import os
-import re
 import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from nrd_pyro.tables import files
+from nrd_pyro.tables import dates, files
 from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.columns import TextColumn, code_notices, first_stray, grouped
 from nrd_pyro.tables.errors import TableError, TableWarning, as_list, place
 from nrd_pyro.tables.layout import Cells, table_of
 from nrd_pyro.tables.long_files import quick_cells
 from nrd_pyro.tables.readings import Reading, remember
+from nrd_pyro.tables.schema import check_size
+from nrd_pyro.tables.stored import read_checked, stored_frame
 from nrd_pyro.tables.totals import without_totals
 
 _LONG_TEXT = 1_000_000
@@ -38,6 +39,8 @@ class Options:
     date_format: str | None = None
     categorical: Collection[str] = ()
     known: Mapping[str, Reading] = field(default_factory=dict)
+    # For a fit, the columns that will be no inputs. Too many others are refused before any is read.
+    spare_columns: int | None = None
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
@@ -73,7 +76,7 @@ def read_table(
     categorical: Collection[str] = (),
     like: Any = None,
 ) -> pd.DataFrame:
-    """Read CSV, TSV, a workbook, Stata or Parquet. Each guess is reported as a `TableWarning`.
+    """Read CSV, TSV, a workbook, JSON, Parquet, Stata, SPSS or SAS. Each guess is a `TableWarning`.
 
     `missing` lists further codes for a missing value. `header_row` is a line number from 1, or 0
     for none. `sheet` is a name or a number from 1. `categorical` names columns to take as they
@@ -99,21 +102,20 @@ def read_table(
 
 def read(path: Path, options: Options) -> Table:
     if path.is_dir():
-        return _stored(pd.read_parquet, path, "folder is not Parquet, or", options)
+        frame = read_checked(partial(pd.read_parquet, path), "folder is not Parquet, or")
+        return _stored(_with_plain_keys(frame, path), options)
     try:
         if path.stat().st_size > files.MOST_BYTES:
             raise TableError("The file is over 2 GB. Fit it from Python, as a Dask DataFrame.")
         data = files.unpacked(path.read_bytes())
     except OSError as error:
         raise TableError(f"Cannot read {path}: {error.strerror}") from error
-    if data.startswith(b"PAR1"):
-        return _stored(pd.read_parquet, io.BytesIO(data), "Parquet file", options)
-    if data.startswith(b"<stata_dta>") or re.match(b"[n-s][\x01\x02]\x01", data):
-        return _stored(pd.read_stata, io.BytesIO(data), "Stata file", options)
+    if (stored := stored_frame(data, path.name)) is not None:
+        return _stored(stored, options)
     if data.startswith(_WORKBOOKS):
         lines, notices = files.workbook_lines(data, options.sheet)
         return _typed(table_of(lines, "\t", options.header_row), "\t", options, notices)
-    text, notices = files.decoded(data, options.encoding)
+    text, notices = files.decoded(data, path.name, options.encoding)
     del data
     separator = options.one_separator or files.separator_of(text)
     cells, readings = None, {}
@@ -122,8 +124,11 @@ def read(path: Path, options: Options) -> Table:
         and len(start := files.text_lines(text[:_HEAD], separator, False)[0]) > 20
     ):
         head = table_of(start, separator, options.header_row)
-        readings = _readings(_columns(head.frame, options), separator, options)[0]
-        cells = quick_cells(text, separator, head, readings, Codes(options.missing))
+        _check_width(head.frame, options)
+        # A table that ends within the start is not all of the file.
+        if head.frame.index[-1] == start[-1][0]:
+            readings = _readings(_columns(head.frame, options), separator, options)[0]
+            cells = quick_cells(text, separator, head, readings, Codes(options.missing))
     if cells is None:
         lines, quotes = files.text_lines(text, separator)
         cells, notices = table_of(lines, separator, options.header_row), notices + quotes
@@ -131,19 +136,23 @@ def read(path: Path, options: Options) -> Table:
     return _typed(cells, separator, options, notices, readings)
 
 
-def _stored(reader: Any, source: Any, words: str, options: Options) -> Table:
-    try:
-        frame = reader(source)
-    except Exception as error:  # these readers raise many kinds on damage
-        raise TableError(f"The {words} is damaged: {error}") from error
+def _with_plain_keys(frame: pd.DataFrame, folder: Path) -> pd.DataFrame:
+    """A folder's name makes a category of a number that it is partitioned by."""
+    keys = {part.split("=")[0] for path in folder.rglob("*=*") for part in path.parts}
+    return frame.astype({key: frame[key].cat.categories.dtype for key in keys & set(frame)})
+
+
+def _check_width(frame: pd.DataFrame, options: Options) -> None:
+    if options.spare_columns is not None:
+        check_size(0, frame.shape[1] - options.spare_columns)
+
+
+def _stored(frame: pd.DataFrame, options: Options) -> Table:
+    _check_width(frame, options)
     if isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex):
         frame = frame.rename_axis(frame.index.name or "time")
     unnamed = not any(frame.index.names) or set(frame.index.names) <= set(frame)
     frame, codes = frame.reset_index(drop=unnamed).rename(columns=str), Codes(options.missing)
-    if isinstance(source, Path):
-        # A folder's name makes a category of a number that it is partitioned by.
-        keys = {part.split("=")[0] for path in source.rglob("*=*") for part in path.parts}
-        frame = frame.astype({key: frame[key].cat.categories.dtype for key in keys & set(frame)})
     frame = frame.mask(frame.isin([*codes.numbers, *codes.texts])) if codes.texts else frame
     return Table(frame, code_notices(frame))
 
@@ -168,7 +177,10 @@ def _readings(
         if column.name.casefold() in declared:
             return Reading("level")
         if found := options.known.get(column.name, known.get(column.name.casefold())):
-            form = options.date_format if found.kind == "date" else None
+            form = {
+                "date": options.date_format,
+                "duration": dates.DURATION_FORMATS.get(options.date_format or ""),
+            }.get(found.kind)
             mark = options.decimal or found.mark
             return found._replace(mark=mark, form=form or found.form, guessed=False)
         return column.reading(usual, quiet, bool(options.decimal), options.date_format or "")
@@ -185,10 +197,17 @@ def _typed(
     of_head: Mapping[str, Reading] = {},
 ) -> Table:
     """A long file's plain numbers arrive as floats already, read as `of_head` says."""
+    _check_width(cells.frame, options)
     table, totals = without_totals(cells.frame)
     columns = _columns(table, options)
     done = {name: of_head[name] for name, column in table.items() if column.dtype == float}
     readings, guesses = _readings(columns, separator, options, {r.mark for r in done.values()})
+    is_asked_for = options.separator or options.header_row is not None or options.known
+    if table.shape[1] == 1 and Reading("label") in readings.values() and not is_asked_for:
+        raise TableError(
+            f"The file reads as one column of text, named {table.columns[0]!r}, so no table was "
+            "found in it. Name its --separator or its --header-row."
+        )
     typed = {column.name: column.read(readings[column.name]) for column in columns}
     frame = pd.DataFrame({name: typed.get(name, table[name]) for name in table}, copy=False)
     strays = tuple(

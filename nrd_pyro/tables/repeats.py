@@ -11,6 +11,8 @@ _SUBJECT = re.compile(
     r"|.*[a-z]I[dD]"
 )
 _LEAST_GROUPS = 10
+_LEAST_PATTERNS = 15
+_FEW_SINGLES = 0.05
 
 
 def copies(table: np.ndarray) -> np.ndarray | None:
@@ -33,10 +35,27 @@ def repeat_notice(table: np.ndarray) -> str | None:
     which = copies(table[:_ROWS])
     if which is None or (share := 1 - (which.max() + 1) / len(which)) < 0.1:
         return None
+    return _words(share)
+
+
+def _words(share: float) -> str:
     return (
         f"{share:.0%} of the rows repeat another exactly, and each counts as further evidence. "
         "If they were entered twice, drop the duplicates."
     )
+
+
+def repeated_answers_notice(codes: np.ndarray) -> str | None:
+    """For rows of yes and no, which repeat by nature.
+
+    Real answers leave many patterns that occur just once. Copies leave almost none, though most
+    possible patterns have not occurred at all.
+    """
+    counts = np.unique(np.nan_to_num(codes, nan=-1), axis=0, return_counts=True)[1]
+    has_room = len(counts) < 2.0 ** codes.shape[1] / 2
+    if len(counts) < _LEAST_PATTERNS or not has_room or np.mean(counts == 1) > _FEW_SINGLES:
+        return None
+    return _words(1 - len(counts) / len(codes))
 
 
 def group_notice(frame: pd.DataFrame) -> str | None:

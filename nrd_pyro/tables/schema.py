@@ -14,8 +14,9 @@ from pandas.api import types
 
 from nrd_pyro.tables.cells import Codes, tidy
 from nrd_pyro.tables.columns import TextColumn, first_stray, grouped
+from nrd_pyro.tables.dates import PACKED
 from nrd_pyro.tables.errors import TableError, TableWarning, listed, place
-from nrd_pyro.tables.readings import ANY_UNIT, Reading, readings_of
+from nrd_pyro.tables.readings import ANY_UNIT, Reading, readings_of, remember
 
 MOST_ROWS = 20_000_000
 MOST_COLUMNS = 10_000
@@ -71,6 +72,8 @@ def numbers(
     column: pd.Series, codes: Codes, reading: Reading | None = None, advice: str = ""
 ) -> np.ndarray:
     """Floats, with NaN for missing. Dates become days since 1970."""
+    if reading and reading.form == PACKED and types.is_numeric_dtype(column):
+        column = column.map("{:.0f}".format, na_action="ignore").astype(object)
     if column.dtype != float:
         column = typed(column, codes, reading)[0]
     if _is_text(column):
@@ -178,28 +181,34 @@ class Schema:
         unread = dict.fromkeys(self.aside, Reading("label"))
         return unread | self.others | {column.name: column.reading for column in self.columns}
 
-    def check_readings(self, frame: pd.DataFrame) -> None:
-        """A frame from `read_table` may have been guessed at in another way than the fit's was."""
+    def conformed(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """A frame from `read_table` knows how it was read, which may not be as the fit's was.
+
+        What can be converted is. Another guess, or another unit, is refused.
+        """
         theirs = readings_of(frame)
         for column in self.columns:
-            own, new = column.reading, theirs.get(column.name, column.reading)
-            other_guess = (
-                new.guessed
-                and new.kind == own.kind
-                and (new.mark, new.form) != (own.mark, own.form or new.form)
-            )
-            other_unit = new.unit and (
-                own.unit not in ("", ANY_UNIT, new.unit)
-                or own.scaled
-                or (new.unit == "%" and own.points != new.points)
-            )
-            if other_guess or (
-                other_unit and not column.levels and not (own.scaled and new.scaled)
+            name, fitted = column.name, column.reading
+            new = theirs.get(name, fitted)
+            if name not in frame or new == fitted:
+                continue
+            cells = frame[name]
+            if new.unit == "%" and fitted.points and not new.points and types.is_float_dtype(cells):
+                frame = frame.assign(**{name: 100 * cells})
+                new = theirs[name] = new._replace(points=True)
+                remember(frame, theirs)
+            if (
+                new.form == PACKED
+                and fitted.kind != "date"
+                and types.is_datetime64_any_dtype(cells)
             ):
+                frame = frame.assign(**{name: cells.dt.strftime(PACKED).astype(float)})
+            if _disagree(fitted, new, bool(column.levels)):
                 raise TableError(
-                    f"Column {column.name!r} was read as {new.described()}, but for the fit as "
-                    f"{own.described()}. Use read_table(path, like=model)."
+                    f"Column {name!r} was read as {new.described()}, but for the fit as "
+                    f"{fitted.described()}. Use read_table(path, like=model)."
                 )
+        return frame
 
     @classmethod
     def of(
@@ -248,6 +257,16 @@ class Schema:
         return matrix
 
 
+def _disagree(fitted: Reading, new: Reading, is_category: bool) -> bool:
+    same_guess = (new.mark, new.form) == (fitted.mark, fitted.form or new.form)
+    if new.guessed and new.kind == fitted.kind and not same_guess:
+        return True
+    if not new.unit or is_category or (fitted.scaled and new.scaled):
+        return False
+    other_percent = new.unit == "%" and fitted.points != new.points
+    return fitted.unit not in ("", ANY_UNIT, new.unit) or fitted.scaled or other_percent
+
+
 def check_size(rows: int, columns: int) -> None:
     if columns > MOST_COLUMNS:
         raise TableError(f"The table has {columns:,} input columns; the limit is {MOST_COLUMNS:,}")
@@ -276,6 +295,14 @@ def classified(cells: pd.Series, codes: Codes, forced: bool, known: Reading | No
     whole = _IDENTIFIER.fullmatch(name) and len(present) >= 10 and (present % 1 == 0).all()
     if whole and len(np.unique(present)) == len(values):
         return "an identifier"
+    if known is None and types.infer_dtype(cells, skipna=True) == "string":
+        example = cells.dropna().iloc[0]
+        if re.fullmatch(r"\s*\d+\s*", example) and not dated:
+            message = (
+                f"Column {name!r} is text such as {example!r}, which was read as numbers. "
+                "categorical= reads it as labels."
+            )
+            warnings.warn(message, TableWarning, stacklevel=2)
     return found
 
 

@@ -11,6 +11,10 @@ from nrd_pyro.tables.errors import listed, place
 _TOTAL = re.compile(
     r"\s*(?:(?:grand |sub-? ?)?totals?\b.*|.*\btotal|gesamt|summe)\s*", re.IGNORECASE
 )
+# Among the last few rows, these words name a summary whatever its numbers.
+_SUMMARY = r"(?i)(?:grand |sub)?(?:totals?|sum|summe|gesamt|mean|average):?"
+_CLOSING_ROWS = 3
+_COMPARED_ROWS = 300
 # A label that fills more rows than this is a level, whatever it says.
 _MOST_SHARE = 0.25
 
@@ -36,7 +40,7 @@ def _adds_up(cells: pd.DataFrame, row: int, since: int) -> int:
 
 
 def without_totals(cells: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """A row goes if it is labelled a total and adds up, or is last and adds up in two columns."""
+    """A row goes if it is labelled a total and adds up, or closes the table as a summary."""
     labelled = np.zeros(len(cells), bool)
     for _, column in cells.iloc[:, :3].items():
         if column.dtype != float:
@@ -48,6 +52,13 @@ def without_totals(cells: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
             gone.append(row)
         since = row + 1
     last = len(cells) - 1
+    first = cells.iloc[-_COMPARED_ROWS:, 0].astype(str).str.strip()
+    closing = first.iloc[-_CLOSING_ROWS:]
+    names_a_summary = closing.str.fullmatch(_SUMMARY) & ~closing.isin(first.iloc[:-_CLOSING_ROWS])
+    summaries = (
+        np.flatnonzero(names_a_summary & ~closing.duplicated(False)) + len(cells) - len(closing)
+    )
+    gone = sorted({*gone, *summaries.tolist()})
     if last > 4 and not gone and _adds_up(cells, last, 0) > 1:
         gone.append(last)
     notices = []

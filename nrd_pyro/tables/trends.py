@@ -8,6 +8,7 @@ import numpy as np
 _UNIT_ROOT, _STATIONARY = -3.43, 0.347
 _USUAL_PERIODS = (4, 7, 12, 24)
 _LEAST_ROWS = 12
+_RESTING_STEPS = 3
 _CLEAR_NATS = 2.0
 
 
@@ -89,6 +90,12 @@ def trend_of(values: np.ndarray, period: int | None) -> Trend:
     period = max(
         _season(form, period) for form in ([values, np.log(values)] if positive else [values])
     )
-    if _dickey_fuller(values, period) < _UNIT_ROOT or _kpss(values, period) < _STATIONARY:
+    # A series that has come to rest at zero is no random walk, whose next steps could only rise.
+    at_rest = not values[-_RESTING_STEPS:].any()
+    if (
+        at_rest
+        or _dickey_fuller(values, period) < _UNIT_ROOT
+        or _kpss(values, period) < _STATIONARY
+    ):
         return Trend(period=period)
     return Trend(True, positive and _grows_with_level(values, period), period)

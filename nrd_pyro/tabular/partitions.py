@@ -24,6 +24,8 @@ from nrd_pyro.tabular.views import SAMPLE_ROWS, Everything, View
 # The chains see a page of about so many rows at a time, drawn from every partition.
 _PAGE_ROWS = 2**17
 
+_PAIRING_ADVICE = "Their rows cannot be paired safely: join them by a key, and take both from that."
+
 Part = tuple[pd.DataFrame, pd.DataFrame, np.ndarray, np.ndarray]
 
 
@@ -71,6 +73,33 @@ def _apart(joined: pd.DataFrame, layout: dict[str, Any]) -> dict[str, Any]:
     return found | {"X": joined.drop(columns=list(own))}
 
 
+def _is_cut_from(x: Any, values: Any) -> bool:
+    """Whether both come, partition by partition, from one frame. Dask itself has this test."""
+    from dask.dataframe.dask_expr._expr import are_co_aligned
+
+    return bool(values.npartitions == x.npartitions and are_co_aligned(x.expr, values.expr))
+
+
+def _by_label(**parts: Any) -> dict[str, Any]:
+    index = parts["X"].index
+    for name, part in parts.items():
+        if not part.index.is_unique or len(part) != len(index) or not part.index.isin(index).all():
+            raise TableError(
+                f"{name} and X do not have the same distinct labels. {_PAIRING_ADVICE}"
+            )
+    return {name: part.loc[index] for name, part in parts.items()}
+
+
+def _pieces_by_label(given: dict[str, Any]) -> list[Any]:
+    """Collections with no common source pair only by an index that is known, shared and unique."""
+    x = given["X"]
+    for name, values in given.items():
+        if not x.known_divisions or values.divisions != x.divisions:
+            raise TableError(f"X and {name} do not come from one Dask frame. {_PAIRING_ADVICE}")
+    partitions = zip(*(values.to_delayed() for values in given.values()), strict=True)
+    return [dask.delayed(_by_label)(**dict(zip(given, parts, strict=True))) for parts in partitions]
+
+
 def _pieces(given: dict[str, Any]) -> list[Any]:
     """For each partition, a delayed dictionary of X, y and so on.
 
@@ -84,10 +113,10 @@ def _pieces(given: dict[str, Any]) -> list[Any]:
     if hasattr(x, "chunks"):
         each = zip(*(_array_pieces(values, x, name) for name, values in given.items()), strict=True)
         return [dask.delayed(dict)(**dict(zip(given, piece, strict=True))) for piece in each]
+    if not all(_is_cut_from(x, values) for values in given.values()):
+        return _pieces_by_label(given)
     layout, added = dict[str, Any](), dict[str, Any]()
     for name, values in list(given.items())[1:]:
-        if values.npartitions != x.npartitions:
-            raise TableError(f"X and {name} must have the same partitions")
         columns = (
             {c: values[c] for c in values.columns}
             if values.ndim > 1

@@ -24,7 +24,7 @@ from nrd_pyro.tabular.views import View
 
 # A density costs the square of the rows times the columns.
 MOST_ROWS = 300
-_MOST_CELLS = 1_000_000
+_MOST_CELLS = 400_000
 _MOST_COLUMNS = 100
 # A simulator's output can gain from a far gentler logarithm than a noisy target does.
 _PIVOTS = (0.1, 0.5, 1.5, 5.0)

@@ -1,0 +1,102 @@
+"""Does each rule of the default search pay? Each is switched off in turn."""
+
+import time
+import warnings
+from contextlib import nullcontext
+from dataclasses import replace
+from unittest.mock import patch
+
+import numpy as np
+
+from benchmarks.harness import Record, arguments, friedman, geometric_mean, run, show
+from benchmarks.splits import split, tables_of
+from benchmarks.suite import error
+from nrd_pyro import NRDClassifier, NRDRegressor
+from nrd_pyro.search.procedures import PROCEDURES
+
+SELECTION = "nrd_pyro.tabular.selection"
+# A split on which no figure is reported, and every third table of the suite.
+SPLIT = 5
+EVERY = 3
+SAMPLES = 4
+
+
+def _without_growth():
+    usual = PROCEDURES["grow"]
+    never = usual._replace(schedule=replace(usual.schedule, failed_rounds=0))
+    return patch.dict(PROCEDURES, grow=never)
+
+
+def _random_inputs(structure, rows):
+    return tuple(structure.inputs[-24:])
+
+
+RULES = {
+    "nothing": nullcontext,
+    "the first screen": lambda: patch(f"{SELECTION}.restart.active_inputs", _random_inputs),
+    "screens of residuals": lambda: patch(f"{SELECTION}.space.readmitted", lambda *given: []),
+    "waves": lambda: patch(f"{SELECTION}.space.strongest_wave", lambda *given: None),
+    "suggestions": lambda: patch(f"{SELECTION}.small.with_suggestions", lambda _, fit, *rest: fit),
+    "growth": _without_growth,
+}
+SYNTHETIC = ("Friedman 300×100", "a product of three 400×30", "a wave 300×5")
+
+
+def _synthetic(name: str, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Inputs in a random order, the target, and which inputs matter."""
+    if name.startswith("Friedman"):
+        x, y = friedman(300, 100, int(rng.integers(1000)))
+        true = 5
+    elif "product" in name:
+        x = rng.normal(size=(400, 30))
+        y = x[:, :3].prod(1) + 0.3 * rng.normal(size=400)
+        true = 3
+    else:
+        x = rng.uniform(-1, 1, (300, 5))
+        y = np.sin(12 * x[:, 0]) + 0.3 * rng.normal(size=300)
+        true = 1
+    order = rng.permutation(x.shape[1])
+    return x[:, order], y, order < true
+
+
+def measure(rule: str, name: str, task: str, number: int) -> Record:
+    start = time.process_time()
+    with warnings.catch_warnings(action="ignore"), RULES[rule]():
+        if name in SYNTHETIC:
+            x, y, matters = _synthetic(name, np.random.default_rng(number))
+            model = NRDRegressor(random_state=0, n_jobs=1).fit(x, y)
+            return {"exact": np.array_equal(model.get_support(), matters)}
+        x, y, new, truth = split("suite", name, task, number)
+        estimator = NRDClassifier if task == "classes" else NRDRegressor
+        method = "predict_proba" if task == "classes" else "predict"
+        model = estimator(random_state=0, n_jobs=1).fit(x, y)
+    return {
+        "seconds": time.process_time() - start,
+        "error": error(getattr(model, method)(new), y, truth),
+        "small": error(getattr(model.best_network(), method)(new), y, truth),
+    }
+
+
+def main() -> None:
+    tables = [(name, task, SPLIT) for name, task in tables_of("suite")[1::EVERY]]
+    tables += [(name, "regression", sample) for name in SYNTHETIC for sample in range(SAMPLES)]
+    cases = [
+        {"rule": rule, "name": name, "task": task, "number": number}
+        for rule in RULES
+        for name, task, number in tables
+    ]
+    results = run("ablation", measure, cases, arguments(__doc__).jobs, warm=True)
+    real = results.dropna(subset="error").set_index(["rule", "name"])
+    exact = results.groupby(["rule", "name"]).exact.sum()
+    words = {"error": "error", "small": "small network's error", "seconds": "time"}
+    rows = []
+    for rule in RULES:
+        row = {"switched off": rule}
+        for column, word in words.items():
+            row[word] = f"{geometric_mean(real[column][rule] / real[column]['nothing']):.3f}"
+        rows.append(row | {name: f"{exact[rule, name]:.0f} of {SAMPLES}" for name in SYNTHETIC})
+    show("Ratios on real tables, and samples with exactly the true inputs", rows)
+
+
+if __name__ == "__main__":
+    main()

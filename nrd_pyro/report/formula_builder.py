@@ -1,0 +1,251 @@
+"""The pieces of a formula: free names, rounded numbers, and each input's terms."""
+
+import keyword
+import math
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nrd_pyro.report.expressions import Expression, Name, call, evaluated
+from nrd_pyro.tables.encoding import LevelCoder, NumberCoder
+from nrd_pyro.tables.scaling import Scale
+from nrd_pyro.tables.schema import NO_LEVEL, Column
+from nrd_pyro.tabular.prediction.fitted import Fitted, Sample
+
+# The formula's own functions, and C's words and macros.
+_WORDS = """
+erf log exp clip where isnan fmin fmax strcmp predict out auto case char const default do double
+enum extern float goto inline int long register restrict short signed sizeof static struct switch
+typedef union unsigned void volatile bool true false asm linux unix NAN INFINITY NULL
+"""
+_RESERVED = _WORDS.split()
+# A number this many times its spread from zero is written as a distance from a round origin.
+_FAR_FROM_ZERO = 10
+_MADE_ROWS = 200
+
+
+class Input(NamedTuple):
+    """`sample` holds the training rows' values, as the formula takes them."""
+
+    name: str
+    column: Column
+    is_text: bool
+    sample: np.ndarray
+
+
+class Step(NamedTuple):
+    name: str
+    expression: Expression
+    remark: str = ""
+
+
+class Formula(NamedTuple):
+    inputs: list[Input]
+    steps: list[Step]
+    outputs: list[str]
+
+    def values(self) -> np.ndarray:
+        """Outputs × training rows."""
+        scope = {given.name: given.sample for given in self.inputs}
+        for step in self.steps:
+            scope[step.name] = evaluated(step.expression, scope)
+        return np.array(
+            np.broadcast_arrays(*(np.atleast_1d(scope[n]) for n in self.outputs)), float
+        )
+
+
+class Terms(NamedTuple):
+    """An input's encoded columns are `offset` + `slopes` @ `terms`."""
+
+    terms: list[Expression]
+    slopes: np.ndarray
+    offset: np.ndarray
+
+
+def level_values(levels: Sequence[str]) -> list[Any]:
+    """As numbers or truth values, if that is what all of them are."""
+    present = [level for level in levels if level != NO_LEVEL]
+    if set(present) <= {"True", "False"}:
+        return [level == "True" if level != NO_LEVEL else np.nan for level in levels]
+    if all(
+        re.fullmatch(r"-?\d+(\.\d+)?", level) and f"{float(level):.15g}" == level
+        for level in present
+    ):
+        return [float(level) if level != NO_LEVEL else np.nan for level in levels]
+    return list(levels)
+
+
+class Builder:
+    def __init__(self, fitted: Fitted, digits: int, ascii_names: bool) -> None:
+        self.fitted, self.digits, self.ascii_names = fitted, digits, ascii_names
+        self.held, self.taken = not fitted.predictor.extrapolate, set(_RESERVED)
+        self.rows = typical_rows(fitted)
+        self.inputs: list[Input] = []
+        self.steps: list[Step] = []
+
+    def name(self, wanted: str) -> str:
+        """A free name, as near to the wanted one as can be."""
+        letters = unicodedata.normalize("NFKC", wanted)
+        plain = "".join(
+            c if f"a{c}".isidentifier() and (c.isascii() or not self.ascii_names) else "_"
+            for c in letters
+        )
+        name = plain if plain == wanted else re.sub("_+", "_", plain).strip("_")
+        name = name if name.isidentifier() and not keyword.iskeyword(name) else f"_{name}"
+        while name in self.taken:
+            name += "_"
+        self.taken.add(name)
+        return name
+
+    def let(self, wanted: str, expression: Expression, remark: str = "") -> Name:
+        self.steps.append(Step(self.name(wanted), expression, remark))
+        return Name(self.steps[-1].name)
+
+    def number(self, value: float, beside: float | None = None) -> float:
+        """One that is far from zero gets enough digits to resolve the spread `beside` it."""
+        value = min(max(value, -1e300), 1e300)
+        extra = (
+            math.ceil(math.log10(abs(value)) - math.log10(beside)) - 1
+            if beside and abs(value) > beside
+            else 0
+        )
+        return float(f"{value:.{min(17, self.digits + extra)}g}")
+
+    def clipped(
+        self, value: Expression, low: float, high: float, beside: float | None = None
+    ) -> Expression:
+        ends = {"at least": low, "at most": high}
+        ends = {side: self.number(end, beside) for side, end in ends.items() if np.isfinite(end)}
+        return call("clip" if len(ends) == 2 else next(iter(ends)), value, *ends.values())
+
+    def line(
+        self,
+        constant: float,
+        slopes: np.ndarray,
+        terms: Sequence[Expression],
+        beside: float | None = None,
+    ) -> Expression:
+        pairs = zip(slopes.tolist(), terms, strict=True)
+        return call(
+            "+",
+            self.number(constant, beside),
+            *(call("*", self.number(w), t) for w, t in pairs if w),
+        )
+
+    def _level_terms(self, id: int, name: str, coder: LevelCoder) -> Terms:
+        column = self.fitted.schema.columns[id]
+        values, codes = level_values(column.levels), self.rows.codes[:, id].astype(int)
+        self.inputs.append(
+            Input(name, column, isinstance(values[0], str), np.array(values, object)[codes])
+        )
+        # Every other value falls to the reference, so that is the missing level, or a new group.
+        reference = (
+            -1
+            if coder.grouping
+            else column.levels.index(NO_LEVEL)
+            if NO_LEVEL in column.levels
+            else 0
+        )
+        others = [
+            code
+            for code, level in enumerate(column.levels)
+            if code != reference and level != NO_LEVEL
+        ]
+        encoded = np.array(coder.encode(np.array([reference, *others], float)))
+        terms: list[Expression] = [call("is", Name(name), values[code]) for code in others]
+        return Terms(terms, encoded[:, 1:] - encoded[:, :1], encoded[:, 0])
+
+    def _number_terms(self, id: int, name: str, coder: NumberCoder) -> Terms:
+        self.inputs.append(
+            Input(name, self.fitted.schema.columns[id], False, self.rows.codes[:, id])
+        )
+        scale, span = coder.scale, coder.high - coder.low
+        value: Expression = Name(name)
+        if coder.width == 2:
+            value = call("filled", value, self.number(coder.median, span))
+        if self.held:
+            value = call(
+                "clip",
+                value,
+                *(self.number(end, span) for end in scale.inverse(np.array(coder.limits))),
+            )
+        value = value if isinstance(value, Name) else self.let(f"{name}_held", value, "")
+        centre, spread = scale.centre, scale.spread
+        if scale.bend:
+            pivot, sign, near, far = scale.bend
+            distance = call("+", call("*", sign, value), self.number(-sign * pivot, near))
+            inside = call("clip", distance, self.number(near), self.number(far))
+            value = self.let(
+                f"{name}_log", call("+", call("log", inside), call("/", distance, inside), -1.0)
+            )
+            centre, spread = sign * centre, sign * spread
+        if abs(centre) > _FAR_FROM_ZERO * abs(spread):
+            origin = round(centre, -math.floor(math.log10(abs(spread))))
+            value, centre = call("+", value, -origin), centre - origin
+        slopes, offset = (
+            np.diag([1 / spread, 1]),
+            np.array([-centre / spread, -coder.share_missing]),
+        )
+        width = coder.width
+        return Terms(
+            [*(value, call("missing", Name(name)))[:width]], slopes[:width, :width], offset[:width]
+        )
+
+    def terms(self, id: int, name: str) -> Terms:
+        coder = self.fitted.predictor.encoder.coders[id]
+        return (
+            self._level_terms(id, name, coder)
+            if isinstance(coder, LevelCoder)
+            else self._number_terms(id, name, coder)
+        )
+
+    def real_target(
+        self, name: str, constant: float, slopes: np.ndarray, terms: list[Expression], scale: Scale
+    ) -> Expression:
+        constant, slopes = scale.centre + scale.spread * constant, scale.spread * slopes
+        if not scale.bend:
+            return self.line(constant, slopes, terms, scale.spread)
+        pivot, sign, near, far = scale.bend
+        value = self.line(sign * constant, sign * slopes, terms, scale.spread)
+        if self.held:
+            top = max(sign * (scale.centre + scale.spread * end) for end in scale.limits())
+            value = self.clipped(value, -math.inf, top, scale.spread)
+        logged = self.let(f"{name}_log", value)
+        inside = call(
+            "clip", logged, *(self.number(math.log(end), scale.spread) for end in (near, far))
+        )
+        size = call("*", call("exp", inside), call("+", 1.0, logged, call("*", -1.0, inside)))
+        return call("+", self.number(pivot, near), call("*", sign, size))
+
+
+def in_terms(
+    weights: np.ndarray, parts: Sequence[Terms]
+) -> tuple[float, np.ndarray, list[Expression]]:
+    """Weights on encoded columns and then a bias, as a constant and slopes on terms."""
+    constant, slopes, start = float(weights[-1]), [np.zeros(0)], 0
+    for part in parts:
+        own = weights[start : (start := start + len(part.offset))]
+        constant += float(own @ part.offset)
+        slopes.append(own @ part.slopes)
+    return constant, np.concatenate(slopes), [term for part in parts for term in part.terms]
+
+
+def typical_rows(fitted: Fitted) -> Sample:
+    """The stored rows. A model without any gets random ones from within each input's range."""
+    if len(fitted.sample.weight):
+        return fitted.sample
+    rng = np.random.default_rng(0)
+    codes = np.empty((_MADE_ROWS, len(fitted.names)))
+    for id, (column, coder) in enumerate(
+        zip(fitted.schema.columns, fitted.predictor.encoder.coders, strict=True)
+    ):
+        if isinstance(coder, LevelCoder):
+            codes[:, id] = rng.integers(len(column.levels), size=_MADE_ROWS)
+        else:
+            codes[:, id] = coder.scale.inverse(rng.standard_normal(_MADE_ROWS)).clip(
+                coder.low, coder.high
+            )
+    return Sample(codes, np.zeros((_MADE_ROWS, 0)), np.ones(_MADE_ROWS), np.ones(_MADE_ROWS))
