@@ -24,8 +24,8 @@ from .likelihoods.categorical import Categorical as Categorical
 from .likelihoods.gaussian import Gaussian as Gaussian
 from .likelihoods.student import Student as Student
 from .likelihoods.values import Parameter as Parameter
+from .modules.guide import ModuleGuide as ModuleGuide
 from .modules.local_elbo import LocalELBO as LocalELBO
-from .modules.model import ModuleGuide as ModuleGuide
 from .modules.model import ModuleNetwork as ModuleNetwork
 from .storage.model_file import ModelFileError as ModelFileError
 from .tables.errors import TableError as TableError

@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 from typing import Any
 
 import numpy as np
@@ -13,97 +14,103 @@ from nrd_pyro.core.arguments import one_of, seconds, seed_of, tails, whole
 from nrd_pyro.core.isolation import seeded
 from nrd_pyro.core.priors import Prior, as_prior
 from nrd_pyro.likelihoods import Likelihood
-from nrd_pyro.modules.data import as_input
-from nrd_pyro.modules.model import ModuleGuide, ModuleNetwork
-from nrd_pyro.modules.recipe import ROUND_STEPS, Pruning, pruned, rescale
+from nrd_pyro.modules.anatomy import Anatomy
+from nrd_pyro.modules.data import Data, data_for
+from nrd_pyro.modules.guide import ModuleGuide
+from nrd_pyro.modules.held_back import Comparison, Judge
+from nrd_pyro.modules.inputs import Inputs, as_input, output_of, row_count, taken
+from nrd_pyro.modules.layers import parameter_count, widths
+from nrd_pyro.modules.model import ModuleNetwork
+from nrd_pyro.modules.recipe import FRESH, Pruning, pruned
+from nrd_pyro.modules.space import Cut
+from nrd_pyro.modules.start import Start, start_from
 from nrd_pyro.predict.draws import Draws, drawn_latents, gamma_draws
 from nrd_pyro.predict.general import mixture_of
 from nrd_pyro.predict.mixture import Mixture, NumberMixture
 from nrd_pyro.progress import progress_bar
 from nrd_pyro.report.text import Facts, Grid, as_html, as_text
 from nrd_pyro.search.watch import Watch
-from nrd_pyro.tables.errors import listed
+from nrd_pyro.tables.errors import TableWarning, listed
 
-_DRAWS, _ROWS = 50, 1000
+_DRAWS = 50
+_ROWS = 1000
+
+
+@torch.no_grad()
+def _kept_inputs(anatomy: Anatomy, module: nn.Module, x: Inputs) -> list[int] | None:
+    """None unless the others are seen to be ignored: a trace can miss a use, such as x > 0."""
+    if not anatomy.names_inputs or not isinstance(x, Tensor):
+        return None
+    dropped = anatomy.dropped_inputs()
+    moved = x.clone(memory_format=torch.contiguous_format)
+    columns = moved.view(-1, anatomy.input_count) if dropped else moved
+    columns[..., dropped] = columns[..., dropped].roll(1, 0) if dropped else 0
+    if not torch.allclose(output_of(module, x), output_of(module, moved)):
+        return None
+    return sorted(set(range(anatomy.input_count)) - set(dropped))
 
 
 class PrunedModule:
     """What `prune_module` found.
 
     `module` is plain torch, holds the posterior means, and takes the original inputs. `before` and
-    `after` are the layers' widths. `elbo` is the chosen structure's sampled bound, in the targets'
-    units, with `elbo_error` its standard error. `model` and `guide` are the Pyro pair that
-    predicts, for real targets in standard units.
+    `after` are the layers' widths, and `weights_before` and `weights_after` count all parameters.
+    `held_back` scores both modules, and a constant. `elbo` is the chosen structure's sampled
+    bound, in the targets' units, with `elbo_error` its standard error. `model` and `guide` are the
+    Pyro pair that predicts, for real targets in standard units.
     """
 
-    def __init__(self, found: Pruning) -> None:
-        self._found, last, targets = found, found.last, found.targets
+    def __init__(self, start: Start, pruning: Pruning, data: Data) -> None:
+        self._start = start
+        self._pruning = pruning
+        last = pruning.last
         self.model: ModuleNetwork = last.model
         self.guide = ModuleGuide(last.model, last.posterior, last.noise)
         anatomy = last.model.module_with(last.posterior.mean)
-        if any((scale.centre, scale.spread) != (0, 1) for scale in targets.scales):
-            rescale(anatomy.layer(anatomy.layers[-1]), targets.scales, to_user=True)
         self.module: nn.Module = anatomy.plain()
-        self.before, self.after = str(found.start.anatomy), str(anatomy)
-        self.weights_before, self.weights_after = len(found.start.ends), len(last.model.ends)
-        inputs = anatomy.axes[anatomy.layers[0], "in"].nodes
-        self.kept_inputs: list[int] = inputs.tolist()
+        self.before = str(start.model.anatomy)
+        self.after = str(anatomy)
+        self.weights_before = parameter_count(start.given)
+        self.weights_after = parameter_count(self.module)
+        self.kept_inputs = _kept_inputs(anatomy, self.module, data.sample[0].x)
         self.left_whole: list[str] = list(anatomy.left_whole)
-        self.search_weight, self.prior_weight = found.search_weight, found.prior_weight
-        self._jacobian = -(last.model.rows or 0) * sum(
-            math.log(scale.spread) for scale in targets.scales
+        self.search_weight = pruning.search_weight
+        self.prior_weight = pruning.prior_weight
+        self._jacobian = -data.rows * sum(math.log(scale.spread) for scale in start.targets.scales)
+        self.elbo = pruning.chosen.score.total + self._jacobian
+        self.elbo_error = pruning.error
+        judge = Judge(
+            last.model.likelihood, start.targets, start.link, data.held_back or data.sample
         )
-        self.elbo, self.elbo_error = found.chosen.score.total + self._jacobian, found.error
+        self._judged_on = "held-back" if data.held_back else "training"
+        self._comparison = Comparison(
+            before=judge.of_module(start.given, last.noise),
+            after=judge.of_module(self.module, last.noise),
+            constant=judge.of_constant(data.targets),
+        )
+        self.held_back: pd.DataFrame = self._comparison.table()
+        self.warnings: list[str] = self._comparison.complaints(start.is_trained)
 
     @property
     def layers(self) -> pd.DataFrame:
         """Each layer's inputs, outputs and weights, before and after."""
         table: dict[str, list[int]] = {}
-        for when, model in (("before", self._found.start), ("after", self.model)):
-            shapes = [model.anatomy.layer(name).weight.shape for name in model.anatomy.layers]
-            table |= {
-                f"inputs_{when}": [s[1] for s in shapes],
-                f"outputs_{when}": [s[0] for s in shapes],
-            }
-            table[f"weights_{when}"] = [math.prod(shape) for shape in shapes]
+        for when, model in (("before", self._start.model), ("after", self.model)):
+            layers = list(map(model.anatomy.layer, model.anatomy.layers))
+            table[f"inputs_{when}"] = [widths(layer)[0] for layer in layers]
+            table[f"outputs_{when}"] = [widths(layer)[1] for layer in layers]
+            table[f"weights_{when}"] = [layer.weight.numel() for layer in layers]
         return pd.DataFrame(table, pd.Index(self.model.anatomy.layers, name="layer"))
 
     @property
     def trials(self) -> pd.DataFrame:
         """Every removal that was tried. `error` is the standard error of `after` − `before`."""
-        rows = [
-            (
-                t.move,
-                t.parts[0].kind,  # type: ignore[union-attr]
-                len(t.parts),
-                t.gamma,
-                t.before + self._jacobian,
-                t.after + self._jacobian,
-                error,
-                weight,
-                t.accepted,
-                t.structure,
-            )
-            for t, (error, weight) in zip(self._found.trials, self._found.errors, strict=True)
-        ]
-        return pd.DataFrame(
-            rows,
-            columns=[
-                "move",
-                "kind",
-                "nodes",
-                "gamma",
-                "before",
-                "after",
-                "error",
-                "prior_weight",
-                "accepted",
-                "structure",
-            ],
-        )
+        table = pd.DataFrame(self._pruning.cuts, columns=list(Cut._fields))
+        table[["before", "after"]] += self._jacobian
+        return table
 
     def _draws(self, count: int, rng: np.random.Generator) -> Draws:
-        last = self._found.last
+        last = self._pruning.last
         mean, log_sd, shape, rate = (part.cpu() for part in last.posterior)
         weights = mean + log_sd.exp() * torch.from_numpy(
             rng.standard_normal((count, len(mean)), np.float32)
@@ -119,10 +126,12 @@ class PrunedModule:
         )
 
     @torch.no_grad()
-    def _mixture(self, draws: Draws, x: Tensor) -> Mixture:
+    def _mixture(self, draws: Draws, x: Inputs) -> Mixture:
         x = as_input(self.module, x)
         output = (
-            torch.stack([self.model.function(w.to(x.device), x) for w in draws.weights])
+            torch.stack(
+                [self.model.function(w.to(self.model.ends.device), x) for w in draws.weights]
+            )
             .double()
             .cpu()
         )
@@ -131,27 +140,29 @@ class PrunedModule:
         latents = {name: value[:, None] for name, value in draws.latents.items()}
         share = np.full(len(output), 1 / len(output))
         return mixture_of(
-            self._found.targets, self.model.likelihood, output, 0 * output[:1, :1], latents, share
+            self._start.targets, self.model.likelihood, output, 0 * output[:1, :1], latents, share
         )
 
-    def _each(self, x: Tensor, measure: Any) -> list[Tensor]:
+    def _each(self, x: Inputs, measure: Any) -> list[Tensor]:
         draws = self._draws(_DRAWS, np.random.default_rng(0))
-        parts = [measure(self._mixture(draws, rows)) for rows in torch.as_tensor(x).split(_ROWS)]
+        x = as_input(self.module, x)
+        pieces = (taken(x, slice(at, at + _ROWS)) for at in range(0, row_count(x), _ROWS))
+        parts = [measure(self._mixture(draws, piece)) for piece in pieces]
         return [torch.from_numpy(np.hstack(each).T).squeeze(1) for each in zip(*parts, strict=True)]
 
-    def _numbers(self, x: Tensor, measure: Any) -> tuple[Tensor, Tensor]:
-        if self._found.targets.classes:
+    def _numbers(self, x: Inputs, measure: Any) -> tuple[Tensor, Tensor]:
+        if self._start.targets.classes:
             raise TypeError("Classes have probabilities, not an sd or an interval: use predict(x)")
         first, second = self._each(x, measure)
         return first, second
 
-    def predict(self, x: Tensor, return_std: bool = False) -> Any:
+    def predict(self, x: Inputs, return_std: bool = False) -> Any:
         """Each class's probability, or the mean and on request a new row's sd."""
         if return_std:
             return self._numbers(x, lambda mixture: mixture.moments())
         return self._each(x, lambda mixture: [mixture.mean()])[0]
 
-    def predict_interval(self, x: Tensor, coverage: float = 0.9) -> tuple[Tensor, Tensor]:
+    def predict_interval(self, x: Inputs, coverage: float = 0.9) -> tuple[Tensor, Tensor]:
         def ends(mixture: NumberMixture) -> list[np.ndarray]:
             return list(map(mixture.quantile, tails(coverage)))
 
@@ -168,6 +179,14 @@ class PrunedModule:
                     f"({share:.1%}), {self.model.prior.name} prior"
                 ),
             ),
+            *(
+                (
+                    str(measure).replace("_", " ").capitalize().replace("Rmse", "RMSE"),
+                    f"{scores['before']:.3g} → {scores['after']:.3g} on {self._comparison.rows:,} "
+                    f"{self._judged_on} rows; a constant has {scores['constant']:.3g}",
+                )
+                for measure, scores in self.held_back.items()
+            ),
             ("Bound", f"{self.elbo:,.0f} ± {self.elbo_error:,.0f} nats (ELBO, sampled)"),
         ]
         rows = [
@@ -180,19 +199,36 @@ class PrunedModule:
             ]
             for name, row in self.layers.iterrows()
         ]
-        notes = [f"Left whole: {listed(self.left_whole)}."] if self.left_whole else []
+        return [Facts(facts), Grid(["layer", "inputs", "outputs"], rows, (1, 2)), self._notes()]
+
+    def _notes(self) -> list[str]:
+        notes = list(self.warnings)
+        reasons = self.model.anatomy.left_whole
+        for reason in dict.fromkeys(reasons.values()):
+            names = [name for name in reasons if reasons[name] == reason]
+            notes.append(f"Left whole, not by the evidence: {listed(names)} ({reason}).")
+        if self._start.added_biases:
+            notes.append(
+                f"A bias was added to {listed(self._start.added_biases)}, for the data's origin."
+            )
+        if self._start.is_trained:
+            notes.append(
+                "If the given module was trained on the scored rows, its score flatters it. "
+                "validation= takes rows that it has not seen."
+            )
         if self.search_weight < 1:
             notes.append(
                 f"The search gave the prior a weight of {self.search_weight:g}, so this is "
                 "larger than the bound alone would choose. temper=False turns that off."
             )
-        if self.prior_weight < 1:
+        if self.prior_weight < self.search_weight:
             notes.append(
                 f"The last refit gave the prior a weight of {self.prior_weight:g}, "
                 "which predicted held-back rows better. The bound is from before it."
             )
-        notes += ["The search was stopped early."] if self._found.stopped_early else []
-        return [Facts(facts), Grid(["layer", "inputs", "outputs"], rows, (1, 2)), notes]
+        if self._pruning.stopped_early:
+            notes.append("The search was stopped early.")
+        return notes
 
     def summary(self) -> str:
         return as_text(self._blocks())
@@ -209,7 +245,7 @@ class PrunedModule:
 
     def to_arviz(
         self,
-        x: Tensor | None = None,
+        x: Inputs = None,
         y: Tensor | None = None,
         *,
         draws: int = 200,
@@ -218,7 +254,7 @@ class PrunedModule:
         """Variational draws as one chain. Give rows for the predictive groups."""
         from nrd_pyro.report.inference_data import assembled, row_groups
 
-        rng, targets = np.random.default_rng(random_state), self._found.targets
+        rng, targets = np.random.default_rng(random_state), self._start.targets
         drawn = self._draws(whole("draws", draws, 1, 10**5), rng)
         named = [self.model.split(weights) for weights in drawn.weights]
         arrays = {
@@ -231,7 +267,7 @@ class PrunedModule:
         groups = {"posterior": posterior | {"precision": (drawn.precisions.numpy(), ["factor"])}}
         if x is not None:
             values = (
-                None if y is None else torch.as_tensor(y).reshape(len(x), -1).double().cpu().numpy()
+                None if y is None else torch.as_tensor(y).reshape(len(y), -1).double().cpu().numpy()
             )
             groups |= row_groups(self._mixture(drawn, x), values, rng)
         coords = {"factor": list(map(str, self.model.tying.keys)), "class": list(targets.classes)}
@@ -249,19 +285,46 @@ def prune_module(
     temper: bool = True,
     max_time: float | None = None,
     progress: bool | None = None,
+    size: float | None = None,
+    validation: Any = None,
 ) -> PrunedModule:
-    """Let the evidence choose which of a module's units, channels and inputs stay.
+    """Let the evidence choose which of a module's inputs, units, channels and heads stay.
 
-    `module` may be fresh or trained, and is left untouched. `data` is a pair of tensors or a
-    `DataLoader`. `likelihood` is "gaussian", "student", "classes" (for logits), "ordinal",
-    "counts", "positive", "proportion", or a `Likelihood`. Progress shows on a terminal by default.
-    With `temper`, the prior may be weakened where held-back rows show that the guide underfits.
+    `module` may be fresh or trained, and is left untouched. `data` is a pair of inputs and targets,
+    or a `DataLoader` of pairs; inputs are a tensor, or a tuple or dict of them. `likelihood` is
+    "gaussian", "student", "classes", "ordinal", "counts", "positive", "proportion", or a
+    `Likelihood`. `size` is the largest share of the parameters that may remain. A tenth of the
+    rows is held back to score the result, unless there are `validation` rows. With `temper`, they
+    may also weaken the prior where the guide underfits. Progress shows on a terminal by default.
     """
     if not isinstance(module, nn.Module):
         raise TypeError(f"module must be a torch.nn.Module, not {type(module).__name__}")
-    seed, effort = seed_of(random_state), one_of("effort", effort, tuple(ROUND_STEPS), "normal")
+    if size is not None and not (isinstance(size, int | float) and 0 < size <= 1):
+        raise ValueError(
+            f"size must be a share of the parameters, above 0 and at most 1, not {size!r}"
+        )
+    seed = seed_of(random_state) % 2**63
+    effort = one_of("effort", effort, tuple(FRESH), "normal")
     device = as_input(module, torch.zeros(0)).device
-    with progress_bar(progress) as listener, seeded(seed % 2**63, device):
+    if not any(value.requires_grad for value in module.parameters()):
+        message = "Every layer is frozen (requires_grad=False), so all are treated as trainable."
+        warnings.warn(message, TableWarning, stacklevel=2)
+    rng = np.random.default_rng(seed)
+    with progress_bar(progress) as listener, seeded(seed, device), torch.enable_grad():
         watch = Watch(time.time() + seconds(max_time), listener=listener)
-        found = pruned(module, data, likelihood, as_prior(prior), effort, temper, watch, seed)
-        return PrunedModule(found)
+        rows = data_for(module, data, validation is None, rng)
+        if validation is not None:
+            unseen = data_for(module, validation, False, rng)
+            rows = rows._replace(
+                held_back=unseen.sample, targets=torch.cat([rows.targets, unseen.targets])
+            )
+        try:
+            start = start_from(module, rows, likelihood, as_prior(prior))
+            result = PrunedModule(
+                start, pruned(start, rows, effort, temper, size, watch, seed), rows
+            )
+        except (RuntimeError, IndexError, AssertionError) as error:
+            raise ValueError(f"The module could not be run on these data: {error}") from error
+    for message in result.warnings:
+        warnings.warn(message, TableWarning, stacklevel=2)
+    return result

@@ -10,7 +10,9 @@ from nrd_pyro.core import precisions
 from nrd_pyro.core.diagonal import Diagonal
 from nrd_pyro.core.isolation import check_handlers
 from nrd_pyro.likelihoods.values import Noise
-from nrd_pyro.modules.model import ModuleGuide, ModuleNetwork, NoiseSource
+from nrd_pyro.modules.guide import ModuleGuide
+from nrd_pyro.modules.inputs import Inputs, row_count
+from nrd_pyro.modules.model import ModuleNetwork, NoiseSource
 
 # The precisions move slowly, and their update reads every weight.
 _UPDATE_EVERY = 20
@@ -20,26 +22,26 @@ def sampled_rows(
     model: ModuleNetwork,
     posterior: Diagonal,
     noise: Noise,
-    x: Tensor,
+    x: Inputs,
     y: Tensor,
     source: NoiseSource | None = None,
 ) -> Tensor:
     """An unbiased estimate of each row's expected log likelihood."""
     latents = model.likelihood.latents(noise)
     latents |= {
-        name: own.rsample((len(x),))
-        for name, own in model.likelihood.latent_posteriors(noise).items()
+        name: belief.rsample((row_count(x),))
+        for name, belief in model.likelihood.latent_posteriors(noise).items()
     }
-    found, observed = model.observe(
+    targets, observed = model.observe(
         model.function(posterior.mean, x, posterior.variance, source), latents, y
     )
-    return found.log_prob(observed)
+    return targets.log_prob(observed)
 
 
 class LocalELBO(ELBO):
     """The negative ELBO of a `ModuleNetwork`, with far less noise than `Trace_ELBO`.
 
-    Each row draws its own activations, and the divergences are exact. Under `SVI`, the precisions
+    Rows draw their own activations where they can, and the divergences are exact. Under `SVI`, the precisions
     get their conjugate update, and the optimiser moves all else. A `prior_weight` under 1 weakens
     the prior in the gradient, though not in the value.
     """
@@ -47,27 +49,27 @@ class LocalELBO(ELBO):
     def __init__(self, prior_weight: float = 1.0) -> None:
         super().__init__()
         self.prior_weight, self._steps = prior_weight, 0
-        self._held: tuple[ModuleNetwork, Tensor, float] | None = None
+        self._prior_terms: tuple[ModuleNetwork, Tensor, float] | None = None
 
     def _get_trace(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError("The local ELBO draws no traces")
 
     def _fit(
-        self, model: ModuleNetwork, posterior: Diagonal, noise: Noise, x: Tensor, y: Tensor
+        self, model: ModuleNetwork, posterior: Diagonal, noise: Noise, x: Inputs, y: Tensor
     ) -> Tensor:
         if type(model).__call__ is not ModuleNetwork.__call__:
             raise TypeError("LocalELBO needs a plain ModuleNetwork, unwrapped. Use Trace_ELBO.")
         check_handlers()
-        fit = sampled_rows(model, posterior, noise, x, y).mean() * (model.rows or len(x))
+        fit = sampled_rows(model, posterior, noise, x, y).mean() * (model.rows or row_count(x))
         return fit - model.likelihood.divergence(noise)
 
     def differentiable_loss(
-        self, model: ModuleNetwork, guide: ModuleGuide, x: Tensor, y: Tensor
+        self, model: ModuleNetwork, guide: ModuleGuide, x: Inputs, y: Tensor
     ) -> Tensor:
         posterior, noise = guide.posterior()
         return -self._fit(model, posterior, noise, x, y) - sum(posterior.penalties(model.tying))
 
-    def loss(self, model: ModuleNetwork, guide: ModuleGuide, x: Tensor, y: Tensor) -> float:
+    def loss(self, model: ModuleNetwork, guide: ModuleGuide, x: Inputs, y: Tensor) -> float:
         with torch.no_grad():
             return float(self.differentiable_loss(model, guide, x, y))
 
@@ -80,19 +82,23 @@ class LocalELBO(ELBO):
         for name in ("precision_log_shape", "precision_log_mean"):
             parameters[name].copy_(new.parameters()[name])
         log_precisions, divergence = precisions.bound_terms(tying, shape, rate)
-        self._held = (
+        self._prior_terms = (
             model,
             new.prior_precision(tying).to(old.mean),
             float((log_precisions - divergence).sum()),
         )
 
     def loss_and_grads(
-        self, model: ModuleNetwork, guide: ModuleGuide, x: Tensor, y: Tensor
+        self, model: ModuleNetwork, guide: ModuleGuide, x: Inputs, y: Tensor
     ) -> float:
-        if not self._held or self._held[0] is not model or self._steps % _UPDATE_EVERY == 0:
+        if (
+            not self._prior_terms
+            or self._prior_terms[0] is not model
+            or self._steps % _UPDATE_EVERY == 0
+        ):
             self._update_precisions(model, guide)
-        assert self._held is not None
-        (_, prior, constant), self._steps = self._held, self._steps + 1
+        assert self._prior_terms is not None
+        (_, prior, constant), self._steps = self._prior_terms, self._steps + 1
         model.register()
         with torch.enable_grad():
             posterior, noise = guide.posterior()

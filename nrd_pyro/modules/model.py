@@ -1,53 +1,52 @@
-"""A torch module as a Pyro model, and its guide."""
+"""A torch module as a Pyro model."""
 
 import copy
-import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import pyro
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from nrd_pyro.core.diagonal import Diagonal, sample_weights, stored
-from nrd_pyro.core.graph import Node, Weight
-from nrd_pyro.core.priors import NRD, HyperPrior, Prior, as_prior
-from nrd_pyro.core.tying import tie
+from nrd_pyro.core.diagonal import sample_weights
+from nrd_pyro.core.priors import Prior, as_prior
 from nrd_pyro.likelihoods import Gaussian, Likelihood
-from nrd_pyro.likelihoods.values import Noise
-from nrd_pyro.modules.anatomy import Anatomy, anatomy_of
+from nrd_pyro.modules.anatomy import Anatomy
+from nrd_pyro.modules.dissection import anatomy_of
+from nrd_pyro.modules.edges import tied
+from nrd_pyro.modules.inputs import Inputs, arguments_for, row_count, taken
+from nrd_pyro.modules.layers import node_dimension
 
-# Each edge is named once to the prior, in Python.
-MOST_EDGES = 20_000_000
-# A weight's first sd, as a share of the typical weight.
-_FIRST_SD = 0.02
-# For a layer's name and the shape of its output, standard normal noise.
+# For the name of a layer or of its parameter, standard normal noise in a tensor's shape.
 NoiseSource = Callable[[str, Tensor], Tensor]
+# A layer's inputs are described by at most about so many vectors from a batch.
+_MOST_VECTORS = 4096
 
 
-@dataclass(frozen=True)
-class _Looped(Prior):
-    """A residual sum can join a node to itself, and its precision then counts once."""
+def _fresh_noise(name: str, like: Tensor) -> Tensor:
+    return torch.randn_like(like)
 
-    inner: Prior = NRD()
 
-    def factors(self, weight: Weight) -> Sequence[Hashable]:
-        keys = self.inner.factors(weight)
-        return list(dict.fromkeys(keys)) if weight.source == weight.target else keys
+class Units(NamedTuple):
+    """A module's weights are `offset + unit × weights`. A layer reads inputs less its `centres`."""
 
-    def hyper_prior(self, key: Hashable) -> HyperPrior:
-        return self.inner.hyper_prior(key)
+    offset: Tensor
+    unit: Tensor
+    centres: dict[str, Tensor]
 
-    def learned_rate(self, key: Hashable) -> Hashable | None:
-        return self.inner.learned_rate(key)
+    def to_module(self, weights: Tensor) -> Tensor:
+        return torch.addcmul(self.offset, self.unit, weights)
+
+    def from_module(self, weights: Tensor) -> Tensor:
+        """A weight whose unit is zero is fixed, as an embedding's padding is."""
+        return torch.where(self.unit > 0, (weights - self.offset) / self.unit, 0.0)
 
 
 class ModuleNetwork:
-    """`module`, with the prior on the weights and biases of its Linear and Conv layers.
+    """`module`, with the prior on the weights and biases of its Linear, Conv and Embedding layers.
 
     It works on a copy. `example` is a few rows of input. Call it with a batch: `rows` is the size
     of the whole data set, for which the batch then stands. y is as the likelihood observes it.
@@ -56,63 +55,40 @@ class ModuleNetwork:
 
     def __init__(
         self,
-        module: nn.Module,
-        example: Tensor,
+        module: nn.Module | Anatomy,
+        example: Inputs,
         prior: str | Prior = "nrd",
         likelihood: Likelihood | None = None,
         rows: int | None = None,
     ) -> None:
-        self.anatomy = anatomy = anatomy_of(module, example[:2])
-        self.prior, self.likelihood, self.rows = as_prior(prior), likelihood or Gaussian(), rows
-        if (
-            sum(math.prod(anatomy.layer(name).weight.shape[:2]) for name in anatomy.layers)
-            > MOST_EDGES
-        ):
-            raise ValueError(
-                f"The module joins over {MOST_EDGES:,} pairs of nodes, which is the limit"
-            )
-        edges, ends, places = list[Weight](), [], []
-        for number, name in enumerate(anatomy.layers):
-            layer, into, out = (
-                anatomy.layer(name),
-                *(anatomy.axes[name, side].nodes for side in ("in", "out")),
-            )
-            sources, targets = ([anatomy.nodes[at] for at in axis.tolist()] for axis in (into, out))
-            repeats = layer.weight[0, 0].numel()
-            places.append(
-                (len(edges) + torch.arange(len(out) * len(into))).repeat_interleave(repeats)
-            )
-            edges += [Weight(source, target) for target in targets for source in sources]
-            ends.append(torch.cartesian_prod(out, into).repeat_interleave(repeats, 0))
-            if layer.bias is not None:
-                bias = (
-                    Node("hidden bias")
-                    if targets[0].kind == "output"
-                    else Node("input bias", number)
-                )
-                places.append(len(edges) + torch.arange(len(out)))
-                edges += [Weight(bias, target) for target in targets]
-                ends.append(torch.stack([out, torch.full_like(out, len(anatomy.nodes))], 1))
-        device = anatomy.layer(anatomy.layers[0]).weight.device
-        whole = tie(_Looped(inner=self.prior), edges, device=device)
-        self.tying = whole.taken(torch.cat(places).to(device))[0]
-        # For each weight, the numbers of the node that it enters and the node that it leaves.
-        self.ends = torch.cat(ends).to(device)
+        example = taken(example, slice(2))
+        self.anatomy = module if isinstance(module, Anatomy) else anatomy_of(module, example)
+        self.prior = as_prior(prior)
+        self.likelihood = likelihood or Gaussian()
+        self.rows = rows
+        self.tying, self.ends = tied(self.anatomy, self.prior)
+        like = self.anatomy.layer(self.anatomy.layers[0]).weight
+        size = len(self.ends)
+        self.units = Units(like.new_zeros(size), like.new_ones(size), {})
+        # From what the module gives to what the likelihood reads.
+        self.link: Callable[[Tensor], Tensor] = nn.Identity()
+        # Each weight's place in the network that this one was cut from.
+        self.places = torch.arange(size, device=like.device)
         with torch.no_grad():
-            self.outputs = self.function(self.weights(), example[:2]).shape[1]
+            self.outputs = self.function(self.weights(), example).shape[1]
 
     def _named(self) -> dict[str, Tensor]:
-        layers = ((name, self.anatomy.layer(name)) for name in self.anatomy.layers)
         return {
-            f"{name}.{own}": getattr(layer, own)
-            for name, layer in layers
-            for own in ("weight", "bias")
-            if getattr(layer, own) is not None
+            f"{name}.{kind}": value
+            for name in self.anatomy.layers
+            for kind in ("weight", "bias")
+            if (value := getattr(self.anatomy.layer(name), kind, None)) is not None
         }
 
     def weights(self) -> Tensor:
         """The module's own, as one flat vector."""
-        return torch.cat([value.detach().reshape(-1) for value in self._named().values()])
+        values = [value.detach().reshape(-1) for value in self._named().values()]
+        return self.units.from_module(torch.cat(values))
 
     def split(self, flat: Tensor) -> dict[str, Tensor]:
         named = self._named()
@@ -128,146 +104,131 @@ class ModuleNetwork:
         return {
             name: value
             for name, value in self.anatomy.module.named_parameters()
-            if name not in named
+            if name not in named and value.requires_grad
         }
 
     def register(self) -> None:
         for name, value in self.other_parameters().items():
             pyro.param(f"module.{name}", value)
 
+    def _reading(self, name: str, layer: nn.Module, given: tuple[Tensor]) -> Tensor:
+        """The columns that a layer still reads, less their centres."""
+        values = given[0]
+        if (columns := self.anatomy.selection(name)) is not None:
+            values = values.index_select(-1, columns.to(values.device))
+        if (centre := self.units.centres.get(name)) is not None:
+            places = 0 if isinstance(layer, nn.Linear) else values.ndim - 2
+            values = values - centre.view(-1, *[1] * places)
+        return values
+
     def function(
         self,
         weights: Tensor,
-        x: Tensor,
+        x: Inputs,
         variance: Tensor | None = None,
         noise: NoiseSource | None = None,
     ) -> Tensor:
-        """Rows × outputs. With the weights' `variance`, each layer's output is drawn instead.
+        """Rows × outputs. With the weights' `variance`, it is a draw.
 
-        That is Kingma, Salimans and Welling's local reparameterisation.
+        A layer that uses each weight once for a row draws each row's output (Kingma, Salimans and
+        Welling's local reparameterisation). The others draw their weights, once for the batch.
         """
-        anatomy, hooks = self.anatomy, []
-        variances = {} if variance is None else self.split(variance)
-
-        def drawn(name: str) -> Callable[..., Tensor]:
-            def hook(layer: Any, given: tuple[Tensor], output: Tensor) -> Tensor:
-                apply = linear if isinstance(layer, nn.Linear) else layer._conv_forward
-                doubt = apply(
-                    given[0] ** 2, variances[f"{name}.weight"], variances.get(f"{name}.bias")
+        anatomy = self.anatomy
+        normal = noise or _fresh_noise
+        values = self.split(self.units.to_module(weights))
+        variances = {} if variance is None else self.split(variance * self.units.unit**2)
+        for name, doubt in variances.items():
+            if name.rpartition(".")[0] not in anatomy.local:
+                values[name] = torch.addcmul(
+                    values[name], (doubt + 1e-30).sqrt(), normal(name, doubt)
                 )
-                normal = noise(name, output) if noise else torch.randn_like(output)
-                return torch.addcmul(output, (doubt + 1e-12).sqrt(), normal)
 
-            return hook
-
-        if anatomy.first and anatomy.selected is not None:
-            chosen = anatomy.selected.to(x.device)
-            hooks.append(
-                anatomy.layer(anatomy.first).register_forward_pre_hook(
-                    lambda _, given: (
-                        given[0].index_select(-1, chosen)
-                        if given[0].shape[-1] > len(chosen)
-                        else None
-                    )
-                )
+        def drawn(name: str, layer: nn.Module, given: tuple[Tensor], output: Tensor) -> Tensor:
+            doubt = linear(
+                given[0] ** 2, variances[f"{name}.weight"], variances.get(f"{name}.bias")
             )
-        hooks += [
-            anatomy.layer(name).register_forward_hook(drawn(name))
-            for name in anatomy.layers
-            if variances
-        ]
-        try:
-            output = torch.func.functional_call(anatomy.module, self.split(weights), (x,))
-        finally:
-            for hook in hooks:
-                hook.remove()
-        return output.reshape(len(x), -1)
+            return torch.addcmul(output, (doubt + 1e-30).sqrt(), normal(name, output))
+
+        with ExitStack() as hooks:
+            for name in anatomy.layers:
+                layer = anatomy.layer(name)
+                hooks.enter_context(layer.register_forward_pre_hook(partial(self._reading, name)))
+                if variances and name in anatomy.local:
+                    hooks.enter_context(layer.register_forward_hook(partial(drawn, name)))
+            arguments = arguments_for(anatomy.module, x)
+            output = torch.func.functional_call(anatomy.module, values, *arguments)
+        return self.link(output.reshape(row_count(x), -1))
 
     @torch.no_grad()
-    def input_moments(self, weights: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-        """For each weight, the mean and mean square of what it multiplies. A bias gets zeros."""
-        moments = torch.zeros(2, len(weights)).to(weights)
+    def layer_inputs(
+        self, weights: Tensor, x: Inputs, variance: Tensor | None = None
+    ) -> dict[str, Tensor]:
+        """Vectors × columns of what each layer reads, for all layers but embeddings."""
+        seen = {}
 
         def record(name: str, layer: nn.Module, given: tuple[Tensor], output: Tensor) -> None:
-            values = given[0].movedim(-1 if isinstance(layer, nn.Linear) else 1, 0).flatten(1)
-            for power, flat in enumerate(moments, 1):
-                self.split(flat)[f"{name}.weight"].movedim(1, -1).copy_((values**power).mean(1))
+            if not isinstance(layer, nn.Embedding):
+                vectors = given[0].movedim(node_dimension(layer), -1).flatten(0, -2)
+                # An odd stride does not fall on the same few places of every row.
+                seen[name] = vectors[:: len(vectors) // _MOST_VECTORS | 1].clone()
 
         with ExitStack() as hooks:
             for name in self.anatomy.layers:
-                hooks.enter_context(
-                    self.anatomy.layer(name).register_forward_hook(partial(record, name))
-                )
-            self.function(weights, x)
+                layer = self.anatomy.layer(name)
+                hooks.enter_context(layer.register_forward_hook(partial(record, name)))
+            self.function(weights, x, variance)
+        return seen
+
+    def input_moments(self, weights: Tensor, x: Inputs) -> tuple[Tensor, Tensor]:
+        """For each weight, the mean and mean square of what it multiplies. A bias gets zeros."""
+        moments = torch.zeros(2, len(weights)).to(weights)
+        for name, vectors in self.layer_inputs(weights, x).items():
+            for power, flat in enumerate(moments, 1):
+                self.split(flat)[f"{name}.weight"].movedim(1, -1).copy_((vectors**power).mean(0))
         return moments[0], moments[1]
 
     def observe(self, output: Tensor, latents: dict[str, Tensor], y: Tensor | None) -> Any:
         y = None if y is None else y.reshape(len(output), -1).to(output)
-        return self.likelihood.observe(
-            output, torch.zeros_like(output), {n: v.to(output) for n, v in latents.items()}, y
-        )
+        latents = {name: value.to(output) for name, value in latents.items()}
+        return self.likelihood.observe(output, torch.zeros_like(output), latents, y)
 
-    def __call__(self, x: Tensor, y: Tensor | None = None) -> Tensor:
+    def __call__(self, x: Inputs, y: Tensor | None = None) -> Tensor:
         self.register()
         weights = sample_weights(self.tying)
         latents = self.likelihood.sample_latents(weights.new_ones(self.outputs))
         targets, observed = self.observe(self.function(weights.reshape(-1), x), latents, y)
-        with (
-            pyro.plate("rows", len(x), dim=-1),
-            pyro.poutine.scale(scale=(self.rows or len(x)) / len(x)),
-        ):
+        rows = row_count(x)
+        with pyro.plate("rows", rows, dim=-1), pyro.poutine.scale(scale=(self.rows or rows) / rows):
             return pyro.sample("y", targets, obs=observed)
 
     def without(self, nodes: Sequence[int]) -> tuple[Self, Tensor, Tensor]:
         """A physically smaller copy, with the places of the weights and precisions left."""
-        other, left = copy.copy(self), (~torch.isin(self.ends, self.ends.new_tensor(nodes))).all(1)
-        other.anatomy, other.ends = self.anatomy.without(nodes), self.ends[left]
+        gone = self.ends.new_tensor(nodes)
+        left = (~torch.isin(self.ends, gone)).all(1)
+        other = copy.copy(self)
+        other.anatomy = self.anatomy.without(nodes)
+        other.ends = self.ends[left]
+        other.places = self.places[left]
+        centres = {
+            name: centre[~torch.isin(self.anatomy.axes[name, "in"].to(gone), gone)]
+            for name, centre in self.units.centres.items()
+        }
+        other.units = Units(self.units.offset[left], self.units.unit[left], centres)
         other.tying, precisions = self.tying.taken(left.nonzero()[:, 0])
         return other, left, precisions
 
+    @torch.no_grad()
     def module_with(self, weights: Tensor) -> Anatomy:
+        """A copy that holds these weights, in the module's own units."""
         anatomy = self.anatomy.without(())
-        with torch.no_grad():
-            for name, value in self.split(weights).items():
-                anatomy.module.get_parameter(name).copy_(value)
+        for name, value in self.split(self.units.to_module(weights)).items():
+            anatomy.module.get_parameter(name).copy_(value)
+        for name, centre in self.units.centres.items():
+            layer = anatomy.layer(name)
+            layer.bias -= response(layer.weight, centre)
         return anatomy
 
 
-class ModuleGuide:
-    """A Gaussian for each weight, starting at the module's own, and Gamma precisions."""
-
-    def __init__(
-        self, model: ModuleNetwork, start: Diagonal | None = None, noise: Noise | None = None
-    ) -> None:
-        self.model, tying = model, model.tying
-        if start is None:
-            mean = model.weights()
-            log_sd = torch.full_like(
-                mean, math.log(_FIRST_SD * float(mean.square().mean().sqrt()) + 1e-8)
-            )
-            start = Diagonal(mean, log_sd, tying.shape, tying.shape)
-        self.noise = (
-            model.likelihood.initial(tying.shape.new_ones(model.outputs))
-            if noise is None
-            else noise
-        )
-        self.start = start
-        self._first = start.parameters() | {
-            f"noise_log_{name}": value.log() for name, value in self.noise.items()
-        }
-
-    def parameters(self) -> dict[str, Tensor]:
-        """The tensors in Pyro's store, all unconstrained."""
-        return stored(self._first)
-
-    def posterior(self) -> tuple[Diagonal, Noise]:
-        """The weights and precisions, and the likelihood's own parameters."""
-        found = self.parameters()
-        return Diagonal.of(found), {name: found[f"noise_log_{name}"].exp() for name in self.noise}
-
-    def __call__(self, x: Tensor | None = None, y: Tensor | None = None) -> dict[str, Tensor]:
-        posterior, noise = self.posterior()
-        own = self.model.likelihood.latent_posteriors(noise)
-        return posterior.sample_sites() | {
-            name: pyro.sample(name, found) for name, found in own.items()
-        }
+def response(weight: Tensor, columns: Tensor) -> Tensor:
+    """What a layer's weights make of an input that is the same at every place."""
+    return weight.reshape(*weight.shape[:2], -1).sum(2) @ columns

@@ -1,195 +1,171 @@
 """The pruning of a module, on one page."""
 
-import copy
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
-from nrd_pyro.core.priors import Prior
-from nrd_pyro.likelihoods import Gaussian, Likelihood
-from nrd_pyro.likelihoods.values import Belief
-from nrd_pyro.modules.data import likelihood_for, rows_for
+from nrd_pyro.modules.data import Batch, Data
+from nrd_pyro.modules.fit import ModuleFit, first_fit, trained, with_curvature
+from nrd_pyro.modules.held_back import lead
+from nrd_pyro.modules.layers import parameter_count
 from nrd_pyro.modules.local_elbo import sampled_rows
-from nrd_pyro.modules.model import ModuleGuide, ModuleNetwork
-from nrd_pyro.modules.space import BATCH, ModuleFit, ModuleSpace
-from nrd_pyro.predict.general import observed
-from nrd_pyro.search.pruning import prune
-from nrd_pyro.search.schedule import SAMPLED, Pace
-from nrd_pyro.search.trials import Search, Trial
+from nrd_pyro.modules.space import Cut, ModuleSearch, size_of
+from nrd_pyro.modules.start import Start
 from nrd_pyro.search.watch import Watch
-from nrd_pyro.tables.scaling import Scale
-from nrd_pyro.tables.targets import Targets
 
-# Mini-batches in a round of training, for each effort, and at least so many passes over the rows.
-ROUND_STEPS = {"quick": (150, 0.7), "normal": (500, 2.5), "thorough": (1500, 8.0)}
-# A round that keeps over this share of the weights is idle, and so many in a row end the search.
-_MOST_ROUNDS, _LEAST_SHRINKING, _IDLE_ROUNDS = 8, 0.97, 3
+
+class Round(NamedTuple):
+    """The training between two prunings: so many passes, but at least so many steps of Adam."""
+
+    passes: float
+    least_steps: int
+    rate: float = 3e-3
+
+
+FRESH = {"quick": Round(0.7, 150), "normal": Round(2.0, 500), "thorough": Round(8.0, 1500)}
+TRAINED = {"quick": Round(0.3, 50), "normal": Round(1.0, 90), "thorough": Round(4.0, 600)}
+_MOST_ROUNDS = 6
+# A round that keeps over this share of the parameters is idle, and so many in a row end a search.
+_LEAST_SHRINKING = 0.97
+_IDLE_ROUNDS = 2
+# A size that was asked for is reached in so many rounds.
+_SHRINKING_ROUNDS = 3
+_LAST_ROUNDS = 3
 # Mean field underfits a deep network, so a first search and a last refit weaken the prior to these.
-_TEMPERED, _WEAKENED = 0.25, 0.1
-# Rows are held back to judge that, if there are enough. A larger network must lead by one
-# standard error, the usual rule for preferring the simpler model (Breiman et al. 1984).
+_TEMPERED = 0.25
+_WEAKENED = 0.1
+# Held-back rows judge that, if there are enough. A larger network must lead by one standard
+# error, the usual rule for preferring the simpler model (Breiman et al. 1984).
+_LEAST_JUDGING_ROWS = 50
 _CLEAR_LEAD = 1.0
-_HELD_SHARE, _LEAST_HELD, _MOST_HELD = 0.05, 50, 2000
-
-
-@dataclass
-class _Search(Search[ModuleFit]):
-    """`errors` has each trial's standard error, and the weight that the prior had."""
-
-    errors: list[tuple[float, float]] = field(default_factory=list)
-
-    def judge(self, move: str, parts: Any, old: ModuleFit, new: ModuleFit) -> ModuleFit:
-        assert (
-            isinstance(self.space, ModuleSpace) and old.terms is not None and new.terms is not None
-        )
-        self.errors.append((self.space.error(new.terms - old.terms), self.space.prior_weight))
-        return super().judge(move, parts, old, new)
+_JUDGED_DRAWS = 5
+# Under a time limit: the share that the search may take, and each round's share of what is left.
+_SEARCH_SHARE = 0.75
+_ROUND_SHARE = 0.4
 
 
 class Pruning(NamedTuple):
     """`chosen` is a search's result, and `last` predicts. Each had the prior at its own weight."""
 
-    start: ModuleNetwork
     chosen: ModuleFit
     search_weight: float
     error: float
     last: ModuleFit
     prior_weight: float
-    targets: Targets
-    trials: list[Trial]
-    errors: list[tuple[float, float]]
+    cuts: list[Cut]
     stopped_early: bool
 
 
 @torch.no_grad()
-def rescale(layer: Any, scales: tuple[Scale, ...], to_user: bool) -> None:
-    """Change the units of a last layer's outputs."""
-    centre, spread = layer.weight.new_tensor([(s.centre, s.spread) for s in scales]).T
-    centre, spread = (centre, spread) if to_user else (-centre / spread, 1 / spread)
-    layer.weight.mul_(spread.view(-1, *[1] * (layer.weight.ndim - 1)))
-    layer.bias.mul_(spread).add_(centre)
-
-
-@torch.no_grad()
-def _in_standard_units(model: ModuleNetwork, targets: Targets, x: Tensor, y: Tensor) -> Targets:
-    """If the last layer gives the output, it takes on the targets' scale. Else they go unscaled.
-
-    A trained module already speaks in the user's units, and a fresh one in none.
-    """
-    layer, unscaled = (
-        model.anatomy.layer(model.anatomy.layers[-1]),
-        (Scale(0.0, 1.0),) * len(targets.scales),
-    )
-    if targets.scales == unscaled or layer.bias is None or len(layer.weight) != len(targets.scales):
-        return replace(targets, scales=unscaled)
-    fresh, before = (
-        copy.deepcopy(layer.state_dict()),
-        model.function(model.weights(), x).double().cpu().numpy(),
-    )
-    rescale(layer, targets.scales, to_user=False)
-    after, wanted = (
-        model.function(model.weights(), x).double().cpu().numpy(),
-        targets.forward(y.numpy()),
-    )
-    is_last = np.allclose(after, targets.forward(before), 1e-3, 1e-3)
-    if not is_last or np.mean((before - wanted) ** 2) < np.mean((after - wanted) ** 2):
-        layer.load_state_dict(fresh)
-    return targets if is_last else replace(targets, scales=unscaled)
-
-
-def _first_fit(model: ModuleNetwork, x: Tensor, y: Tensor) -> ModuleFit:
-    guide, likelihood = ModuleGuide(model), model.likelihood
-    posterior, noise = guide.start, guide.noise
-    if isinstance(likelihood, Gaussian):
-        with torch.no_grad():
-            output = model.function(posterior.mean, x).T.double()
-        weight = output.new_full((len(x),), (model.rows or len(x)) / len(x))
-        sums = likelihood.statistics(y.T.double(), Belief(output, 0 * output), noise, weight)
-        noise = likelihood.update(sums, model.rows or len(x), noise)
-    return ModuleFit(model, posterior, noise)
-
-
-@torch.no_grad()
-def _held_out(fit: ModuleFit, x: Tensor, y: Tensor) -> Tensor:
-    pairs = list(zip(x.split(BATCH), y.split(BATCH), strict=True))
+def _log_densities(fit: ModuleFit, batches: list[Batch]) -> np.ndarray:
     draws = [
-        torch.cat([sampled_rows(fit.model, fit.posterior, fit.noise, *pair) for pair in pairs])
-        for _ in range(10)
+        torch.cat([sampled_rows(fit.model, fit.posterior, fit.noise, *batch) for batch in batches])
+        for _ in range(_JUDGED_DRAWS)
     ]
-    return torch.stack(draws).logsumexp(0)
+    return np.asarray(torch.stack(draws).logsumexp(0).double().cpu())
 
 
-def _shrunk(search: _Search, fit: ModuleFit, steps: int) -> ModuleFit:
-    """Prune and train in turn, until nothing more goes."""
-    idle = 0
-    for _ in range(_MOST_ROUNDS):
-        before, fit = fit, prune(search, fit)
-        shrunk = len(fit.posterior.mean) < _LEAST_SHRINKING * len(before.posterior.mean)
-        idle = 0 if shrunk else idle + 1
-        if idle == _IDLE_ROUNDS or search.watch.expired():
-            break
-        search.watch = search.watch.at(search.watch.done + 0.4 / _MOST_ROUNDS)
-        fit = search.refit(fit, Pace(steps))
-    return fit
+@dataclass
+class _Rounds:
+    """Training and pruning in turn. `most` is the number of parameters that may remain."""
+
+    start: Start
+    data: Data
+    search: ModuleSearch
+    plan: Round
+    most: float
+
+    def __post_init__(self) -> None:
+        self.batches = map(self.start.observed, self.data.endless())
+        self.steps = max(self.plan.least_steps, round(self.plan.passes * self.data.steps_a_pass))
+
+    def train(self, fit: ModuleFit, rounds: int, watch: Watch, eases_in: bool = False) -> ModuleFit:
+        """At full weight the prior kills fresh nodes before they have learned, so it may ease in."""
+
+        def weight(done: float) -> float:
+            return self.search.prior_weight * (min(1.0, 2 * done) ** 2 if eases_in else 1.0)
+
+        fit = trained(fit, self.batches, rounds * self.steps, self.plan.rate, weight, watch)
+        return self.search.scored(fit)
+
+    def first(self, watch: Watch) -> ModuleFit:
+        """A trained module is cut at once. A fresh one must learn first."""
+        search = self.search
+        fit = first_fit(self.start.model, search.batches[0])
+        if self.start.is_trained:
+            fit = search.scored(with_curvature(fit, search.batches, search.prior_weight))
+        else:
+            fit = self.train(fit, 2, watch.share(_ROUND_SHARE), eases_in=True)
+        return search.pruned(fit, watch, insists=self.start.is_trained)
+
+    def until_settled(self, fit: ModuleFit, rounds: int, watch: Watch) -> ModuleFit:
+        idle = 0
+        for number in range(rounds):
+            if idle == _IDLE_ROUNDS or watch.expired():
+                break
+            size = size_of(fit)
+            excess = max(1.0, size / self.most)
+            fit = self.search.shrunk(fit, size / excess ** (1 / max(1, _SHRINKING_ROUNDS - number)))
+            watch = watch.at(watch.done + 0.4 / _MOST_ROUNDS)
+            fit = self.search.pruned(self.train(fit, 1, watch.share(_ROUND_SHARE)), watch)
+            is_idle = size_of(fit) > _LEAST_SHRINKING * size and excess == 1
+            idle = idle + 1 if is_idle else 0
+        return self.search.shrunk(fit, self.most)
+
+
+def _most_parameters(start: Start, size: float | None) -> float:
+    """Refuse a size that cannot be reached, before any work is done."""
+    if size is None:
+        return float("inf")
+    anatomy = start.model.anatomy
+    spare = [node for group in anatomy.groups for node in group[1:].tolist()]
+    least = parameter_count(anatomy.without(spare).module)
+    whole = parameter_count(start.given)
+    if least > size * whole:
+        raise ValueError(
+            f"size={size:g} cannot be reached: {least:,} of the {whole:,} parameters "
+            f"({least / whole:.1%}) remain when every layer that can be pruned keeps one node"
+        )
+    return size * whole
 
 
 def pruned(
-    module: nn.Module,
-    data: Any,
-    asked: str | Likelihood,
-    prior: Prior,
-    effort: str,
-    temper: bool,
-    watch: Watch,
-    seed: int,
+    start: Start, data: Data, effort: str, temper: bool, size: float | None, watch: Watch, seed: int
 ) -> Pruning:
-    # 1. A copy of the module as a Pyro model, and the rows as its likelihood reads them.
-    rng, (x, values) = np.random.default_rng(seed), rows_for(module, data)
-    model = ModuleNetwork(module, x, prior)
-    model.likelihood, targets = likelihood_for(asked, values, model.outputs)
-    order = torch.from_numpy(rng.permutation(len(x)))
-    targets = _in_standard_units(model, targets, x[order[:BATCH]], values[order[:BATCH]])
-    y = observed(model.likelihood, targets, values.numpy(), np.ones(len(x))).to(model.weights())
-    count = min(_MOST_HELD, int(_HELD_SHARE * len(x)))
-    held, used = order.tensor_split([count if temper and count >= _LEAST_HELD else 0])
-    model.rows, space = len(used), ModuleSpace(x[used], y[used], model, rng)
-    search = _Search(space, ("hidden", "inputs"), SAMPLED, watch.share(0.75))
-    least, passes = ROUND_STEPS[effort]
-    steps = max(least, round(passes * len(used) / BATCH))
+    search = ModuleSearch(start.model, list(map(start.observed, data.sample)), seed)
+    plan = (TRAINED if start.is_trained else FRESH)[effort]
+    rounds = _Rounds(start, data, search, plan, _most_parameters(start, size))
+    judging = list(map(start.observed, data.held_back))
+    tempers = temper and sum(len(batch.y) for batch in judging) >= _LEAST_JUDGING_ROWS
+    searching = watch.share(_SEARCH_SHARE)
 
-    # 2. Train as the prior comes in, and prune: first with the prior tempered, then in full.
-    space.prior_weight = _TEMPERED if len(held) else 1.0
-    fit = _first_fit(model, space.x[:BATCH], space.y[:BATCH])
-    fit = roomy = _shrunk(search, search.refit(fit, Pace(2 * steps, hold=steps)), steps)
-    weight, trials = space.prior_weight, len(search.trials)
-    if len(held) and not search.watch.expired():
-        space.prior_weight = weight = 1.0
-        fit = _shrunk(search, search.refit(fit, Pace(steps)), steps)
+    def leads(fit: ModuleFit, rival: ModuleFit) -> float:
+        return lead(_log_densities(fit, judging) - _log_densities(rival, judging))
 
-    # 3. Refit each under a weaker prior. That stays only if it predicts the held rows better.
-    chosen, last, weights, search.watch = fit, fit, (weight, weight), watch
-    space.prior_weight = _WEAKENED
-    rivals = [(fit, weight, 0.0), *[(roomy, _TEMPERED, _CLEAR_LEAD)] * (roomy is not fit)]
-    for start, tempered, needed in rivals:
-        if len(held) and not watch.expired():
-            refit = search.refit(start, Pace(3 * steps))
-            lead = _held_out(refit, x[held], y[held]) - _held_out(last, x[held], y[held])
-            if lead.mean() > needed * lead.std() / len(held) ** 0.5:
-                chosen, last, weights = start, refit, (tempered, _WEAKENED)
+    # 1. Prune, with the prior tempered if held-back rows can judge that.
+    search_weight = search.prior_weight = _TEMPERED if tempers else 1.0
+    chosen = rounds.until_settled(rounds.first(searching), _MOST_ROUNDS, searching)
+    cuts = list(search.cuts)
+
+    # 2. Go on at the prior's full weight, unless that clearly predicts worse.
+    if tempers and not searching.expired():
+        search.prior_weight = 1.0
+        strict = rounds.until_settled(chosen, 1, searching.at(0.4))
+        if leads(chosen, strict) < _CLEAR_LEAD:
+            strict = rounds.until_settled(strict, _MOST_ROUNDS // 2, searching.at(0.5))
+        if leads(chosen, strict) < _CLEAR_LEAD:
+            chosen, search_weight, cuts = strict, 1.0, search.cuts
+
+    # 3. A last refit under a weaker prior stays only if it predicts better.
+    last, prior_weight = chosen, search_weight
+    search.prior_weight = _WEAKENED if tempers else 1.0
+    refit = rounds.train(chosen, _LAST_ROUNDS if tempers else 1, watch.at(0.8))
+    if not tempers:
+        chosen = last = max(chosen, refit, key=search.merit)
+    elif leads(refit, chosen) > 0:
+        last, prior_weight = refit, _WEAKENED
     assert chosen.terms is not None
-    record = slice(trials if chosen is roomy else None)
-    return Pruning(
-        start=model,
-        chosen=chosen,
-        search_weight=weights[0],
-        error=space.error(chosen.terms),
-        last=last,
-        prior_weight=weights[1],
-        targets=targets,
-        trials=search.trials[record],
-        errors=search.errors[record],
-        stopped_early=bool(watch.missed),
-    )
+    error = search.error(chosen.terms)
+    return Pruning(chosen, search_weight, error, last, prior_weight, cuts, bool(watch.missed))

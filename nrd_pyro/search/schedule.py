@@ -66,8 +66,6 @@ PAPER = Schedule(
     trial=Pace(15, tolerance=0.002),
     settling=Pace(400, tolerance=0.002),
 )
-# Mini-batch training never converges, so any refit would pass for a gain. Trials are only scored.
-SAMPLED = Schedule(trial=Pace(0), settling=Pace(0))
 # A step for a network of causes is many quasi-Newton iterations, so few are needed.
 CAUSES = Schedule(
     first=Pace(8, hold=1, tolerance=0.5),

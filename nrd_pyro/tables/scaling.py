@@ -64,6 +64,14 @@ class Scale:
         inside = (sign * values).clip(np.log(near), np.log(far))
         return pivot + sign * np.exp(inside) * (1 + sign * values - inside)
 
+    def reaching(self, factor: float) -> "Scale":
+        """With a logarithm that holds so many times further at each end of its range."""
+        if not self.bend:
+            return self
+        return replace(
+            self, bend=self.bend._replace(near=self.bend.near / factor, far=self.bend.far * factor)
+        )
+
     def limits(self) -> tuple[float, float]:
         """In standard units, a margin past the long end, where an exponential magnifies errors."""
         if not self.bend:

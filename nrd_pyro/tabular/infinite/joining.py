@@ -28,6 +28,8 @@ _MOST_CELLS = 400_000
 _MOST_COLUMNS = 100
 # A simulator's output can gain from a far gentler logarithm than a noisy target does.
 _PIVOTS = (0.1, 0.5, 1.5, 5.0)
+# Few runs seldom include the largest output, so the logarithm holds this far past them.
+_REACH = 2.0
 # The shares that are tried. A Beta prior of this shape pulls them towards a half.
 _SHARES = np.linspace(0.025, 0.975, 20)
 _SHARE_PRIOR = 2.0
@@ -80,6 +82,7 @@ def _with_scales(best: _Candidate, schema: Schema, sample: Sample, prior: Prior)
     price = 0.5 * math.log(sample.weight.sum())
     last = best
     for targets in warped_targets(plain.view.targets, sample.values, _PIVOTS):
+        targets = replace(targets, scales=(targets.scales[0].reaching(_REACH),))
         rival = _candidate(replace(plain.view, targets=targets), sample, prior, last.mode.point)
         if rival.merit < last.merit:
             break
