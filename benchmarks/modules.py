@@ -5,6 +5,7 @@ import gzip
 import os
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from benchmarks.harness import Record, arguments, rmse, run, show
-from nrd_pyro import prune_module
+from nrd_pyro import ModuleNetwork, prune_module
 
 # Where Debian's dataset-fashion-mnist puts it.
 FASHION = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
@@ -120,22 +121,32 @@ def size(module: nn.Module) -> int:
     return sum(value.numel() for value in module.parameters())
 
 
+def _by_torch_pruning(dense: nn.Module, x: Tensor, ratio: float) -> nn.Module:
+    module = copy.deepcopy(dense).eval()
+    importance = torch_pruning.importance.GroupMagnitudeImportance()
+    torch_pruning.pruner.BasePruner(
+        module, x, importance, pruning_ratio=ratio, ignored_layers=[module[-1]]
+    ).step()
+    return module
+
+
+def _by_our_wiring(network: ModuleNetwork, ratio: float) -> nn.Module:
+    """The same rule, for a transformer, whose width Torch-Pruning leaves whole."""
+    anatomy = network.anatomy
+    magnitude = torch.zeros(len(anatomy.nodes) + 1)
+    for end in network.ends.T:
+        magnitude.index_add_(0, end.cpu(), network.weights().cpu() ** 2)
+    inner = [group for group in anatomy.groups if group[0] >= anatomy.input_count]
+    gone = [group[magnitude[group].argsort()[: int(ratio * len(group))]] for group in inner]
+    return anatomy.without(torch.cat(gone).tolist()).plain()
+
+
 def by_magnitude(dense: nn.Module, x: Tensor, weights: int) -> nn.Module:
     """The smallest ratio, the same in every layer, that leaves no more than so many weights."""
-    for ratio in np.arange(0.01, 1, 0.01):
-        module = copy.deepcopy(dense).eval()
-        attention = [m for m in module.modules() if isinstance(m, nn.MultiheadAttention)]
-        torch_pruning.pruner.BasePruner(
-            module,
-            x[:2],
-            torch_pruning.importance.GroupMagnitudeImportance(),
-            pruning_ratio=ratio,
-            ignored_layers=[module[-1]],
-            num_heads={layer: layer.num_heads for layer in attention},
-        ).step()
-        if size(module) <= weights:
-            break
-    return module
+    cut = partial(_by_torch_pruning, dense, x[:2])
+    if isinstance(dense[0], Encoder):
+        cut = partial(_by_our_wiring, ModuleNetwork(dense, x))
+    return next(module for module in map(cut, np.arange(0.01, 1, 0.01)) if size(module) <= weights)
 
 
 def retrained(pruned: nn.Module, rows: tuple, validation: tuple, epochs: int) -> nn.Module:
@@ -166,6 +177,8 @@ def images(network: str, device: str) -> Record:
 
     torch.manual_seed(0)
     fresh = build().to(device)
+    # Torch's first step loads much of itself, which neither side should pay for.
+    list(train(copy.deepcopy(fresh), x[:256], y[:256], 1))
     dense = copy.deepcopy(fresh)
     start = time.perf_counter()
     list(train(dense, *rows, epochs))

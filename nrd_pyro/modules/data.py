@@ -21,7 +21,7 @@ _LEAST_LOADER_BATCH = 32
 _HELD_BACK_EVERY = 10
 _MOST_HELD_BACK = 2000
 # Structures are compared on at most so many rows, which are kept in memory.
-_MOST_SCORED = 4000
+_MOST_SCORED = 3000
 _LEAST_ROWS = 3
 
 

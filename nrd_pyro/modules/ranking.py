@@ -16,7 +16,9 @@ from nrd_pyro.modules.model import response
 
 # Past this many columns a layer's covariance is too dear, and only its diagonal is used.
 _MOST_COLUMNS = 2048
-_LEAST_RIDGE = 1e-3
+_LEAST_DETERMINED = 1e-3
+# Times columns over rows: a regression on nearly as many columns as rows would fit by chance.
+_RIDGE_FOR_FEW_ROWS = 0.2
 # About what a node's own precision costs the bound, in nats.
 _NODE_PRICE = 2.0
 
@@ -27,18 +29,22 @@ class Moments(NamedTuple):
     centre: Tensor
     variance: Tensor
     square: Tensor
-    correlation: Tensor | None  # with a ridge
+    correlation: Tensor | None  # with `ridge` added to its diagonal
+    ridge: Tensor
 
 
-def _moments(vectors: Tensor, has_bias: bool) -> Moments:
+def _moments(vectors: Tensor, has_bias: bool, determined: Tensor) -> Moments:
+    """A column can stand in for another only as far as the data, not the prior, set its weights."""
     centre = vectors.mean(0) * has_bias
     variance = (vectors - centre).square().mean(0)
+    ridge = 1 / determined.clamp(_LEAST_DETERMINED, 1 - _LEAST_DETERMINED) - 1
+    ridge = ridge + _RIDGE_FOR_FEW_ROWS * len(centre) / len(vectors)
     correlation = None
     if len(centre) <= _MOST_COLUMNS:
         standard = (vectors - centre) / (variance.sqrt() + 1e-30)
         correlation = (standard.T @ standard).double() / len(vectors)
-        correlation.diagonal().fill_(1 + max(_LEAST_RIDGE, 0.2 * len(centre) / len(vectors)))
-    return Moments(centre, variance, variance + centre**2, correlation)
+        correlation.diagonal().copy_(1 + ridge)
+    return Moments(centre, variance, variance + centre**2, correlation, ridge)
 
 
 def _unexplained(moments: Moments, strength: Tensor) -> Tensor:
@@ -47,8 +53,12 @@ def _unexplained(moments: Moments, strength: Tensor) -> Tensor:
     if moments.correlation is not None:
         order = strength.argsort(descending=True)
         factor = torch.linalg.cholesky(moments.correlation[order][:, order])
-        share[order] = factor.diagonal().square().to(share)
+        share[order] = (factor.diagonal().square() - moments.ridge[order]).to(share)
     return share
+
+
+def _by_column(weights: Tensor) -> Tensor:
+    return weights.transpose(0, 1).flatten(1)
 
 
 class Ranking:
@@ -57,9 +67,12 @@ class Ranking:
         model, posterior = fit.model, fit.posterior
         # With the posterior's noise, or a dead node's faint mean would seem a fine stand-in.
         seen = [model.layer_inputs(posterior.mean, x, posterior.variance) for x, _ in batches]
+        determined = model.split(posterior.determined(model.tying))
         self.moments = {
             name: _moments(
-                torch.cat([each[name] for each in seen]), model.anatomy.layer(name).bias is not None
+                torch.cat([each[name] for each in seen]),
+                model.anatomy.layer(name).bias is not None,
+                _by_column(determined[f"{name}.weight"]).mean(1),
             )
             for name in seen[0]
         }
@@ -77,7 +90,7 @@ class Ranking:
         of_columns = {}
         for name, moments in self.moments.items():
             nodes = model.anatomy.axes[name, "in"].to(plain.device)
-            total = ratios[f"{name}.weight"].transpose(0, 1).flatten(1).sum(1)
+            total = _by_column(ratios[f"{name}.weight"]).sum(1)
             of_columns[name] = nodes, total * moments.variance / (moments.square + 1e-30)
             plain.index_add_(0, *of_columns[name])
         signal = self._per_node()

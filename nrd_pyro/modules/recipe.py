@@ -1,6 +1,6 @@
 """The pruning of a module, on one page."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,27 +16,40 @@ from nrd_pyro.modules.start import Start
 from nrd_pyro.search.watch import Watch
 
 
-class Round(NamedTuple):
-    """The training between two prunings: so many passes, but at least so many steps of Adam."""
+@dataclass(frozen=True)
+class Plan:
+    """A round is the training between two prunings: so many passes, but at least so many steps.
+
+    These numbers were set on training images of Fashion-MNIST that the fits did not use.
+    """
 
     passes: float
     least_steps: int
     rate: float = 3e-3
+    idle_rounds: int = 2  # so many in a row end a search
+    last_rounds: int = 3
+    # Mean field underfits a deep network, so a first search and a last refit weaken the prior.
+    first_weight: float = 0.5
+    last_weight: float = 0.1
 
 
-FRESH = {"quick": Round(0.7, 150), "normal": Round(2.0, 500), "thorough": Round(8.0, 1500)}
-TRAINED = {"quick": Round(0.3, 50), "normal": Round(1.0, 90), "thorough": Round(4.0, 600)}
+FRESH = {"quick": Plan(0.7, 150), "normal": Plan(2.0, 500), "thorough": Plan(8.0, 1500)}
+_RESUMING = Plan(
+    1.0, 90, rate=6e-3, idle_rounds=1, last_rounds=4, first_weight=0.25, last_weight=0.03
+)
+TRAINED = {
+    "quick": replace(_RESUMING, passes=0.3, least_steps=40),
+    "normal": _RESUMING,
+    "thorough": replace(_RESUMING, passes=4.0, least_steps=600, idle_rounds=2),
+}
+# Before any SVI the weights' divergence is overstated, so a first cut counts this share of it.
+_FIRST_CAUTION = 0.25
 _MOST_ROUNDS = 6
-# A round that keeps over this share of the parameters is idle, and so many in a row end a search.
+# A round that keeps over this share of the parameters is idle.
 _LEAST_SHRINKING = 0.97
-_IDLE_ROUNDS = 2
 # A size that was asked for is reached in so many rounds.
 _SHRINKING_ROUNDS = 3
-_LAST_ROUNDS = 3
-# Mean field underfits a deep network, so a first search and a last refit weaken the prior to these.
-_TEMPERED = 0.25
-_WEAKENED = 0.1
-# Held-back rows judge that, if there are enough. A larger network must lead by one standard
+# Held-back rows judge a weakened prior, if there are enough. A larger network must lead by one standard
 # error, the usual rule for preferring the simpler model (Breiman et al. 1984).
 _LEAST_JUDGING_ROWS = 50
 _CLEAR_LEAD = 1.0
@@ -74,7 +87,7 @@ class _Rounds:
     start: Start
     data: Data
     search: ModuleSearch
-    plan: Round
+    plan: Plan
     most: float
 
     def __post_init__(self) -> None:
@@ -94,16 +107,17 @@ class _Rounds:
         """A trained module is cut at once. A fresh one must learn first."""
         search = self.search
         fit = first_fit(self.start.model, search.batches[0])
-        if self.start.is_trained:
-            fit = search.scored(with_curvature(fit, search.batches, search.prior_weight))
-        else:
+        if not self.start.is_trained:
             fit = self.train(fit, 2, watch.share(_ROUND_SHARE), eases_in=True)
-        return search.pruned(fit, watch, insists=self.start.is_trained)
+            return search.pruned(fit, watch)
+        fit = search.scored(with_curvature(fit, search.batches, search.prior_weight))
+        cautious = replace(search, prior_weight=_FIRST_CAUTION * search.prior_weight)
+        return cautious.pruned(fit, watch, insists=True)
 
     def until_settled(self, fit: ModuleFit, rounds: int, watch: Watch) -> ModuleFit:
         idle = 0
         for number in range(rounds):
-            if idle == _IDLE_ROUNDS or watch.expired():
+            if idle == self.plan.idle_rounds or watch.expired():
                 break
             size = size_of(fit)
             excess = max(1.0, size / self.most)
@@ -145,7 +159,7 @@ def pruned(
         return lead(_log_densities(fit, judging) - _log_densities(rival, judging))
 
     # 1. Prune, with the prior tempered if held-back rows can judge that.
-    search_weight = search.prior_weight = _TEMPERED if tempers else 1.0
+    search_weight = search.prior_weight = plan.first_weight if tempers else 1.0
     chosen = rounds.until_settled(rounds.first(searching), _MOST_ROUNDS, searching)
     cuts = list(search.cuts)
 
@@ -160,12 +174,12 @@ def pruned(
 
     # 3. A last refit under a weaker prior stays only if it predicts better.
     last, prior_weight = chosen, search_weight
-    search.prior_weight = _WEAKENED if tempers else 1.0
-    refit = rounds.train(chosen, _LAST_ROUNDS if tempers else 1, watch.at(0.8))
+    search.prior_weight = plan.last_weight if tempers else 1.0
+    refit = rounds.train(chosen, plan.last_rounds if tempers else 1, watch.at(0.8))
     if not tempers:
         chosen = last = max(chosen, refit, key=search.merit)
     elif leads(refit, chosen) > 0:
-        last, prior_weight = refit, _WEAKENED
+        last, prior_weight = refit, plan.last_weight
     assert chosen.terms is not None
     error = search.error(chosen.terms)
     return Pruning(chosen, search_weight, error, last, prior_weight, cuts, bool(watch.missed))

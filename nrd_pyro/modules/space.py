@@ -23,8 +23,10 @@ from nrd_pyro.search.watch import Watch
 # A short table's batches are scored several times over, with fresh noise, to make up so many.
 _LEAST_SCORED_BATCHES = 8
 _RANKING_BATCHES = 6
-# A cut is halved until it is accepted, or is under this share of the nodes that may go together.
-_LEAST_CUT = 1 / 24
+# The first cut is this share of the nodes that may go together. It doubles while it is accepted,
+# falls to a quarter when refused, and ends at the second refusal.
+_FIRST_CUT = 1 / 8
+_REFUSALS = 2
 KINDS = ("hidden", "input")
 
 
@@ -123,23 +125,23 @@ class ModuleSearch:
         return Ranking(fit, self.batches[:_RANKING_BATCHES])
 
     def pruned(self, fit: ModuleFit, watch: Watch, insists: bool = False) -> ModuleFit:
-        """Try ever smaller cuts of the weakest nodes. If it `insists`, the first ignores the time."""
-        first = fit
+        """Try cuts of the weakest nodes. If it `insists`, those of the first kind ignore the time."""
         ranking = self._ranking(fit)
         for kind in KINDS:
-            share = 1.0
-            while share >= _LEAST_CUT and (spare := ranking.weakest((kind,))):
-                if watch.expired() and not (insists and fit is first):
+            share = _FIRST_CUT
+            refusals = 0
+            while refusals < _REFUSALS and (spare := ranking.weakest((kind,))):
+                if watch.expired() and not (insists and kind == KINDS[0] and not refusals):
                     return fit
                 nodes = spare[: math.ceil(share * len(spare))]
                 fit = self._tried(ranking, nodes, "remove")
                 watch.report(fit.model.anatomy, fit.score)
                 if fit is not ranking.fit:
                     ranking = self._ranking(fit)
-                elif len(nodes) == 1:
-                    break
+                    share = min(1.0, 2 * share)
                 else:
-                    share /= 2
+                    refusals += 1 if len(nodes) > 1 else _REFUSALS
+                    share /= 4
         return fit
 
     def shrunk(self, fit: ModuleFit, most: float) -> ModuleFit:

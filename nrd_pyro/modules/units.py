@@ -20,6 +20,8 @@ from nrd_pyro.tables.targets import Targets
 _SDS_IN_A_RANGE = 8
 # An embedding's values are about 1. In this unit they are as small as other weights, and as quick.
 _EMBEDDING_UNIT = 5.0
+# A trained layer that reads more than this has small weights, which Adam's steps would swamp.
+_USUAL_FAN_IN = 64
 
 
 @dataclass(frozen=True)
@@ -176,6 +178,8 @@ def standardise(
         size = link.spread if gives_output else size.view(1) if is_trained else size.new_ones(1)
         if not is_trained:
             scale = torch.where(anatomy.raw[name].to(scale.device), scale, 1.0)
+        else:
+            scale = scale * max(1.0, layer.weight[0].numel() / _USUAL_FAN_IN) ** 0.5
         units[weight].movedim((0, 1), (-2, -1)).copy_(size[:, None] / scale)
         if bias in values:
             units[bias].copy_(size)

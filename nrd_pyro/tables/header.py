@@ -72,8 +72,10 @@ def header_above(lines: Lines, first_row: list[str], shape: Shape) -> Header | N
     if not candidates:
         return None
     chosen = max(candidates, key=lambda at: _merit(lines[at][1], shape))
-    names, used = _completed(rows, chosen, max(1, extent(first_row)))
-    return Header(names, lines[chosen][0], tuple(lines[at][0] for at in used))
+    number = lines[chosen][0]
+    beside = [at for at, (other, _) in enumerate(lines) if abs(other - number) == 1]
+    names, used = _completed(rows, chosen, beside, max(1, extent(first_row)))
+    return Header(names, number, tuple(lines[at][0] for at in used))
 
 
 def header_in_first_row(cells: list[str], shape: Shape) -> bool:
@@ -114,14 +116,16 @@ def _stacked(upper: list[str], lower: list[str]) -> list[str]:
     return names
 
 
-def _completed(rows: list[list[str]], chosen: int, width: int) -> tuple[list[str], list[int]]:
+def _completed(
+    rows: list[list[str]], chosen: int, neighbours: list[int], width: int
+) -> tuple[list[str], list[int]]:
     """The chosen row, joined with a neighbour if that mends blank or repeated names.
 
     With the places of the rows that were used.
     """
     padded = [([*map(tidy, row)] + [""] * width)[: max(width, len(rows[chosen]))] for row in rows]
     own = padded[chosen]
-    for other in (at for at in (chosen - 1, chosen + 1) if 0 <= at < len(rows)):
+    for other in neighbours:
         beside, given = padded[other] + [""] * len(own), list(filter(None, own))
         if len(set(given)) < len(given):
             beside = beside[: len(own)]

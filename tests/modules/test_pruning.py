@@ -96,7 +96,7 @@ def test_a_weakened_prior_is_declared_and_can_be_refused(temper):
     trials, text = found.trials, found.summary()
     full = trials[trials["prior_weight"] == 1]
     assert (full["accepted"] == (full["after"] > full["before"])).all()
-    assert trials["prior_weight"].min() == (0.25 if temper else 1)
+    assert trials["prior_weight"].min() == (0.5 if temper else 1)
     assert trials["prior_weight"].iloc[-1] == found.search_weight
     assert ("The search gave" in text) == (found.search_weight < 1)
     assert ("The last refit" in text) == (found.prior_weight == 0.1) <= temper

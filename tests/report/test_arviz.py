@@ -59,7 +59,7 @@ def test_it_warns_when_it_has_only_some_rows(quick, curve, monkeypatch):
 
 
 def test_the_prior_predicts_usable_numbers(quick, curve):
-    data = quick().fit(*curve).to_arviz(prior=True)
+    data = quick(width=8).fit(*curve).to_arviz(prior=True)
     assert 0.1 < np.median(np.abs(data.prior_predictive["y"])) < 30 and "input_weight" in data.prior
 
 

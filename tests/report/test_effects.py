@@ -36,7 +36,7 @@ def test_effects_are_signed_and_in_the_users_units(trial):
 def test_a_contrast_is_the_average_change_in_the_prediction(trial):
     x, _, model = trial
     by_hand = (model.predict(x.assign(age=55)) - model.predict(x.assign(age=45))).mean()
-    assert model.contrast("age", 45, 55)["estimate"] == pytest.approx(by_hand)
+    assert model.contrast("age", 45, 55, corrected=False)["estimate"] == pytest.approx(by_hand)
     within = model.contrast("drug", 0, 1, within="site")
     assert within["estimate"].to_dict() == pytest.approx({"north": 1, "south": 3}, abs=0.3)
     for given, words in [
@@ -118,11 +118,9 @@ def test_weights_and_repeats_give_one_answer(quick, curve):
 
 def test_the_summary_leads_with_the_answer(trial):
     text = trial[2].summary()
-    places = [
-        text.index(words)
-        for words in ("Held out", "effect on", "drug with site", "Structure", "nats")
-    ]
+    places = [text.index(words) for words in ("Held out", "effect on", "drug with site")]
     assert places == sorted(places)
+    assert "nats" not in text and "nats" in trial[2].summary(details=True)
 
 
 def test_an_input_that_nothing_reads_does_not_stay(quick, curve):

@@ -41,9 +41,11 @@ def simulated():
     def targets(model, sites, x):
         likelihood = model.likelihood
         given = torch.arange(len(x)).double()[:, None] % 3 + 2
-        given = given % 2 if isinstance(likelihood, Survival) else given
+
         output, spread = model.function(sites["weights"], x)
         y = likelihood.observe(output, spread, sites, given)[0].sample().float().double()
+        if isinstance(likelihood, Survival):
+            y, given = y.clamp(max=1.0), (y[:, :1] < 1.0).double()
         if likelihood == Proportion():
             y = y.clamp(1e-30, 1 - 1e-6).float().double()
         return torch.cat([y, given], 1) if likelihood.conditioned else y

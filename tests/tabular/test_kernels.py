@@ -32,7 +32,7 @@ from nrd_pyro.tabular.sampling.state import site_sizes
 KERNELS = [GibbsHMC, Langevin]
 
 
-def geweke(model, simulated, sweeps=900, rows=4, weight=1.0):
+def geweke(model, simulated, sweeps=1050, rows=4, weight=1.0):
     """z-scores of the ranks, within the prior, of a chain that redraws its data at every sweep.
 
     The likelihood of the last data at the new draw is among the features, as it alone notices a

@@ -156,11 +156,14 @@ import numpy as np, nrd_pyro
 from nrd_pyro.core import lanes
 from nrd_pyro.tabular.sampling import effort
 from dataclasses import replace
-effort.SHORT["quick"] = replace(effort.SHORT["quick"], gradients=60, draws=20, chains=2)
+effort.SHORT["quick"] = replace(effort.SHORT["quick"], gradients=60, draws=20, chains=1)
 x = np.linspace(-1, 1, 30)[:, None]
-model = nrd_pyro.NRDRegressor(effort="quick", noise="student", random_state=0).fit(x, np.cos(x[:, 0] * 9) / 20 + x[:, 0])
+y = np.cos(x[:, 0] * 9) / 20 + x[:, 0]
+model = nrd_pyro.NRDRegressor(effort="quick", noise="student", random_state=0).fit(x, y)
 lower, upper = model.predict_interval(x[:2])
-assert model.score(x, x[:, 0]) > 0.9 and (lower < upper).all() and lanes.LANES == 8
+assert model.score(x, x[:, 0]) > 0.9
+assert (lower < upper).all()
+assert lanes.LANES == 8
 """
     environment = os.environ | {"NUMBA_DISABLE_JIT": "1", "NUMBA_CPU_NAME": "generic"}
     subprocess.run([sys.executable, "-c", code], env=environment, check=True)

@@ -12,9 +12,8 @@ _KEPT = "kept inputs"
 _KEPT_HYPER_PRIOR = HyperPrior(1000.0, 4000.0)
 
 
-# A gate's Gamma has mean 1. A gain's is broader, so that the data choose its size.
-_GATE_SHAPE = 1.0
-_GAIN_SHAPE = 0.5
+# Of a gate's and a gain's Gamma. A broader one makes the prior's functions far too large.
+_SHAPE = 1.0
 
 
 @dataclass(frozen=True)
@@ -88,9 +87,9 @@ class Widened(Prior):
 
     def hyper_prior(self, key: Hashable) -> HyperPrior:
         if isinstance(key, Gate):
-            return HyperPrior(_GATE_SHAPE, _GATE_SHAPE)
+            return HyperPrior(_SHAPE, _SHAPE)
         if isinstance(key, Gain):
-            return HyperPrior(_GAIN_SHAPE, _GAIN_SHAPE / self.usual[key])
+            return HyperPrior(_SHAPE, _SHAPE / self.usual[key])
         return self.inner.hyper_prior(key)
 
     def learned_rate(self, key: Hashable) -> Hashable | None:
