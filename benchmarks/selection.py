@@ -13,6 +13,7 @@ TABLES = {
     "noise 200×10": ("noise", 200, 10),
     "noise 40×500": ("noise", 40, 500),
     "a product of three, 500×50": ("product", 500, 50),
+    "a product of three, 400×30": ("product", 400, 30),
 }
 GAPS = {
     "sin x": np.sin,
@@ -66,7 +67,7 @@ def main() -> None:
             {"method": method, "table": table, "sample": sample}
             for method in ("nrd", "ARDRegression")
             for table, (kind, *_) in TABLES.items()
-            for sample in range(5 if kind == "product" else 20)
+            for sample in range(10 if kind == "product" else 20)
         ]
         found = run("inputs", inputs, cases, options.jobs)
         rows = [

@@ -8,7 +8,9 @@ import numpy as np
 _UNIT_ROOT, _STATIONARY = -3.43, 0.347
 _USUAL_PERIODS = (4, 7, 12, 24)
 _LEAST_ROWS = 12
-_RESTING_STEPS = 3
+# A series has stopped after so many zeros, if that is so many times its longest earlier pause.
+_STOPPED_STEPS = 8
+_STOPPED_PAUSES = 3
 _CLEAR_NATS = 2.0
 
 
@@ -80,6 +82,16 @@ def _grows_with_level(values: np.ndarray, period: int) -> bool:
     )
 
 
+def steps_since_stopping(values: np.ndarray) -> int:
+    """The number of last zeros, if no earlier pause makes a fresh start likely. Otherwise 0."""
+    active = np.flatnonzero(values != 0)
+    if len(active) < 2:
+        return 0
+    zeros = len(values) - 1 - int(active[-1])
+    longest_pause = int(np.diff(active).max()) - 1
+    return zeros if zeros >= max(_STOPPED_STEPS, _STOPPED_PAUSES * longest_pause) else 0
+
+
 def trend_of(values: np.ndarray, period: int | None) -> Trend:
     """From training values. Gaps are bridged for these tests only."""
     known = np.flatnonzero(~np.isnan(values))
@@ -90,12 +102,6 @@ def trend_of(values: np.ndarray, period: int | None) -> Trend:
     period = max(
         _season(form, period) for form in ([values, np.log(values)] if positive else [values])
     )
-    # A series that has come to rest at zero is no random walk, whose next steps could only rise.
-    at_rest = not values[-_RESTING_STEPS:].any()
-    if (
-        at_rest
-        or _dickey_fuller(values, period) < _UNIT_ROOT
-        or _kpss(values, period) < _STATIONARY
-    ):
+    if _dickey_fuller(values, period) < _UNIT_ROOT or _kpss(values, period) < _STATIONARY:
         return Trend(period=period)
     return Trend(True, positive and _grows_with_level(values, period), period)

@@ -93,7 +93,7 @@ def _by_label(**parts: Any) -> dict[str, Any]:
 def _pieces_by_label(given: dict[str, Any]) -> list[Any]:
     """Collections with no common source pair only by an index that is known, shared and unique."""
     x = given["X"]
-    for name, values in given.items():
+    for name, values in list(given.items())[1:]:
         if not x.known_divisions or values.divisions != x.divisions:
             raise TableError(f"X and {name} do not come from one Dask frame. {_PAIRING_ADVICE}")
     partitions = zip(*(values.to_delayed() for values in given.values()), strict=True)

@@ -11,7 +11,7 @@ from nrd_pyro.search.trials import Move
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tabular import wide
 from nrd_pyro.tabular.infinite.functions import InfiniteFit
-from nrd_pyro.tabular.infinite.joining import blended, fit_infinite, is_affordable
+from nrd_pyro.tabular.infinite.joining import blended, fit_infinite, suits
 from nrd_pyro.tabular.intake import Intake
 from nrd_pyro.tabular.prediction.fitted import Fitted, Sample, chosen_rows
 from nrd_pyro.tabular.prediction.posteriors import Sampled, Variational
@@ -117,13 +117,7 @@ def _infinite_joins(job: Job, choices: Choices) -> bool:
         and len(job.intake.positions) <= STORED_ROWS
     )
     asked_for_finite = settings.width or settings.settled or view.fixed
-    return (
-        left_open
-        and is_real
-        and is_whole
-        and not asked_for_finite
-        and is_affordable(view, job.sample)
-    )
+    return left_open and is_real and is_whole and not asked_for_finite and suits(view, job.sample)
 
 
 def _with_infinite(job: Job, choices: Choices) -> tuple[Job, Choices, InfiniteFit | None]:

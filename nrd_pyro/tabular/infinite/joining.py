@@ -22,10 +22,12 @@ from nrd_pyro.tabular.prediction.posteriors import Sampled
 from nrd_pyro.tabular.prediction.predictor import Predictor
 from nrd_pyro.tabular.views import View
 
+# On fewer rows than this it cannot tell noise from a function, and takes it for one.
+_LEAST_ROWS = 10
 # A density costs the square of the rows times the columns.
 MOST_ROWS = 300
 _MOST_CELLS = 400_000
-_MOST_COLUMNS = 100
+_MOST_COLUMNS = 40
 # A simulator's output can gain from a far gentler logarithm than a noisy target does.
 _PIVOTS = (0.1, 0.5, 1.5, 5.0)
 # Few runs seldom include the largest output, so the logarithm holds this far past them.
@@ -37,10 +39,14 @@ _SHARE_PRIOR = 2.0
 _LEAST_SHARE = 0.1
 
 
-def is_affordable(view: View, sample: Sample) -> bool:
+def suits(view: View, sample: Sample) -> bool:
     rows = len(sample.weight)
     columns = sum(view.encoder.widths)
-    return rows <= MOST_ROWS and 0 < columns <= _MOST_COLUMNS and rows**2 * columns <= _MOST_CELLS
+    return (
+        _LEAST_ROWS <= rows <= MOST_ROWS
+        and 0 < columns <= _MOST_COLUMNS
+        and rows**2 * columns <= _MOST_CELLS
+    )
 
 
 def inputs_of(encoder: Encoder, prior: Prior, x: np.ndarray) -> Inputs:

@@ -25,6 +25,8 @@ Change = Callable[[Any], Likelihood]
 # A value at an end of the range is a point mass once it fills this share of the rows.
 _POINT_MASS = 0.03
 _NEAR_ONE = 0.9
+# Fewer rows than this choose a scale or a kind of noise by chance, and then trust it.
+_LEAST_TO_CHOOSE = 10
 _LEAST_FOR_SHARES = 100
 # The binomial's usual prior reaches the plain binomial for up to about so many trials.
 _USUAL_TRIALS = 100
@@ -162,6 +164,8 @@ def choices_for(settings: Settings, intake: Intake, sample: Sample) -> Choices:
         return Choices(view(given), warps=isinstance(given, Gaussian))
     if plain := _plain_from_the_values(values):
         return Choices(view(plain))
+    if len(values) < _LEAST_TO_CHOOSE:
+        return Choices(view(Gaussian()))
     rival = _rival(values)
     even = Choices(view(Gaussian()), True, rival=view(rival) if rival else None)
     if heavily_tied(values):

@@ -1,4 +1,4 @@
-"""Which absent inputs the residual depends on: through x, x², a product of two, or a wave."""
+"""Which absent inputs the residual depends on: through x, x², its size, a product or a wave."""
 
 import math
 from itertools import accumulate
@@ -40,11 +40,14 @@ def dependence(
     unexplained = x - torch.linalg.solve(gram, (known * weight) @ x.T).T @ known
     x = x.clamp(-4, 4)
     single = torch.maximum(*(_linear(f, weighted, weight) for f in (unexplained, x * x)))
+    # Inputs that act only as a product of three or more still swell the residual.
+    sizes = _standardised(residual.abs(), weight).clamp(-4, 4) * weight
+    single = torch.maximum(single, _linear(x.abs(), sizes, weight))
     price = x.new_full((len(x),), math.log(len(x) * min(len(x) / 2, _PARTNERS) + 1))
     price[columns] = math.log(len(x) * max(1, len(columns)))
     partners = (single - 1e6 * price).argsort(descending=True, stable=True)[:_PARTNERS]
     paired = _products(x, x[partners], weighted, weight, price[partners])
-    return _by_input(structure, torch.maximum(single - math.log(2 * len(x)), paired))
+    return _by_input(structure, torch.maximum(single - math.log(3 * len(x)), paired))
 
 
 def linear_dependence(structure: Structure, x: Tensor, residual: Tensor, weight: Tensor) -> Tensor:
