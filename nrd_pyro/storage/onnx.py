@@ -43,6 +43,12 @@ def onnx_bytes(module: PredictingModule) -> bytes:
     finally:
         logger.setLevel(level)
     assert program is not None
+    graph = program.model.graph
+    names = {value.name for value in graph.outputs}
+    for value in (value for node in graph for value in node.outputs):
+        # The exporter names a value after its operation, and one of those is a mean.
+        if value.name in names and not value.is_graph_output():
+            value.name = f"inner_{value.name}"
     proto = program.model_proto
     for node in proto.graph.node:
         # These hold stack traces, with the exporting machine's paths.

@@ -8,7 +8,6 @@ from sklearn.datasets import make_friedman1
 from sklearn.linear_model import RidgeCV
 
 from nrd_pyro import NRDRegressor, TableError, TableWarning, compare_priors, lagged, sunspots
-from nrd_pyro.tabular.prediction.diagnostics import disagreement
 
 
 def test_a_table_as_it_comes(house_model):

@@ -108,6 +108,7 @@ class PredictingModule(nn.Module):
             self.infinite = [kind._make(map(torch.tensor, arrays)) for kind, arrays in kinds]
             self.infinite_noise = torch.tensor(infinite.noise)[:, None, None]
         # NumPy works these out, so they must be ready before a trace.
+        self.gaussian_points, self.point_weights = (part.tolist() for part in noise_points(np.inf))
         self.freedom = self.latents.get("freedom", torch.full((1, 1, self.targets.count), math.inf))
         self.noise_points = torch.tensor(noise_points(self.freedom.numpy()[..., None])[0])
         if isinstance(self.likelihood, Survival):
@@ -154,7 +155,7 @@ class PredictingModule(nn.Module):
         points: Tensor,
     ) -> tuple[Tensor, Tensor]:
         """Each part's mean and variance in the user's units, as `RealMixture` takes them."""
-        weights = centre.new_tensor(noise_points(np.inf)[1])
+        weights = centre.new_tensor(self.point_weights)
         function = function + 0 * centre
         means, variances = [], []
         for k, scale in enumerate(self.targets.scales):
@@ -213,7 +214,7 @@ class PredictingModule(nn.Module):
         if self.infinite_share:
             centre, doubt = (part[..., None] for part in moments(torch, x, *self.infinite))
             gaussian = centre.new_full((1, 1, 1), math.inf)
-            points = centre.new_tensor(noise_points(np.inf)[0]).view(1, 1, 1, -1)
+            points = centre.new_tensor(self.gaussian_points).view(1, 1, 1, -1)
             its_means, its_variances = self._real_moments(
                 centre, doubt, self.infinite_noise, gaussian, points
             )

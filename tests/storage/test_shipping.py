@@ -1,0 +1,62 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import nrd_pyro
+from nrd_pyro import NRDRegressor
+
+
+def as_numbers(module, x):
+    places = {name: x[name].map(levels.index) for name, levels in module.levels.items()}
+    return x.assign(**places)[module.columns].apply(pd.to_numeric, errors="coerce").to_numpy(float)
+
+
+@pytest.fixture(params=["sampled", "small", "infinite", "classes"])
+def shipped(request, house_model, houses, flower_model, flowers):
+    """A model, some rows, and what it predicts for them."""
+    if request.param == "classes":
+        return flower_model, flowers[0], [flower_model.predict_proba(flowers[0])]
+    x, y = houses
+    model = house_model.best_network() if request.param == "small" else house_model
+    if request.param == "infinite":
+        x = x[["floor area", "zone"]]
+        model = NRDRegressor(effort="quick", random_state=0).fit(
+            x[:20], np.sqrt(x["floor area"][:20])
+        )
+    return model, x, model.predict(x, return_std=True)
+
+
+def test_the_torch_module_predicts_alike_and_has_slopes(shipped):
+    model, x, expected = shipped
+    module = model.to_torch()
+    rows = torch.tensor(as_numbers(module, x), requires_grad=True)
+    results = module(rows)
+    results = results if isinstance(results, tuple) else [results]
+    for result, wanted in zip(results, expected, strict=True):
+        assert result.detach().numpy() == pytest.approx(wanted, rel=2e-3, abs=1e-4)
+    results[0].square().sum().backward()
+    assert rows.grad.isfinite().all() and rows.grad.any()
+
+
+@pytest.mark.parametrize("shipped", ["sampled", "infinite", "classes"], indirect=True)
+def test_onnxruntime_predicts_alike(shipped, tmp_path):
+    runtime = pytest.importorskip("onnxruntime", reason="the onnx extra is not installed")
+    model, x, expected = shipped
+    model.export(tmp_path / "m.onnx")
+    session = runtime.InferenceSession(tmp_path / "m.onnx")
+    results = session.run(None, {"x": as_numbers(model.to_torch(), x)})
+    for result, wanted in zip(results, expected, strict=True):
+        assert result == pytest.approx(wanted, rel=2e-3, abs=1e-4)
+
+
+def test_a_file_without_rows_answers_alike_and_holds_no_target(house_model, houses, tmp_path):
+    house_model.save(tmp_path / "m.nrd", rows=False)
+    loaded = nrd_pyro.load(tmp_path / "m.nrd")
+    assert np.array_equal(loaded.predict(houses[0]), house_model.predict(houses[0]))
+    assert loaded.summary() == house_model.summary()
+    pd.testing.assert_frame_equal(loaded.effects(), house_model.effects())
+    with np.load(tmp_path / "m.nrd") as arrays:
+        assert not any(np.isin(houses[1], arrays[name]).any() for name in arrays)
+    with pytest.raises(ValueError, match="rows"):
+        loaded.contrast("age", 10, 20)
