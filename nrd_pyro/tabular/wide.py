@@ -73,12 +73,17 @@ def wide_model(
             deeper=sampling.deeper,
             steps=_steps(view, structure, sample, sampling),
             curves=sampling.curves,
+            curved_noise=varying,
         )
     else:
         structure = replace(structure, hidden=tuple(range(len(small.hidden))))
     gains = usual_gains(structure, bool(view.targets.classes))
     prior = Widened(settings.prior.hyper, settings.prior, gains)
     return Network(structure, view.prior(prior), view.likelihood, settings.device)
+
+
+def _ends_in_an_output(block: str) -> bool:
+    return "output" in block or block in ("spread", "curved noise")
 
 
 def _from_prior(model: Network, rng: np.random.Generator) -> dict[str, Tensor]:
@@ -89,7 +94,7 @@ def _from_prior(model: Network, rng: np.random.Generator) -> dict[str, Tensor]:
     sd = tying.product(precisions.to(tying.hyper_rate)).rsqrt().cpu()
     weights = sd * torch.from_numpy(rng.standard_normal(len(sd)))
     for name, matrix in model.structure.matrices(weights).items():
-        if "output" in name or name == "spread":
+        if _ends_in_an_output(name):
             matrix *= _QUIET
     model.structure.split(weights).output[:, -1] += getattr(model.likelihood, "first_output", 0.0)
     parameters = first_latents(model.likelihood, weights.new_zeros(model.structure.outputs))
@@ -102,7 +107,7 @@ def _from_small(model: Network, small: Posterior, rng: np.random.Generator) -> d
     structure = model.structure
     nodes = len(small.structure.hidden)
     for name, matrix in structure.matrices(sites["weights"]).items():
-        if "output" in name or name == "spread":
+        if _ends_in_an_output(name):
             matrix.zero_()
         elif name in ("hidden", "curved hidden"):
             matrix[:nodes] = 0
@@ -119,7 +124,8 @@ def _kernels(
     starts = []
     for chain in range(sampling.chains):
         rng = np.random.default_rng([settings.seed, Stream.STARTS, chain])
-        from_small = chain < sampling.from_small * sampling.chains
+        # Only the small network is sure to carry a trend on its skip weights, which never level off.
+        from_small = settings.extrapolate or chain < sampling.from_small * sampling.chains
         starts.append(_from_small(model, small, rng) if from_small else _from_prior(model, rng))
     if not is_compiled(model, torch.device(settings.device).type):
         starts = [{name: torch.stack([start[name] for start in starts]) for name in starts[0]}]

@@ -10,6 +10,7 @@ from nrd_pyro.core.graph import Node, Weight
 from nrd_pyro.core.priors import Prior
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tables.encoding import Encoder
+from nrd_pyro.tables.scaling import without_wild
 from nrd_pyro.tables.schema import Schema
 from nrd_pyro.tables.targets import warped_targets
 from nrd_pyro.tabular.infinite.covariance import Inputs
@@ -42,8 +43,11 @@ _LEAST_SHARE = 0.1
 def suits(view: View, sample: Sample) -> bool:
     rows = len(sample.weight)
     columns = sum(view.encoder.widths)
+    # Its noise is Gaussian, so one wild target would ruin it.
+    is_tame = len(without_wild(sample.values[:, 0])) == rows
     return (
-        _LEAST_ROWS <= rows <= MOST_ROWS
+        is_tame
+        and _LEAST_ROWS <= rows <= MOST_ROWS
         and 0 < columns <= _MOST_COLUMNS
         and rows**2 * columns <= _MOST_CELLS
     )

@@ -14,6 +14,8 @@ _KEPT_HYPER_PRIOR = HyperPrior(1000.0, 4000.0)
 
 # Of a gate's and a gain's Gamma. A broader one makes the prior's functions far too large.
 _SHAPE = 1.0
+# The noise stays near even unless the rows say otherwise.
+_EVEN_NOISE = 50.0
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,8 @@ def usual_gains(structure: Structure, classes: bool) -> dict[Gain, float]:
         Gain("deep", "output"): structure.deep * to_output,
         Gain("deep", "deeper"): structure.deep / 2,
         Gain("deeper", "output"): structure.deeper * to_output,
-        Gain("spread", "noise"): 50.0,
+        Gain("spread", "noise"): _EVEN_NOISE,
+        Gain("hidden", "noise"): hidden * _EVEN_NOISE,
     }
 
 
