@@ -5,6 +5,7 @@ import pstats
 import tempfile
 import threading
 import time
+import timeit
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -12,6 +13,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
+import numba
 import numpy as np
 import pandas as pd
 import psutil
@@ -24,6 +26,7 @@ from benchmarks import race
 from benchmarks.harness import Record, arguments, friedman, run, show, uci_split, warm_up
 from nrd_pyro import Guide, Network, Newton, NRDRegressor, Structure, read_table
 from nrd_pyro.core.isolation import isolated
+from nrd_pyro.core.lanes import aligned_zeros, combine
 from nrd_pyro.tabular.variational.rows import Rows
 
 
@@ -44,6 +47,12 @@ def timed(work: Callable[[], Any]) -> tuple[Any, float, float]:
     return result, seconds, (max(*seen, me.memory_info().rss) - seen[0]) / 2**20
 
 
+def each_call(work: Callable[[], Any], calls: int) -> float:
+    """The median seconds, after a first call that may compile."""
+    work()
+    return float(np.median(timeit.repeat(work, number=1, repeat=calls)))
+
+
 def in_new_process(function: Callable[..., Any], *given: Any) -> Any:
     """So that memory is the work's own, and not what earlier work freed."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
@@ -51,17 +60,44 @@ def in_new_process(function: Callable[..., Any], *given: Any) -> Any:
 
 
 def sweep() -> Record:
-    """Beside JᵀJ and J·R in double precision, the products that a plain sweep needs."""
+    """Beside JᵀJ in single precision, which is the one large product in a sweep."""
     x, y = (torch.tensor((v - v.mean(0)) / v.std(0)) for v in uci_split("concrete", 0)[:2])
-    model, rows = Network(Structure.full(8, 16)), Rows.of(x, y)
-    jacobian = torch.rand(len(x), model.structure.size, dtype=torch.float64)
+    model = Network(Structure.full(8, 16))
+    rows = Rows.of(x, y)
+    jacobian = np.random.default_rng(0).random((len(x), model.structure.size), np.float32)
     with isolated():
         newton = Newton()
         svi = SVI(model, Guide(model, "joint"), newton, newton.loss)
         svi.step(rows)
-        ours = timed(lambda: [svi.step(rows) for _ in range(40)])[1]
-        peer = timed(lambda: [(jacobian @ (jacobian.T @ jacobian)).shape for _ in range(40)])[1]
-    return {"ours": ours / 40, "peer": peer / 40}
+        ours = each_call(lambda: svi.step(rows), 40)
+        return {"ours": ours, "peer": each_call(lambda: jacobian.T @ jacobian, 400)}
+
+
+def products(nodes: int = 16, sources: int = 20, rows: int = 256) -> Record:
+    """A short table's first layer. Each side is called from compiled code."""
+    weights = aligned_zeros(nodes, sources)
+    values = aligned_zeros(sources, rows)
+    sums = aligned_zeros(nodes, rows)
+    weights += 0.5
+    values += 0.5
+    calls = 20_000
+
+    @numba.njit
+    def ours(weights: np.ndarray, values: np.ndarray, sums: np.ndarray) -> None:
+        for _ in range(calls):
+            combine(weights, sources, 1, values, sums, nodes, sources, rows)
+
+    @numba.njit
+    def blas(weights: np.ndarray, values: np.ndarray, sums: np.ndarray) -> None:
+        for _ in range(calls):
+            np.dot(weights, values, sums)
+
+    with isolated():
+        return {
+            "ours": each_call(lambda: ours(weights.ravel(), values.ravel(), sums.ravel()), 3)
+            / calls,
+            "peer": each_call(lambda: blas(weights, values, sums), 3) / calls,
+        }
 
 
 def cores(effort: str) -> Record:
@@ -89,6 +125,16 @@ def prediction() -> Record:
     )
     seconds = timed(lambda: ours.predict(x, return_std=True))[1]
     return {"ours": seconds, "peer": timed(lambda: peer.predict(x))[1]}
+
+
+def one_row() -> Record:
+    x, y = friedman(1000, 20, 0)
+    ours = NRDRegressor(random_state=0).fit(x, y)
+    peer = HistGradientBoostingRegressor().fit(x, y)
+    return {
+        "ours": each_call(lambda: ours.predict(x[:1]), 200),
+        "peer": each_call(lambda: peer.predict(x[:1]), 200),
+    }
 
 
 def _read(reader: Callable[[Path], pd.DataFrame], path: Path) -> tuple[float, float]:
@@ -119,20 +165,22 @@ def profile() -> Record:
         "the rest of the search": "restarts",
         "sampling the wide network": "sampled",
         "trying its suggestions": "with_suggestions",
-        "refits for each input's nats": "with_stakes",
+        "the bound and the results": "_finished",
     }
-    shares = (f"{words} {times[name] / times['fit_table']:.0%}" for words, name in parts.items())
+    shares = (f"{words} {times[name] / times['train']:.0%}" for words, name in parts.items())
     return {"note": "; ".join(shares)}
 
 
 WORK = {
     "race": ("Reaching one bound, against Pyro's Adam", race.against_pyro),
-    "sweep": ("One SVI sweep on concrete, against its matrix products", sweep),
+    "sweep": ("One SVI sweep on concrete, against its matrix product", sweep),
+    "products": ("A layer of 16 × 20 weights on 256 rows, against BLAS", products),
     "cores": ("A fit on concrete on two cores, against one", cores, "normal"),
     "thorough": ('The same with effort="thorough"', cores, "thorough"),
     "long": ("A fit at 1,000,000 × 20, against 1,000 rows", scaling, (10**6, 20), (1000, 20)),
     "wide": ("A fit at 300 × 2,000, against 300 × 200", scaling, (300, 2000), (300, 200)),
     "predict": ("Mean and sd for 100,000 rows, against HistGradientBoosting's mean", prediction),
+    "row": ("The mean for one row, against HistGradientBoosting's", one_row),
     "read": ("Reading a 100 MB CSV with a text column, against pandas", reading),
     "profile": ("Where a fit on concrete spends its time", profile),
 }
@@ -142,10 +190,10 @@ def _alone(name: str) -> Record:
     _, function, *given = WORK[name]
     warm_up()
     with warnings.catch_warnings(action="ignore"):
-        found = function(*given)
+        result = function(*given)
     # Or this process would not end until joblib's idle workers time out.
     get_reusable_executor().shutdown()
-    return found
+    return result
 
 
 def measure(name: str) -> Record:
@@ -154,12 +202,12 @@ def measure(name: str) -> Record:
 
 def main() -> None:
     cases, rows = [{"name": name} for name in arguments(__doc__, parts=WORK).parts], []
-    for found in run("speed", measure, cases, 1).to_dict("records"):
-        row = {"work": WORK[found["name"]][0]}
-        if found["name"] != "profile":
-            row |= {"ours": f"{found['ours']:.3g} s", "against": f"{found['peer']:.3g} s"}
-            row["ratio"] = f"{found['ours'] / found['peer']:.3g}"
-        rows.append(row | {"note": found.get("note")})
+    for result in run("speed", measure, cases, 1).to_dict("records"):
+        row = {"work": WORK[result["name"]][0]}
+        if result["name"] != "profile":
+            row |= {"ours": f"{result['ours']:.3g} s", "against": f"{result['peer']:.3g} s"}
+            row["ratio"] = f"{result['ours'] / result['peer']:.3g}"
+        rows.append(row | {"note": result.get("note")})
     show("Speed", rows)
 
 

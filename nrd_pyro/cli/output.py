@@ -87,11 +87,13 @@ def comparison_text(ranked: pd.DataFrame) -> str:
     scores = ["error", "error_se", "log_density", "difference", "difference_se"]
     small = ranked[["structure", "weights", "elbo", *(f"small_{name}" for name in scores)]]
     likelihood, logged = ranked.iloc[0][["likelihood", "log_scale"]]
+    small = small.rename(columns=lambda name: name.removeprefix("small_"))
+    logged = printable(logged) or "no column"
     return "\n\n".join(
         [
-            f"Every prior has the {likelihood} likelihood, and a log scale for {printable(logged) or 'no column'}.",
+            f"Every prior has the {likelihood} likelihood, and a log scale for {logged}.",
             f"The network that predicts\n{table_text(ranked[[*scores, 'seconds']])}",
-            f"The small network\n{table_text(small.rename(columns=lambda n: n.removeprefix('small_')))}",
+            f"The small network\n{table_text(small)}",
             "Ranked by held-out log density. A difference is from the best, and its standard error "
             "is paired.\nThe bound alone favours the prior with the fewest precisions.",
         ]

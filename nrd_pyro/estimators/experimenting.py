@@ -92,7 +92,7 @@ class Experimenter(Estimator):
         coverage: float = 0.9,
         random_state: Any = 0,
     ) -> pd.DataFrame:
-        """The best setting: `estimate`, `lower` and `upper` for each input, and last for the target.
+        """The best setting: `estimate`, `lower` and `upper` for each input, then the target.
 
         The target's interval is for its mean there, without noise. A category's runs over its
         levels in their order. The arguments are those of `suggest`.
@@ -115,7 +115,7 @@ class Experimenter(Estimator):
         coverage: float = 0.9,
         random_state: Any = 0,
     ) -> pd.DataFrame:
-        """Each input's Sobol indices: its share of the variance alone (`first`), and in all (`total`).
+        """Sobol indices: each input's share of the variance alone (`first`) and in all (`total`).
 
         Inputs vary apart, each over its training values, or evenly within its `bounds`.
         """

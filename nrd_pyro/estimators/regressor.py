@@ -35,7 +35,7 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Experimenter):
     keep : Columns that stay in the model, and whose effects are not shrunk.
     weight_kind : Whether sample weights count "repeats", as by default, or are "survey" weights.
     effort : "quick", "normal" or "thorough": how long to search and to sample.
-    chains, draws, width : Override the effort's chains, its draws in all, and its first layer's nodes.
+    chains, draws, width : Override the effort's chains, draws in all, and first layer's nodes.
     search : "grow" prunes and regrows, "paper" is Lawrence's procedure, "none" keeps the start.
     posterior : "joint", "node" or "diagonal".
     skip : Whether inputs may also reach the output directly.

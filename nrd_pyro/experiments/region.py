@@ -57,7 +57,7 @@ def _training_range(fitted: Fitted, id: int) -> Range:
 
 
 def _asked_range(fitted: Fitted, id: int, bound: Any, usual: Range) -> Range:
-    """A pair is a number's range. A longer list or a set, or any list of a category, is its values."""
+    """A pair is a number's range. Any other list or set, or a category's, gives its values."""
     column = fitted.schema.columns[id]
     is_fixed = isinstance(bound, str) or not np.iterable(bound)
     values = [bound] if is_fixed else list(bound)
@@ -65,9 +65,9 @@ def _asked_range(fitted: Fitted, id: int, bound: Any, usual: Range) -> Range:
     if not len(codes) or np.isnan(codes).any():
         raise TableError(f"The bounds of {column.name!r} need values, not {bound!r}")
     if column.levels and (codes < 0).any():
-        raise TableError(
-            f"{column.name!r} has no level {values[int(codes.argmin())]!r}, only {listed(map(repr, column.levels))}"
-        )
+        unknown = values[int(codes.argmin())]
+        levels = listed(map(repr, column.levels))
+        raise TableError(f"{column.name!r} has no level {unknown!r}, only {levels}")
     if column.levels or len(codes) != 2 or isinstance(bound, set | frozenset):
         return Range(codes=np.unique(codes))
     if codes[0] > codes[1]:

@@ -50,7 +50,7 @@ def _warn_of_correlation(fitted: Fitted) -> None:
     if largest > max(_CORRELATED, np.tanh(_CLEARLY / np.sqrt(max(1, x.shape[1] - 3)))):
         message = (
             f"{fitted.names[owners[first]]!r} and {fitted.names[owners[second]]!r} are correlated "
-            f"({largest:.2f}). Sobol indices vary inputs apart, into rows unlike any that were seen."
+            f"({largest:.2f}). Sobol indices vary inputs apart, into rows unlike any seen."
         )
         warnings.warn(message, TableWarning, stacklevel=4)
 

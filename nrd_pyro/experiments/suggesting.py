@@ -27,7 +27,7 @@ def _merit(values: np.ndarray, goal: str | float) -> np.ndarray:
 
 
 def _worth(surface: Surface, goal: str | float, known: np.ndarray, under_way: np.ndarray) -> Score:
-    """Expected improvement. Runs under way are taken to give their mean, and to remove their doubt."""
+    """Expected improvement. Runs under way are taken to give their mean, with no doubt left."""
     best = _merit(surface.moments(np.vstack([known, under_way]))[0], goal).max()
     at_runs = surface.draws(under_way) if len(under_way) else None
     noise = surface.noise(under_way) if len(under_way) else None
@@ -58,7 +58,7 @@ def _known(region: Region) -> np.ndarray:
 
 
 def _to_beat(region: Region) -> np.ndarray:
-    """The runs so far that lie in the region, as only those can be the answer; or else their nearest."""
+    """The runs so far inside the region, or else the points of it that are nearest to them."""
     known = _known(region)
     nearest = region.codes(region.shares(known))
     allowed = region.allows(nearest)

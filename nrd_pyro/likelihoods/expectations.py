@@ -61,7 +61,7 @@ class Expectations(Observation):
         return gamma.divergence(shapes, shapes / means, prior_shapes, prior_rates).sum()
 
     def _gammas(self, noise: Noise) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """For all parameters in a row: the guide's means and shapes; the prior's shapes and rates."""
+        """For all parameters: the guide's means and shapes, and the prior's shapes and rates."""
         parameters = self.parameters(1)
         means = torch.cat([noise[name] for name in parameters])
         shapes = torch.cat([noise[name + SHAPE] for name in parameters])

@@ -103,6 +103,7 @@ def check_targets(likelihood: Observation, outputs: int, y: Tensor) -> None:
     if likelihood.conditioned and (y[:, -1] < 0).any():
         raise ValueError(f"The last column of y is negative on row {int(y[:, -1].argmin())}")
     targets, observed = likelihood.observe(zeros, zeros, latents, y)
+    assert targets.support is not None
     allowed = targets.support.check(observed)
     if not allowed.all():
         row = int(allowed.byte().argmin())

@@ -33,7 +33,11 @@ class SlimAttention(nn.Module):
         self.batch_first = given.batch_first
         self.head_dim = given.head_dim
         self.dropout = nn.Dropout(given.dropout)
-        weights = (given.q_proj_weight, given.k_proj_weight, given.v_proj_weight)
+        weights: tuple[Tensor, ...] = (
+            given.q_proj_weight,
+            given.k_proj_weight,
+            given.v_proj_weight,
+        )
         if given.in_proj_weight is not None:
             weights = given.in_proj_weight.chunk(3)
         biases = [None] * 3 if given.in_proj_bias is None else given.in_proj_bias.chunk(3)

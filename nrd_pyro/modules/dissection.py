@@ -60,7 +60,7 @@ def _layer_source(module: nn.Module, name: str, call: Call) -> Source:
 
 
 def _input_source(place: int, values: Tensor, first: nn.Module, call: Call) -> Source:
-    """Its nodes are a row's elements, or else its features or channels, as the first layer's are."""
+    """Its nodes are a row's elements, or the features or channels that the first layer reads."""
     if len(call.given) == 2 or values.ndim <= 2:
         return Source(place, torch.arange(values[0].numel()).view(values.shape[1:]))
     dimension = kinds.node_dimension(first)

@@ -41,9 +41,9 @@ def sampled_rows(
 class LocalELBO(ELBO):
     """The negative ELBO of a `ModuleNetwork`, with far less noise than `Trace_ELBO`.
 
-    Rows draw their own activations where they can, and the divergences are exact. Under `SVI`, the precisions
-    get their conjugate update, and the optimiser moves all else. A `prior_weight` under 1 weakens
-    the prior in the gradient, though not in the value.
+    Rows draw their own activations where they can, and the divergences are exact. Under `SVI`, the
+    precisions get their conjugate update, and the optimiser moves all else. A `prior_weight` under
+    1 weakens the prior in the gradient, though not in the value.
     """
 
     def __init__(self, prior_weight: float = 1.0) -> None:

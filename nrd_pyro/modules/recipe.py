@@ -49,8 +49,8 @@ _MOST_ROUNDS = 6
 _LEAST_SHRINKING = 0.97
 # A size that was asked for is reached in so many rounds.
 _SHRINKING_ROUNDS = 3
-# Held-back rows judge a weakened prior, if there are enough. A larger network must lead by one standard
-# error, the usual rule for preferring the simpler model (Breiman et al. 1984).
+# Held-back rows judge a weakened prior, if there are enough. A larger network must lead by one
+# standard error, the usual rule for preferring the simpler model (Breiman et al. 1984).
 _LEAST_JUDGING_ROWS = 50
 _CLEAR_LEAD = 1.0
 _JUDGED_DRAWS = 5
@@ -95,7 +95,7 @@ class _Rounds:
         self.steps = max(self.plan.least_steps, round(self.plan.passes * self.data.steps_a_pass))
 
     def train(self, fit: ModuleFit, rounds: int, watch: Watch, eases_in: bool = False) -> ModuleFit:
-        """At full weight the prior kills fresh nodes before they have learned, so it may ease in."""
+        """At full weight the prior kills fresh nodes before they learn, so it may ease in."""
 
         def weight(done: float) -> float:
             return self.search.prior_weight * (min(1.0, 2 * done) ** 2 if eases_in else 1.0)

@@ -125,7 +125,7 @@ class ModuleSearch:
         return Ranking(fit, self.batches[:_RANKING_BATCHES])
 
     def pruned(self, fit: ModuleFit, watch: Watch, insists: bool = False) -> ModuleFit:
-        """Try cuts of the weakest nodes. If it `insists`, those of the first kind ignore the time."""
+        """Try cuts of the weakest nodes. If it `insists`, the first kind ignore the time."""
         ranking = self._ranking(fit)
         for kind in KINDS:
             share = _FIRST_CUT

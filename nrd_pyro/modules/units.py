@@ -105,7 +105,7 @@ def _root_mean_square(values: Tensor) -> Tensor:
 
 
 def _described(layer: Any, values: Tensor, raw: Tensor, is_image: bool) -> tuple[Tensor, Tensor]:
-    """Each raw column's centre and scale. Pixels share theirs, as do the columns that layers feed."""
+    """Each raw column's centre and scale. Pixels share theirs, as do columns that layers feed."""
     centre = values.mean(0)
     scale = torch.maximum(values.std(0), (values.amax(0) - values.amin(0)) / _SDS_IN_A_RANGE)
     if is_image and raw.any():
@@ -148,7 +148,7 @@ def survey(anatomy: Anatomy, batches: list[Batch]) -> dict[str, Seen]:
 
 
 def add_biases(anatomy: Anatomy, seen: dict[str, Seen], link: Link, is_direct: bool) -> list[str]:
-    """Give a bias to each layer that must move a distant origin and has none. Returns their names."""
+    """Add a bias where a layer must move a distant origin, and return those layers' names."""
     needy = [name for name, each in seen.items() if each.centre.any()]
     if is_direct and (link.centre.abs() > link.spread).any():
         needy.append(anatomy.layers[-1])

@@ -28,7 +28,7 @@ def r2(predicted: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def roc(chance: np.ndarray, hit: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The shares of false and of true positives, as the threshold falls past each distinct chance."""
+    """The shares of false and true positives, as the threshold falls past each chance."""
     order = np.argsort(-chance, kind="stable")
     ends = np.flatnonzero(np.append(np.diff(chance[order]) != 0, True))
     false, true = ((weights * side)[:, order].cumsum(1)[:, ends] for side in (~hit, hit))

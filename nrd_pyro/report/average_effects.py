@@ -118,14 +118,15 @@ def effect_of(
     ) -> Estimate:
         means, of_rows = average(changes, (size * used)[some], averaged)
         if influence is None:
-            return Estimate(means, np.zeros(means.shape[1]), units.count(used))
+            return Estimate(means, np.zeros(means.shape[1]), units.independent(used))
         # A design's rows were chosen, not sampled.
         if not rows.is_designed:
             influence[:, some] += of_rows
-        return Estimate(means + slopes, units.variance(influence), units.count(used))
+        return Estimate(means + slopes, units.variance(influence), units.independent(used))
 
     log_ratio = None
-    slopes, influence = 0.0, None
+    slopes: np.ndarray | float = 0.0
+    influence = None
     if rows.predictor.likelihood.ratio():
         if corrected:
             slopes, influence = _slopes(rows, change, used, rows.link_residuals)
@@ -138,9 +139,10 @@ def effect_of(
             per_unit = rows.mean_per_link
         else:
             slopes, influence = _slopes(rows, change, used, rows.mean_residuals)
-            per_unit = np.average(rows.size, weights=units.weight * used)[None]
+            per_unit = np.atleast_1d(np.average(rows.size, weights=units.weight * used))
         assert influence is not None
-        slopes, influence = slopes * per_unit, influence * per_unit[:, None]
+        slopes = slopes * per_unit
+        influence = influence * per_unit[:, None]
     changes = after.mean - before.mean
     difference = estimate(changes, np.ones(len(used)), slopes, influence)
     varies = _clearly_varies(changes, averaged.weight * used[some])
@@ -172,7 +174,8 @@ def _records(
         ratios["hazard_ratio"] = Estimate(-shape * draws, shape.mean(0) ** 2 * variance, units)
     logs = {name: _interval(ratio, coverage, corrected)[:3] for name, ratio in ratios.items()}
     for at, target in outcomes(rows.fitted).items():
-        record = {"target": target} | dict(zip(_COLUMNS[4:], differences[:, at], strict=True))
+        record: Record = {"target": target}
+        record |= dict(zip(_COLUMNS[4:], differences[:, at], strict=True))
         for name, ends in logs.items():
             values = np.exp(ends[:, min(at, ends.shape[1] - 1)].clip(-700, 700))
             record |= dict(zip((name, f"{name}_lower", f"{name}_upper"), values, strict=True))

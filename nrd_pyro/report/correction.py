@@ -34,7 +34,7 @@ class Units(NamedTuple):
         members = sparse.csr_array((self.weight, (self.group, np.arange(len(self.group)))))
         return np.asarray(((members @ influence.T) ** 2).sum(0))
 
-    def count(self, used: np.ndarray) -> float:
+    def independent(self, used: np.ndarray) -> float:
         if self.group is not None:
             return float(len(np.unique(self.group[used])))
         weight = self.weight[used]

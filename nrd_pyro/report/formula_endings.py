@@ -1,7 +1,5 @@
 """From a network's outputs to what it predicts: a mean, or each class's probability."""
 
-from functools import reduce
-
 import numpy as np
 import torch
 
@@ -146,9 +144,10 @@ def _linked(
         else:
             constant *= 2
             factors.append(_logistic(lines[output]))
-    return reduce(
-        lambda product, factor: call("*", product, factor), factors, builder.number(constant)
-    )  # type: ignore[arg-type,return-value]
+    product: Expression = builder.number(constant)
+    for factor in factors:
+        product = call("*", product, factor)
+    return product
 
 
 def ending(builder: Builder, lines: list[Expression], features: list[Terms]) -> list[Expression]:

@@ -124,7 +124,7 @@ def page(fitted: Fitted) -> str:
     formula = "\n".join(map(escaped, written(fitted, 6, "python").split("\n")))
     sections = [
         as_html(summary.answer(fitted)),
-        "<p>These are associations. They are causes only if the design of the study makes them so.</p>",
+        "<p>These are associations. They are causes only if the study's design makes them so.</p>",
         as_html([notes]),
         section(
             "Effects",

@@ -267,7 +267,8 @@ class Population:
             else f"{count:,} of the {fitted.rows:,} rows"
         )
         if self.group_id is not None:
-            return f"{rows}, for the population that the groups of {fitted.names[self.group_id]!r} came from"
+            name = fitted.names[self.group_id]
+            return f"{rows}, for the population that the groups of {name!r} came from"
         if self.is_designed:
             return f"{rows}, as the settings of a balanced design"
         return f"{rows}, for the population that they came from"

@@ -109,7 +109,7 @@ def doubt_of_leave_one_out(fitted: Fitted) -> str | None:
 
 
 def best_check(fitted: Fitted) -> tuple[Checked, str | None]:
-    """Training rows as predicted without them, and the method, or None if it is not to be trusted."""
+    """Training rows as predicted without them, and the method, or None if it is unsafe."""
     if checked_by_folds := fitted.cache.get("cross-validated"):
         return checked_by_folds, "cross-validated"
     return left_out(fitted), None if doubt_of_leave_one_out(fitted) else "leave-one-out"
@@ -128,7 +128,10 @@ def _measured(fitted: Fitted, rows: Checked) -> str:
     if len(targets.classes) == 2:
         share = np.average(rows.sample.values[:, 0], weights=rows.sample.weight)
         guessing = -special.xlogy([share, 1 - share], [share, 1 - share]).sum()
-        return f"AUC {measure('auc'):.2f}; log loss {measure('log_loss'):.3f}, against {guessing:.3f} with no input"
+        return (
+            f"AUC {measure('auc'):.2f}; log loss {measure('log_loss'):.3f}, "
+            f"against {guessing:.3f} with no input"
+        )
     if targets.classes:
         return (
             f"{figures['accuracy']:.0%} right, against {figures['commonest_share']:.0%} "
@@ -157,9 +160,11 @@ def _headline(fitted: Fitted) -> Facts:
         lines.append(("Classes", listed(targets.classes, 12)))
     rows, method = best_check(fitted)
     if method is None:
-        words = f"withheld, as {doubt_of_leave_one_out(fitted)}; validate() or `nrd check` cross-validates"
+        reason = doubt_of_leave_one_out(fitted)
+        words = f"withheld, as {reason}; validate() or `nrd check` cross-validates"
     elif fitted.group_ids:
-        words = f"{_measured(fitted, rows)} ({method}; {'new' if method == 'cross-validated' else 'known'} groups)"
+        groups = "new" if method == "cross-validated" else "known"
+        words = f"{_measured(fitted, rows)} ({method}; {groups} groups)"
     else:
         words = f"{_measured(fitted, rows)} ({method})"
     lines.append(("Held out", words))
@@ -178,7 +183,8 @@ def _headline(fitted: Fitted) -> Facts:
 def _direction(row: Any) -> str:
     if row.direction not in ("up", "down"):
         return "" if row.direction == "variance" else str(row.direction)
-    return f"{row.direction}, {'over 99%' if row.probability > 0.99 else f'{row.probability:.0%}'} sure"
+    sureness = "over 99%" if row.probability > 0.99 else f"{row.probability:.0%}"
+    return f"{row.direction}, {sureness} sure"
 
 
 @remembered
@@ -288,7 +294,8 @@ def knows_something(fitted: Fitted) -> bool:
 def _smallest(fitted: Fitted) -> list[tuple[str, str]]:
     structure = fitted.best.structure
     words = (
-        f"{structure} is the least that the evidence supports: {_counted(len(structure.inputs), 'input')}, "
+        f"{structure} is the least that the evidence supports: "
+        f"{_counted(len(structure.inputs), 'input')}, "
         f"{_counted(len(structure.hidden), 'hidden node')}, {_counted(structure.size, 'weight')} "
         f"({fitted.best.model.prior.name} prior)"
     )

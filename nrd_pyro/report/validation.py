@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -82,7 +83,7 @@ def validation_table(
     weights: np.ndarray,
     coverage: float,
 ) -> pd.DataFrame:
-    columns = {}
+    columns: dict[str, Any] = {}
     for checked, labels in (
         (network, ("estimate", "lower", "upper")),
         (linear, ("linear", "linear_lower", "linear_upper")),

@@ -53,10 +53,10 @@ def onnx_bytes(module: PredictingModule) -> bytes:
     for node in proto.graph.node:
         # These hold stack traces, with the exporting machine's paths.
         del node.metadata_props[:]
-    for key, value in {
+    for key, entries in {
         "columns": module.columns,
         "levels": module.levels,
         "classes": classes,
     }.items():
-        proto.metadata_props.add(key=key, value=json.dumps(value))
+        proto.metadata_props.add(key=key, value=json.dumps(entries))
     return bytes(proto.SerializeToString())

@@ -79,7 +79,7 @@ def header_above(lines: Lines, first_row: list[str], shape: Shape) -> Header | N
 
 
 def header_in_first_row(cells: list[str], shape: Shape) -> bool:
-    """Whether a line that fits is a header: words that recur nowhere, or numbers such as wavelengths."""
+    """Whether a line that fits is a header: words that never recur, or evenly rising numbers."""
     if not shape.valued:
         return 2 * sum(seen[tidy(c)] > 1 for c, seen in zip(cells, shape.seen, strict=False)) < len(
             cells

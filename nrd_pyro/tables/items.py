@@ -22,7 +22,7 @@ _DENIAL = re.compile(r"(no|not|non|none|never)\b")
 
 
 def _no_and_yes(values: list[Any], cells: pd.Series) -> tuple[Any, Any]:
-    """By the column's own order; or else by size, by a word that means yes or no, or by the alphabet."""
+    """By the column's order; or else by size, by a word for yes or no, or by the alphabet."""
     if isinstance(cells.dtype, pd.CategoricalDtype) and cells.cat.ordered:
         no, yes = sorted(values, key=list(cells.cat.categories).index)
     elif not any(isinstance(value, str) for value in values):

@@ -70,7 +70,7 @@ class Targets:
 
 
 def real_targets(names: tuple[str, ...], values: np.ndarray) -> Targets:
-    """A target that comes near 0 and never passes it is held there. No other end is free of units."""
+    """A target that nears 0 and never passes it is held there. No other end is free of units."""
     lows = values.min(0).tolist()
     spans = np.ptp(values, axis=0).tolist()
     bounds = tuple(

@@ -57,7 +57,7 @@ class Searched(NamedTuple):
 
 
 def _searched(job: Job, choices: Choices, watch: Watch) -> Searched:
-    """A pilot search chooses the scales and the likelihood, and then goes on beside any restarts."""
+    """A pilot search chooses the scales and the likelihood, and goes on beside any restarts."""
     settings = job.settings
     with isolated():
         pilot, trials, chosen = run_pilot(settings, job.intake.schema, choices, job.sample, watch)

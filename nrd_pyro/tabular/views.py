@@ -76,7 +76,7 @@ class View:
 class Everything(NamedTuple):
     """All the rows of a table too long to search, encoded only when they are needed.
 
-    `pages` takes a view and a device. Each of its pages is a random part of the table, or all of it.
+    `pages` takes a view and a device. Each page is a random part of the table, or all of it.
     """
 
     size: int

@@ -124,7 +124,7 @@ def _kernels(
     starts = []
     for chain in range(sampling.chains):
         rng = np.random.default_rng([settings.seed, Stream.STARTS, chain])
-        # Only the small network is sure to carry a trend on its skip weights, which never level off.
+        # Skip weights never level off, and only the small network is sure to put a trend on them.
         from_small = settings.extrapolate or chain < sampling.from_small * sampling.chains
         starts.append(_from_small(model, small, rng) if from_small else _from_prior(model, rng))
     if not is_compiled(model, torch.device(settings.device).type):

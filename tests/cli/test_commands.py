@@ -45,16 +45,16 @@ def nrd(monkeypatch, capsys, tmp_path, curve):
 def test_fit_show_and_predict(nrd, curve):
     found = json.loads(nrd(f"fit t.csv --target y {QUICK} --json --out m.nrd --report r.html").out)
     assert (found["rows"], found["kept_inputs"]) == (60, ["a", "b"]) and found["hidden_nodes"] >= 1
-    assert f"{found['elbo']:.1f} nats" in nrd("show m.nrd").out and "<img" in Path(
-        "r.html"
-    ).read_text("utf-8")
+    assert f"{found['elbo']:.1f} nats" in nrd("show m.nrd --details").out
+    assert "<img" in Path("r.html").read_text("utf-8")
     table = pd.read_csv(io.StringIO(nrd("predict m.nrd t.csv").out))
     assert list(table)[:4] == ["mean", "sd", "lower", "upper"]
     assert table["mean"].to_numpy() == pytest.approx(nrd_pyro.load("m.nrd").predict(curve[0]))
 
 
 def test_a_series(nrd):
-    assert "12×8×1 → " in nrd(f"fit sun.csv --target sunspots --lags 12 {QUICK} --out m.nrd").out
+    printed = nrd(f"fit sun.csv --target sunspots --lags 12 {QUICK} --out m.nrd --details").out
+    assert "from 12×8×1 to " in printed
     table = pd.read_csv(io.StringIO(nrd("predict m.nrd sun.csv").out))
     assert (
         np.corrcoef(table["mean"], nrd_pyro.sunspots()["sunspots"][12:])[0, 1] > 0.9

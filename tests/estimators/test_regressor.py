@@ -8,10 +8,11 @@ from sklearn.datasets import make_friedman1
 from sklearn.linear_model import RidgeCV
 
 from nrd_pyro import NRDRegressor, TableError, TableWarning, compare_priors, lagged, sunspots
+from nrd_pyro.tabular.prediction.diagnostics import poor_mixing
 
 
 def test_a_table_as_it_comes(house_model):
-    text = house_model.summary()
+    text = house_model.summary(details=True)
     assert house_model.feature_names_in_[house_model.get_support()].tolist() == [
         "floor area",
         "age",
@@ -22,7 +23,7 @@ def test_a_table_as_it_comes(house_model):
         "(constant): 'country'",
         "'age' is missing in 15",
         "Log scale  price",
-        "not a bound",
+        "it is no bound",
     ]:
         assert words in text
 
@@ -86,8 +87,8 @@ def test_chains_that_disagree_are_reported(house_model):
     apart = replace(
         fitted.predictor, network=replace(network, kept=network.kept._replace(weights=weights))
     )
-    assert not disagreement(fitted.predictor, fitted.sample)
-    assert "chains disagree" in disagreement(apart, fitted.sample)[0]
+    assert not poor_mixing(fitted.predictor, fitted.sample)
+    assert "chains disagree" in poor_mixing(apart, fitted.sample)[0]
 
 
 def test_columns_match_by_name(house_model, houses):
@@ -217,4 +218,5 @@ def test_a_series_is_validated_on_later_rows_only(monkeypatch):
         hidden=0,
         search="none",
     )
-    assert len(seen) == 2 and all(first_year == 1702 + rows for rows, first_year in seen)
+    assert len(set(seen)) == 2
+    assert all(first_year == 1702 + rows for rows, first_year in seen)

@@ -7,7 +7,7 @@ from scipy.special import expit
 
 import nrd_pyro
 from nrd_pyro import NRDClassifier, NRDRegressor, TableError, TableWarning
-from nrd_pyro.estimators import validation
+from nrd_pyro.estimators.folds import Folds
 from nrd_pyro.report.formula import formula
 
 
@@ -138,7 +138,7 @@ def test_a_thin_one_sided_tail_is_no_second_mode(quick):
     y, low = x[:, 0] + 0.1 * rng.normal(size=600), rng.permutation(np.argsort(x[:, 1])[:80])[:10]
     y[low] -= 3
     model = quick(noise="auto").fit(x, y)
-    assert set(low) <= set(model.discounted_rows_) and "chains" in model.summary()
+    assert set(low) <= set(model.discounted_rows_) and model.noise_.startswith("student")
 
 
 def test_noise_that_rises_and_falls():
@@ -173,14 +173,14 @@ def test_unnamed_groups_are_noticed_and_folds_hold_out_whole_ones(subjects, quic
     x, y = subjects
     with pytest.warns(TableWarning, match="look grouped: 'subject'"):
         quick(hidden=1).fit(x, y)
-    for train, test in validation._Folds.of(x, y, 5, False, False, {"groups": "subject"}).splits:
+    for train, test in Folds.of(x, y, 5, False, False, {"groups": "subject"}).splits:
         assert not set(x["subject"][train]) & set(x["subject"][test])
 
 
 def test_copies_are_noticed_and_share_a_fold(curve):
     x, y = np.tile(curve[0], (2, 1)), np.tile(curve[1], 2)
     with pytest.warns(TableWarning, match="50% of the rows repeat"):
-        splits = validation._Folds.of(x, y, 4, False, False, {}).splits
+        splits = Folds.of(x, y, 4, False, False, {}).splits
     assert all(not set(train % 60) & set(test % 60) for train, test in splits)
 
 

@@ -31,7 +31,7 @@ TARGETS = {
 
 
 def random_model(name, rng):
-    """A fit gives the scales and the likelihood. Its means and doubts are then drawn afresh."""
+    """A fit gives the scales and the likelihood. Its means are then drawn afresh."""
     x = pd.DataFrame({"a": rng.normal(size=30), "b": rng.normal(50, 9, 30)})
     likelihood = name.split()[0]
     estimator = NRDClassifier if likelihood in ("classes", "ordinal") else NRDRegressor
@@ -41,6 +41,10 @@ def random_model(name, rng):
     model.set_params(random_state=0).fit(x, TARGETS[name](rng.permutation(30) / 30), **censored)
     posterior = model._fitted.best
     posterior.mean.copy_(torch.tensor(rng.normal(0, 0.7, len(posterior.mean))))
+    if estimator is NRDClassifier:
+        # A formula gives the probabilities at the mean weights, as if there were no doubt.
+        for root in posterior.roots:
+            root.mul_(1e-3)
     return model.best_network(), x[:4]
 
 
@@ -104,8 +108,7 @@ def test_each_language_ends_in_the_prediction(seed, name, tmp_path):
     ].split(", ")
     for row, expected in zip(x.to_dict("records"), predicted[:, -len(outputs) :], strict=True):
         values = in_python(model.formula(12), row, outputs)
-        # A probability is that at the mean weights, and `predict_proba` averages over them.
-        assert values == pytest.approx(expected, rel=0.01, abs=0.03 if has_classes else 0.003)
+        assert values == pytest.approx(expected, rel=0.01, abs=0.003)
         assert in_latex(model.formula(12, language="latex"), row, outputs) == pytest.approx(values)
     assert in_a_spreadsheet(model.formula(12, language="spreadsheet"), row) == pytest.approx(values)
     if shutil.which("cc"):

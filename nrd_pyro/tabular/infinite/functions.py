@@ -134,7 +134,7 @@ class InfiniteFit:
         return [self._paths_of(draw) for draw in range(len(self.points))]
 
     def functions(self, numbers: np.ndarray, x: np.ndarray) -> np.ndarray:
-        """The functions of these numbers at the rows. Number n belongs to draw n // FUNCTIONS_EACH."""
+        """The numbered functions at the rows. Number n belongs to draw n // FUNCTIONS_EACH."""
         draws, places = np.divmod(numbers, FUNCTIONS_EACH)
         values = np.empty((len(numbers), len(x)))
         for draw in np.unique(draws):

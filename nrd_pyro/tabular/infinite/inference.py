@@ -179,7 +179,7 @@ def _chain(
         if gain > -rng.exponential():
             point, value, gradient = new, new_value, new_gradient
         if number < schedule.warm_up:
-            step *= np.exp(0.7 * (np.exp(min(gain, 0.0)) - schedule.acceptance))
+            step *= np.exp(0.7 * (np.exp(np.minimum(gain, 0.0)) - schedule.acceptance))
         points.append(point)
     return np.array(
         points[

@@ -24,7 +24,7 @@ class Step(NamedTuple):
 
 
 def _by_rows(mass: np.ndarray, count: int) -> np.ndarray:
-    """Gaps that share out the rows. A tied value counts by its root, or it would take every step."""
+    """Gaps that share out the rows. A tied value counts by its root, or it takes every step."""
     roots = np.sqrt(mass)
     below = roots.cumsum()[:-1] / roots.sum()
     wanted = (np.arange(count) + 0.5) / count

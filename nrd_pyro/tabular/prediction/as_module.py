@@ -1,6 +1,7 @@
 """The network that predicts, as a differentiable torch module. A test holds it to `predict`."""
 
 import math
+from typing import Any
 
 import numpy as np
 import pyro
@@ -105,7 +106,9 @@ class PredictingModule(nn.Module):
                 (Scales, infinite.scales),
                 (Conditioned, infinite.conditioned),
             )
-            self.infinite = [kind._make(map(torch.tensor, arrays)) for kind, arrays in kinds]
+            self.infinite: list[Any] = [
+                kind._make(map(torch.tensor, arrays)) for kind, arrays in kinds
+            ]
             self.infinite_noise = torch.tensor(infinite.noise)[:, None, None]
         # NumPy works these out, so they must be ready before a trace.
         self.gaussian_points, self.point_weights = (part.tolist() for part in noise_points(np.inf))
@@ -116,7 +119,7 @@ class PredictingModule(nn.Module):
             self.time_moments = [torch.tensor(special.gamma(1 + k / shape)) for k in (1, 2)]
 
     def _outputs(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor | float, Tensor | None]:
-        """Each part's share and output; and for a real target its function's variance, and noise."""
+        """Each part's share and output, and a real target's function variance and noise."""
         if self.variational is None:
             output, spread = forward(self.structure, self.weights, x)  # type: ignore[arg-type]
             real = self.likelihood.location_scale(spread, self.latents)

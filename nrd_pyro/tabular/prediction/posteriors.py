@@ -41,7 +41,8 @@ class Sampled:
         return self.model.structure
 
     def described(self) -> str:
-        return f"{_layers(self.structure)} nodes, by {len(self.kept.weights)} draws in {self.kept.chains} chains"
+        draws = len(self.kept.weights)
+        return f"{_layers(self.structure)} nodes, by {draws} draws in {self.kept.chains} chains"
 
     def draws(self, most: int, rng: np.random.Generator) -> Draws:
         return self.kept.thinned(most)

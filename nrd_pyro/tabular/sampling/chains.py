@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from operator import methodcaller
 
 import numpy as np
 import torch
@@ -69,7 +70,7 @@ class Chains:
                         chain.kernel.engine.read(*page)
                 calls = min(_CALLS_IN_A_LEG, wanted - self.length)
                 each = pool.map if threads > 1 else map
-                list(each(lambda chain, calls=calls: chain.advance(calls, watch), self.chains))
+                list(each(methodcaller("advance", calls, watch), self.chains))
                 self.legs += 1
                 done = (self.chains[0].kernel.warmed + 2 * self.length / wanted) / 3
                 watch.at(watch.done + (0.95 - watch.done) * done).report("sampling")

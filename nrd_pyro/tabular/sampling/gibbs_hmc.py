@@ -1,4 +1,4 @@
-"""Neal's exact sampler: a Hamiltonian trajectory for the weights, then Gibbs draws of the precisions."""
+"""Neal's exact sampler: a Hamiltonian trajectory for the weights, then Gibbs for the precisions."""
 
 import math
 from collections import OrderedDict

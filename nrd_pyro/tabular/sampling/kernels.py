@@ -74,7 +74,7 @@ def _erf(z: float) -> Any:
     """erf(z/√2) to 3e-7, and its slope (Abramowitz and Stegun 7.1.28)."""
     c1, c2, c3 = F(0.0498673470), F(0.0211410061), F(0.0032776263)
     c4, c5, c6 = F(0.0000380036), F(0.0000488906), F(0.0000053830)
-    a = min(abs(z), F(5.6))
+    a: Any = min(abs(z), F(5.6))
     base = F(1) + a * (c1 + a * (c2 + a * (c3 + a * (c4 + a * (c5 + a * c6)))))
     rise = F(4) * c4 + a * (F(5) * c5 + a * (F(6) * c6))
     rise = c1 + a * (F(2) * c2 + a * (F(3) * c3 + a * rise))
@@ -288,7 +288,7 @@ def leapfrog(
     theta: np.ndarray,
     work: Work,
 ) -> None:
-    """A Hamiltonian trajectory, in place. `moving` is the weights, momenta, steps and precisions."""
+    """A Hamiltonian trajectory, in place. `moving` is weights, momenta, steps and precisions."""
     w, momentum, step, precision = moving[0], moving[1], moving[2], moving[3]
     force = np.empty_like(w)
     for leap in range(leaps + 1):

@@ -24,7 +24,7 @@ _FIRST_SD = 0.25
 
 
 class NetworkKernel(MCMCKernel):
-    """A subclass moves the weights, in `_advance`. Without a `seed`, torch's generator gives one."""
+    """A subclass moves the weights, in `_advance`. Without a `seed`, torch gives one."""
 
     def __init__(self, model: Network, num_steps: int, seed: Any) -> None:
         name = type(self).__name__

@@ -1,4 +1,4 @@
-"""The samplers' passes in plain torch: any device, activation or likelihood, and chains in a batch."""
+"""The samplers' passes in torch: any device, activation or likelihood, with chains in a batch."""
 
 from typing import Any
 

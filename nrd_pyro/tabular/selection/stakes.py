@@ -1,4 +1,4 @@
-"""The nats at stake for each input. Predictions need none, so they wait until they are asked for."""
+"""The nats at stake for each input. Predictions need none, so they wait until asked for."""
 
 from dataclasses import replace
 from typing import Any

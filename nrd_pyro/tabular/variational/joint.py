@@ -41,7 +41,7 @@ _REMEMBERED_ROWS = 8192
 
 
 class Slope(NamedTuple):
-    """The expected fit's gradient, and its Gauss-Newton curvature, which a sweep leaves the next."""
+    """The expected fit's gradient and Gauss-Newton curvature, which a sweep leaves the next."""
 
     gradient: np.ndarray
     curvature: np.ndarray
@@ -104,7 +104,7 @@ class _Places:
         roots = [scale[:, None] * root[places] for places, scale in self.jacobians(mean)]
         if self.outputs == 1:
             return roots
-        return [np.linalg.qr(wide.T, mode="r").T for wide in roots]
+        return [np.transpose(np.linalg.qr(wide.T, mode="r")) for wide in roots]
 
 
 def _occam_precision(places: _Places, posterior: Posterior) -> np.ndarray:
