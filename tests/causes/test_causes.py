@@ -191,7 +191,24 @@ def test_a_chain_of_links_needs_no_cause(kind):
 
 
 def test_other_columns_and_values_are_named(planted):
-    with pytest.raises(TableError, match="'age' must hold two values"):
+    with pytest.raises(TableError, match="'age' must hold two values.*Cut it in two"):
         BeliefNetwork().fit(planted.assign(age=np.arange(800) % 3))
     with pytest.raises(TableError, match="'q1' has 'maybe' on row 0"):
         BeliefNetwork(hidden=0).fit(planted).score(planted.assign(q1="maybe"))
+
+
+@pytest.mark.parametrize(("no", "yes"), [("Unchecked", "Checked"), ("not done", "done")])
+def test_the_label_that_denies_is_the_no(no, yes):
+    rng = np.random.default_rng(0)
+    cause = rng.random((150, 1)) < 0.4
+    ticked = rng.random((150, 4)) < np.where(cause, 0.9, 0.1)
+    items = pd.DataFrame(ticked, columns=list("abcd")).assign(a=np.where(ticked[:, 0], yes, no))
+    model = BeliefNetwork(restarts=1, random_state=0).fit(items)
+    assert np.sign(model.loadings()["estimate"]).nunique() == 1
+    assert yes in model.summary()
+
+
+def test_copied_rows_get_a_warning():
+    flips = np.random.default_rng(0).random((30, 8)) < 0.5
+    with pytest.warns(nrd_pyro.TableWarning, match="repeat"):
+        BeliefNetwork(restarts=1, random_state=0).fit(np.tile(flips, (10, 1)))

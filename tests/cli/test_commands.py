@@ -226,3 +226,18 @@ def test_a_locked_folder_is_refused_before_the_fit(nrd, monkeypatch):
         nrd("fit t.csv --target nothing --out m.nrd", 1).err
         == "error: Cannot write m.nrd: Permission denied\n"
     )
+
+
+def test_a_failed_save_still_prints_the_summary(nrd, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", full_disk)
+    printed = nrd(f"fit t.csv --target y {QUICK} --out m.nrd", 1)
+    assert "Held out" in printed.out and "No space" in printed.err
+    assert not Path("m.nrd").exists()
+
+
+def test_inspect_counts_the_labels_that_it_leaves_out(nrd):
+    pd.DataFrame({"shop": list("abcdefghij") * 3, "y": range(30)}).to_csv("s.csv", index=False)
+    assert "and 7 more" in nrd("inspect s.csv").out

@@ -87,6 +87,24 @@ def test_x_keeps_its_own_y(how, quick, tmp_path):
     )
 
 
+@pytest.mark.parametrize("persisted", [False, True])
+def test_x_and_y_from_separate_files_pair_by_place(persisted, quick, tmp_path):
+    import dask.dataframe as dd
+
+    x = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 2)), columns=["a", "z"])
+    y = (3 * x.a + 0.1 * x.z**2).rename("y")
+    for number, start in enumerate((0, 100, 200)):
+        x[start : start + 100].to_csv(tmp_path / f"x{number}.csv", index=False)
+        y[start : start + 100].to_csv(tmp_path / f"y{number}.csv", index=False)
+    inputs = dd.read_csv(tmp_path / "x*.csv")
+    targets = dd.read_csv(tmp_path / "y*.csv")["y"]
+    if persisted:
+        inputs, targets = inputs.persist(), targets.persist()
+    assert quick(hidden=1).fit(inputs, targets).score(x, y) > 0.99
+    with pytest.raises(ValueError, match="pair"):
+        quick(hidden=1).fit(inputs, targets.repartition(npartitions=2))
+
+
 def test_the_chains_stream_every_partition(quick, monkeypatch):
     """The rows are sorted, so chains that saw only some partitions would miss the curve."""
     import dask.array as da

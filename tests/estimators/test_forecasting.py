@@ -135,3 +135,10 @@ def test_intermittent_demand_keeps_its_mean():
         result.table["mean"].mean() == pytest.approx(values.mean(), rel=0.2)
         and not (result.paths % 1).any()
     )
+
+
+def test_a_series_that_has_stopped_does_not_rise():
+    sales = np.append(np.random.default_rng(0).poisson(40, 30), np.zeros(15))
+    with pytest.warns(TableWarning, match="zeros"):
+        table = forecast(pd.Series(sales, name="units"), lags=2, steps=3, **QUICK).table
+    assert table["mean"].abs().max() < 1

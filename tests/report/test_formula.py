@@ -136,3 +136,27 @@ def test_a_linear_network_reads_as_a_line_and_rounding_is_reported(quick, curve)
     assert model.formula(2) == "y = 5 + 0.25*x0 - 3*x1"
     with pytest.warns(TableWarning, match="Rounding to 1 digits"):
         model.formula(1)
+
+
+def test_a_blank_cell_is_not_the_level_zero(quick):
+    import formulas
+    import schedula
+
+    rng = np.random.default_rng(0)
+    dose = rng.choice([0, 1, 2, np.nan], 120)
+    y = np.nan_to_num(dose, nan=8) + 0.1 * rng.normal(size=120)
+    model = quick(categorical=["dose"]).fit(pd.DataFrame({"dose": dose}), y)
+    text = model.formula(language="spreadsheet").splitlines()[-1]
+    cell = formulas.Parser().ast(text)[1].compile()
+    values = [float(np.asarray(cell(given))) for given in (0, schedula.EMPTY)]
+    assert values == pytest.approx([0, 8], abs=0.1)
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
+def test_the_c_of_an_empty_network_compiles():
+    rng = np.random.default_rng(0)
+    rare = (rng.random(100) < 0.2).astype(int)
+    model = NRDRegressor(effort="quick", random_state=0).fit(rng.normal(size=(100, 1)), rare)
+    assert not model.get_support().any()
+    check = ["cc", "-x", "c", "-fsyntax-only", "-"]
+    subprocess.run(check, input=model.formula(language="c"), text=True, check=True)

@@ -138,8 +138,8 @@ def test_saving_keeps_a_files_permissions(house_model, path):
     assert path.stat().st_mode & 0o777 == 0o600
 
 
-@pytest.mark.parametrize("path", sorted(SAVED.glob("2-*.nrd")), ids=lambda path: path.stem)
-def test_models_of_format_2_still_open_whole(path):
+@pytest.mark.parametrize("path", sorted(SAVED.glob("[23]-*.nrd")), ids=lambda path: path.stem)
+def test_models_of_formats_2_and_3_open_whole(path):
     model, record = nrd_pyro.load(path), json.loads(path.with_suffix(".json").read_text())
     x = pd.DataFrame(record["x"])
     if "scores" in record:
@@ -150,3 +150,13 @@ def test_models_of_format_2_still_open_whole(path):
     pd.testing.assert_frame_equal(model.predict_table(x), expected, check_dtype=False, rtol=1e-3)
     assert (model.elbo_, model.get_support().tolist()) == (record["elbo"], record["support"])
     assert np.isfinite(model.to_arviz(draws=6).log_likelihood["y"]).all()
+
+
+def test_a_model_of_format_1_reads_percentages_as_it_did(tmp_path):
+    """It learned 12% as 12, and `read_table` now gives 0.12."""
+    record = json.loads((SAVED / "1-percent.json").read_text())
+    (tmp_path / "new.csv").write_text(record["file"])
+    predicted = nrd_pyro.load(SAVED / "1-percent.nrd").predict(
+        nrd_pyro.read_table(tmp_path / "new.csv")
+    )
+    assert predicted == pytest.approx(record["predictions"], rel=1e-6)

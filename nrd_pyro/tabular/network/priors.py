@@ -16,6 +16,8 @@ _KEPT_HYPER_PRIOR = HyperPrior(1000.0, 4000.0)
 _SHAPE = 1.0
 # The noise stays near even unless the rows say otherwise.
 _EVEN_NOISE = 50.0
+# Steps straight into the output start small, or they follow the noise about a straight line.
+_SMOOTH = 300.0
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ def usual_gains(structure: Structure, classes: bool) -> dict[Gain, float]:
         Gain("input", "hidden"): inputs / 2,
         Gain("input", "output"): max(1, len(structure.inputs)),
         Gain("steps", "curve"): 2 * steps_each,
-        Gain("steps", "output"): 300.0,
+        Gain("steps", "output"): _SMOOTH,
         Gain("hidden", "output"): hidden * to_output,
         Gain("hidden", "deep"): hidden / 2,
         Gain("deep", "output"): structure.deep * to_output,
