@@ -175,18 +175,19 @@ def images(network: str, device: str) -> Record:
             "seconds": seconds,
         }
 
+    clock = time.process_time if device == "cpu" else time.perf_counter
     torch.manual_seed(0)
     fresh = build().to(device)
     # Torch's first step loads much of itself, which neither side should pay for.
     list(train(copy.deepcopy(fresh), x[:256], y[:256], 1))
     dense = copy.deepcopy(fresh)
-    start = time.perf_counter()
+    start = clock()
     list(train(dense, *rows, epochs))
-    results = {"dense": scored(dense, time.perf_counter() - start)}
-    start = time.perf_counter()
+    results = {"dense": scored(dense, clock() - start)}
+    start = clock()
     given = dense if is_trained else fresh
     pruning = prune_module(given, rows, "classes", random_state=0, validation=validation)
-    results["nrd"] = scored(pruning.module, time.perf_counter() - start)
+    results["nrd"] = scored(pruning.module, clock() - start)
     peer = by_magnitude(dense, x, size(pruning.module))
     results["magnitude"] = scored(retrained(peer, rows, validation, epochs), None)
     return {"rows": results, "structure": pruning.after}

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from nrd_pyro.core.workers import worker_count
+from nrd_pyro.likelihoods import Student
 from nrd_pyro.likelihoods.observation import first_latents
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tables.encoding import NumberCoder
@@ -73,7 +74,8 @@ def wide_model(
             deeper=sampling.deeper,
             steps=_steps(view, structure, sample, sampling),
             curves=sampling.curves,
-            curved_noise=varying,
+            # Without heavy tails, a noise that bends grows sure that a second mode never comes.
+            curved_noise=varying and isinstance(view.likelihood, Student),
         )
     else:
         structure = replace(structure, hidden=tuple(range(len(small.hidden))))

@@ -88,21 +88,21 @@ def test_x_keeps_its_own_y(how, quick, tmp_path):
 
 
 @pytest.mark.parametrize("persisted", [False, True])
-def test_x_and_y_from_separate_files_pair_by_place(persisted, quick, tmp_path):
+def test_separate_x_and_y_pair_by_their_labels_or_are_refused(persisted, quick, tmp_path):
     import dask.dataframe as dd
 
     x = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 2)), columns=["a", "z"])
     y = (3 * x.a + 0.1 * x.z**2).rename("y")
-    for number, start in enumerate((0, 100, 200)):
-        x[start : start + 100].to_csv(tmp_path / f"x{number}.csv", index=False)
-        y[start : start + 100].to_csv(tmp_path / f"y{number}.csv", index=False)
-    inputs = dd.read_csv(tmp_path / "x*.csv")
-    targets = dd.read_csv(tmp_path / "y*.csv")["y"]
+    labelled = [dd.from_pandas(part, npartitions=3) for part in (x, y)]
+    for name, part in zip("xy", labelled, strict=True):
+        part.to_csv(tmp_path / f"{name}*.csv", index=False)
+    from_files = [dd.read_csv(tmp_path / "x*.csv"), dd.read_csv(tmp_path / "y*.csv")["y"]]
     if persisted:
-        inputs, targets = inputs.persist(), targets.persist()
-    assert quick(hidden=1).fit(inputs, targets).score(x, y) > 0.99
-    with pytest.raises(ValueError, match="pair"):
-        quick(hidden=1).fit(inputs, targets.repartition(npartitions=2))
+        labelled = [part.persist() for part in labelled]
+        from_files = [part.persist() for part in from_files]
+    assert quick(hidden=1).fit(*labelled).score(x, y) > 0.99
+    with pytest.raises(ValueError, match="cannot be paired safely"):
+        quick(hidden=1).fit(*from_files)
 
 
 def test_the_chains_stream_every_partition(quick, monkeypatch):

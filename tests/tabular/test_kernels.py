@@ -190,12 +190,13 @@ def test_langevins_function_has_the_exact_samplers_mean_and_sd(rows, batch):
     x = torch.tensor(rng.normal(size=(rows, 3)))
     y = x[:, 0].sin() + 0.5 * x[:, 1] + 0.3 * torch.tensor(rng.normal(size=rows))
     model = Network(Structure.full(3, 6, skip=True))
-    exact, approximate = (
-        model.function(run(kernel, x, y, draws=500, warm_up=200).get_samples()["weights"], x[:100])[
-            0
-        ]
-        for kernel in (GibbsHMC(model), Langevin(model, batch_size=batch))
-    )
+
+    def functions(kernel, draws):
+        weights = run(kernel, x, y, draws=draws, warm_up=200).get_samples()["weights"]
+        return model.function(weights, x[:100])[0]
+
+    exact = functions(GibbsHMC(model), 2500)
+    approximate = functions(Langevin(model, batch_size=batch), 1000)
     sd = exact.std(0)
     assert ((approximate.mean(0) - exact.mean(0)) / sd).square().mean().sqrt() < 0.4
     assert float((approximate.std(0) / sd).median()) == pytest.approx(1, abs=0.2)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
+from nrd_pyro.core.isolation import one_thread
 from nrd_pyro.tabular.infinite.covariance import (
     Inputs,
     Scales,
@@ -74,7 +75,9 @@ class InfiniteFit:
         return Scales._make(part[draw] for part in self.scales)
 
     @cached_property
+    @one_thread()
     def conditioned(self) -> Conditioned:
+        """With no noise the factors magnify rounding, so their sums must run in one order."""
         rows = scaled(np, self.x, self.inputs, self.scales)
         whiteners = []
         for draw, some in enumerate(rows):
