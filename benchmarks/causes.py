@@ -53,9 +53,9 @@ def ising(sample: int) -> Record:
     for item in np.tile(np.arange(ITEMS), 300):
         x[:, item] = rng.random(ROWS) < expit((x - 0.5) @ weights[item])
 
-    def f1(found: np.ndarray) -> float:
-        found = np.tril(found, -1)
-        return float(2 * (found & true).sum() / (found.sum() + true.sum()))
+    def f1(edges_kept: np.ndarray) -> float:
+        edges_kept = np.tril(edges_kept, -1)
+        return float(2 * (edges_kept & true).sum() / (edges_kept.sum() + true.sum()))
 
     ours, lasso = np.zeros(true.shape, bool), np.zeros((2, *true.shape), bool)
     for edge in BoltzmannMachine(links=True, random_state=sample).fit(x).edges().itertuples():
@@ -106,14 +106,14 @@ def restricted_machine(x: np.ndarray, new: np.ndarray, hidden: int) -> float:
 def density(data: str, model: str, links: bool) -> Record:
     x, new, start = table(data, "train"), table(data, "test"), time.process_time()
     fitted = MODELS[model](links=links, random_state=0).fit(x)
-    found = {
+    results = {
         "causes": fitted.hidden_nodes_,
         "edges": len(fitted.edges()),
         "CPU s": round(time.process_time() - start),
     }
-    found["test log likelihood"] = f"{fitted.score(new):.3f}"
+    results["test log likelihood"] = f"{fitted.score(new):.3f}"
     peer = model == "boltzmann" and not links
-    return found | {
+    return results | {
         "BernoulliRBM": f"{restricted_machine(x, new, fitted.hidden_nodes_):.3f}" if peer else None
     }
 
@@ -134,17 +134,21 @@ def questionnaire(data: str, model: str) -> Record:
             else "extraversion"
         )
 
-    found = []
-    for _, own in MODELS[model](random_state=0).fit(frame).loadings().groupby("cause", sort=False):
+    results = []
+    for _, of_cause in (
+        MODELS[model](random_state=0).fit(frame).loadings().groupby("cause", sort=False)
+    ):
         counts = (
-            own.loc[own["estimate"].abs().nlargest(4 if data == "ability" else 8).index, "item"]
+            of_cause.loc[
+                of_cause["estimate"].abs().nlargest(4 if data == "ability" else 8).index, "item"
+            ]
             .map(scale)
             .value_counts()
         )
-        found.append(f"{counts.index[0]} {counts.iloc[0]}/{counts.sum()}")
+        results.append(f"{counts.index[0]} {counts.iloc[0]}/{counts.sum()}")
     return {
-        "causes": len(found),
-        "the scale of most of each cause's largest loadings": ", ".join(found),
+        "causes": len(results),
+        "the scale of most of each cause's largest loadings": ", ".join(results),
     }
 
 
@@ -152,22 +156,22 @@ def main() -> None:
     options = arguments(__doc__, parts=["planted", "ising", "density", "questionnaires"])
     jobs, parts = options.jobs, options.parts
     if "planted" in parts:
-        found = run(
+        results = run(
             "causes-planted",
             planted,
             [{"model": m, "sample": s} for m in MODELS for s in range(20)],
             jobs,
         )
-        counts = found.groupby("model")[["right", "idle"]].sum().reset_index()
+        counts = results.groupby("model")[["right", "idle"]].sum().reset_index()
         show(
             "Of 20 planted tables: the right number of causes, and just the idle items named",
             counts.to_dict("records"),
         )
     if "ising" in parts:
-        found = run("causes-ising", ising, [{"sample": sample} for sample in range(6)], jobs)
+        results = run("causes-ising", ising, [{"sample": sample} for sample in range(6)], jobs)
         show(
             "F1 of the edges of a planted Ising network",
-            [found.drop(columns="sample").mean().round(3).to_dict()],
+            [results.drop(columns="sample").mean().round(3).to_dict()],
         )
     if "density" in parts:
         kinds = [("belief", False), ("belief", True), ("boltzmann", False)]

@@ -65,9 +65,9 @@ def measure(name: str, origin: int) -> Record:
 
 def main() -> None:
     cases = [{"name": name, "origin": origin} for name in SERIES for origin in range(ORIGINS)]
-    found = run("forecasts", measure, cases, arguments(__doc__).jobs).groupby("name").mean()
-    ratios = found[["nrd", "naive"]].div(found["ETS"], axis=0) ** 0.5
-    covers = found[["nrd covers", "ETS covers"]].copy()
+    results = run("forecasts", measure, cases, arguments(__doc__).jobs).groupby("name").mean()
+    ratios = results[["nrd", "naive"]].div(results["ETS"], axis=0) ** 0.5
+    covers = results[["nrd covers", "ETS covers"]].copy()
     ratios.loc["all"], covers.loc["all"] = np.exp(np.log(ratios).mean()), covers.mean()
     table = ratios.map("{:.2f}".format).join(covers.map("{:.0%}".format)).reset_index()
     show("Error over ETS's, and the cover of 90% intervals", table.to_dict("records"))

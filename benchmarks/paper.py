@@ -81,17 +81,17 @@ def main() -> None:
         "Figure 1: hidden nodes",
         [{"procedure": p} | {f"N = {n}": cells[p, n] for n in SIZES} for p in toys],
     )
-    found = run(
+    results = run(
         "paper-table",
         table_one,
         [{"procedure": p, "data": d} for d in PUBLISHED for p in PROCEDURES],
         jobs,
     )
-    found = found.set_index(["data", "procedure"])
+    results = results.set_index(["data", "procedure"])
     for data, published in PUBLISHED.items():
         rows = []
         for at, procedure in enumerate(PROCEDURES):
-            row = found.loc[data, procedure]
+            row = results.loc[data, procedure]
             paper = "{}, {:.3f}".format(*published[at]) if at < 4 else None
             rows.append(
                 {"procedure": procedure, "structure": row.structure, "bound": row.bound}

@@ -85,18 +85,23 @@ def logistic(x: pd.DataFrame, y: Any, new: pd.DataFrame) -> Prediction:
 
 
 def _gaussian(
-    make: Callable[[int], Any], x: pd.DataFrame, y: Any, new: pd.DataFrame, truth: Any, own: Scale
+    make: Callable[[int], Any],
+    x: pd.DataFrame,
+    y: Any,
+    new: pd.DataFrame,
+    truth: Any,
+    our_scale: Scale,
 ) -> Prediction:
     encoder = _numbers().fit(x)
     columns, truth = encoder.transform(x), np.asarray(truth, float)
-    model = make(columns.shape[1]).fit(columns, own.forward(np.asarray(y, float)))
+    model = make(columns.shape[1]).fit(columns, our_scale.forward(np.asarray(y, float)))
     centre, sd = model.predict(encoder.transform(new), return_std=True)
     points, weights = np.polynomial.hermite_e.hermegauss(9)
-    centre = centre.clip(*own.limits())
-    mean = weights @ own.inverse(centre + np.multiply.outer(points, sd)) / weights.sum()
-    z = (own.forward(truth) - centre) / sd
+    centre = centre.clip(*our_scale.limits())
+    mean = weights @ our_scale.inverse(centre + np.multiply.outer(points, sd)) / weights.sum()
+    z = (our_scale.forward(truth) - centre) / sd
     return Prediction(
-        mean, norm.logpdf(z) - np.log(sd) + own.log_slope(truth), np.abs(z) < norm.ppf(0.95)
+        mean, norm.logpdf(z) - np.log(sd) + our_scale.log_slope(truth), np.abs(z) < norm.ppf(0.95)
     )
 
 

@@ -69,25 +69,25 @@ def main() -> None:
             for table, (kind, *_) in TABLES.items()
             for sample in range(10 if kind == "product" else 20)
         ]
-        found = run("inputs", inputs, cases, options.jobs)
+        results = run("inputs", inputs, cases, options.jobs)
         rows = [
             {"table": table}
             | {
                 method: f"{g.exact.sum()} of {len(g)} ({g.lost.mean():.1f}, "
                 f"{g['false'].mean():.1f})"
-                for method, g in found[found.table == table].groupby("method", sort=False)
+                for method, g in results[results.table == table].groupby("method", sort=False)
             }
             for table in TABLES
         ]
         show("Samples with exactly the true inputs (mean lost, mean false)", rows)
     if "gaps" in options.parts:
-        found = run(
+        results = run(
             "gaps",
             gap,
             [{"function": f, "sample": s} for f in GAPS for s in range(5)],
             options.jobs,
         )
-        groups = found.groupby("function", sort=False)
+        groups = results.groupby("function", sort=False)
         rows = [
             {
                 "function": f,
@@ -98,8 +98,8 @@ def main() -> None:
         ]
         show("Inside a gap", rows)
     if "weak" in options.parts:
-        found = run("weak", weak, [{"sample": sample} for sample in range(5)], options.jobs)
-        show("R² on 40 weak inputs", [found[["nrd", "ridge"]].mean().round(2).to_dict()])
+        results = run("weak", weak, [{"sample": sample} for sample in range(5)], options.jobs)
+        show("R² on 40 weak inputs", [results[["nrd", "ridge"]].mean().round(2).to_dict()])
 
 
 if __name__ == "__main__":

@@ -31,42 +31,43 @@ def measure(data: str, split: int) -> Record:
     start = time.process_time()
     with warnings.catch_warnings(action="ignore"):
         model = NRDRegressor(random_state=split, n_jobs=1).fit(x, y)
-        found = {"rmse": rmse(model.predict(new), truth), "seconds": time.process_time() - start}
+        results = {"rmse": rmse(model.predict(new), truth), "seconds": time.process_time() - start}
         lower, upper = model.predict_interval(new)
-        found["density"] = float(model.log_density(new, truth).mean())
-        found["cover"] = float(np.mean((lower <= truth) & (truth <= upper)))
-        found["small"] = rmse(model.best_network().predict(new), truth)
+        results["density"] = float(model.log_density(new, truth).mean())
+        results["cover"] = float(np.mean((lower <= truth) & (truth <= upper)))
+        results["small"] = rmse(model.best_network().predict(new), truth)
         frames = pd.DataFrame(x).add_prefix("x"), y, pd.DataFrame(new).add_prefix("x")
-        found["catboost"] = rmse(peers.catboost(*frames, False).mean, truth)
+        results["catboost"] = rmse(peers.catboost(*frames, False).mean, truth)
         if data in PROCESS_SETS:
             scale = model._fitted.predictor.targets.scales[0]
             process = peers.gaussian_process(*frames, truth, scale)
-            found |= {"process": rmse(process.mean, truth), "its": process.density.mean()}
-    return found
+            results |= {"process": rmse(process.mean, truth), "its": process.density.mean()}
+    return results
 
 
 def main() -> None:
     options = arguments(__doc__, sets=SETS)
     cases = [{"data": d, "split": s} for d in options.sets for s in range(SETS[d][0])]
-    found, rows = run("uci", measure, cases, options.jobs, warm=True), []
+    results, rows = run("uci", measure, cases, options.jobs, warm=True), []
     for data in options.sets:
-        own, (_, dropout, hmc) = found[found.data == data], SETS[data]
+        of_set, (_, dropout, hmc) = results[results.data == data], SETS[data]
         rows.append(
             {
                 "set": data,
-                "splits": len(own),
-                "RMSE": f"{own.rmse.mean():.3g}",
-                "small network's": f"{own.small.mean():.3g}",
-                "CatBoost's": f"{own.catboost.mean():.3g}",
-                "log density": with_error(own.density, ".3f"),
-                "over dropout": f"{own.density.mean() - dropout:+.2f}",
-                "over HMC": f"{own.density.mean() - hmc:+.2f}",
-                "90% covers": f"{own.cover.mean():.1%}",
-                "CPU s": f"{own.seconds.mean():.0f}",
+                "splits": len(of_set),
+                "RMSE": f"{of_set.rmse.mean():.3g}",
+                "small network's": f"{of_set.small.mean():.3g}",
+                "CatBoost's": f"{of_set.catboost.mean():.3g}",
+                "log density": with_error(of_set.density, ".3f"),
+                "over dropout": f"{of_set.density.mean() - dropout:+.2f}",
+                "over HMC": f"{of_set.density.mean() - hmc:+.2f}",
+                "90% covers": f"{of_set.cover.mean():.1%}",
+                "CPU s": f"{of_set.seconds.mean():.0f}",
             }
         )
         if data in PROCESS_SETS:
-            print(f"{data}: a Gaussian process has {own.process.mean():.3g}, {own.its.mean():+.2f}")
+            error, density = of_set[["process", "its"]].mean()
+            print(f"{data}: a Gaussian process has {error:.3g}, {density:+.2f}")
     show("UCI regression", rows)
 
 

@@ -77,7 +77,8 @@ def effect(
 
 def effects(model: Estimator, ax: Axes | None = None, *, target: str | int = -1) -> Axes:
     """`effect` for each kept input, up to twelve, in panels that fill `ax` and share one scale."""
-    fitted, place = model._fitted, _target(model, target)
+    fitted = model._fitted
+    place = _target(model, target)
     ids = [id for id in shown_inputs(fitted) if fitted.relevance[id].kept][:12]
     columns = max(1, min(3, len(ids)))
     rows = max(1, -(-len(ids) // columns))
@@ -125,8 +126,9 @@ def predictions(
     model: Estimator, X: Any = None, y: Any = None, ax: Axes | None = None, *, target: str | int = 0
 ) -> Axes:
     """Predicted against observed, for the given rows or else each training row left out."""
-    targets, (found, rows) = model._fitted.predictor.targets, _checked(model, X, y)
-    return _predictions.predictions(found, targets, _place(target, targets.names), rows, axes(ax))
+    targets = model._fitted.predictor.targets
+    checked, rows = _checked(model, X, y)
+    return _predictions.predictions(checked, targets, _place(target, targets.names), rows, axes(ax))
 
 
 def calibration(model: Estimator, X: Any = None, y: Any = None, ax: Axes | None = None) -> Axes:

@@ -76,7 +76,8 @@ class Answers:
 
     @cached_property
     def completions(self) -> Completions:
-        values, owners = [self.yes[self.whole]], [self.whole.nonzero()[:, 0]]
+        values = [self.yes[self.whole]]
+        owners = [self.whole.nonzero()[:, 0]]
         offsets = [self.count.new_zeros(len(values[0]))]
         # All rows share their random numbers, so that none depends on the others.
         uniform = torch.from_numpy(
@@ -85,7 +86,8 @@ class Answers:
         for row in (~self.whole).nonzero()[:, 0].tolist():
             gaps = self.seen[row] == 0
             if (count := int(gaps.sum())) <= MOST_ENUMERATED:
-                fills, offset = states(count), uniform.new_zeros(2**count)
+                fills = states(count)
+                offset = uniform.new_zeros(2**count)
             else:
                 chance = self.centre[gaps].clamp(0.1, 0.9)
                 fills = (uniform[:, gaps] < chance).double()

@@ -17,7 +17,7 @@ class Belief(CausesNetwork):
         return self.states @ m.cause_bias
 
     def _parts(self, m: Matrices, values: Tensor) -> tuple[Tensor, Tensor]:
-        return kernels.held(self.states @ m.loadings), kernels.held(
+        return kernels.encoded(self.states @ m.loadings), kernels.encoded(
             m.item_bias + (values - self.centre) @ m.links.T
         )
 
@@ -40,7 +40,8 @@ class Belief(CausesNetwork):
 
     def sample(self, m: Matrices, count: int, rng: np.random.Generator) -> Tensor:
         chosen = rng.choice(len(self.states), count, p=self.state_logits(m).softmax(0).numpy())
-        logits, values = self.item_logits(m)[chosen], self.centre.repeat(count, 1)
+        logits = self.item_logits(m)[chosen]
+        values = self.centre.repeat(count, 1)
         for item, uniform in enumerate(torch.from_numpy(rng.random((self.layout.items, count)))):
             values[:, item] = (
                 uniform < (logits[:, item] + (values - self.centre) @ m.links[item]).sigmoid()

@@ -12,9 +12,11 @@ from nrd_pyro.causes.layout import Matrices, states
 from nrd_pyro.causes.model import CausesNetwork
 
 # With links, every possible row is enumerated: in training up to this many items, and in scoring.
-EXACT_TRAINING, EXACT_SCORING = 12, 20
+EXACT_TRAINING = 12
+EXACT_SCORING = 20
 # Annealed importance sampling: chains, and temperatures.
-_CHAINS, _TEMPERATURES = 200, 400
+_CHAINS = 200
+_TEMPERATURES = 400
 _GIBBS_SWEEPS = 200
 
 
@@ -35,7 +37,8 @@ class Boltzmann(CausesNetwork):
         return (values - self.centre) @ m.loadings.T + m.cause_bias
 
     def linked(self, m: Matrices, values: Tensor) -> tuple[Tensor, Tensor]:
-        fields, centred = self._fields(m, values), values - self.centre
+        fields = self._fields(m, values)
+        centred = values - self.centre
         return values @ m.item_bias + (centred @ m.links * centred).sum(1) + _log_2cosh(fields).sum(
             1
         ), fields.sigmoid()
@@ -70,8 +73,10 @@ class Boltzmann(CausesNetwork):
 
         It is halved, since what a link explains shows in two such terms.
         """
-        filled, rows = answers.completions, len(answers.count)
-        centred, side = filled.values - self.centre, 2 * filled.values - 1
+        filled = answers.completions
+        rows = len(answers.count)
+        centred = filled.values - self.centre
+        side = 2 * filled.values - 1
         fields = self._fields(m, filled.values)
         flipped = _log_2cosh(fields[:, :, None] - m.loadings * side[:, None]).sum(1)
         odds = (
@@ -91,18 +96,16 @@ class Boltzmann(CausesNetwork):
         return (self.linked(m, answers.yes)[0] - self.log_partition(m)) @ answers.count
 
     def curvature(self, m: Matrices, answers: Answers) -> Matrices:
-        own = self._item_curvature(m, answers, m.links + m.links.T)
-        own = own._replace(links=(own.links + own.links.T) / 2)
-        return own._replace(item_bias=own.item_bias / 2) if self.is_pseudo else own
+        of_items = self._item_curvature(m, answers, m.links + m.links.T)
+        of_items = of_items._replace(links=(of_items.links + of_items.links.T) / 2)
+        return of_items._replace(item_bias=of_items.item_bias / 2) if self.is_pseudo else of_items
 
     def _gibbs(self, m: Matrices, values: Tensor, rng: np.random.Generator) -> Tensor:
         def drawn(logits: Tensor) -> Tensor:
             return (torch.from_numpy(rng.random(logits.shape)) < logits.sigmoid()).double()
 
-        logits, both = (
-            (drawn(self._fields(m, values)) - 0.5) @ m.loadings + m.item_bias,
-            m.links + m.links.T,
-        )
+        logits = (drawn(self._fields(m, values)) - 0.5) @ m.loadings + m.item_bias
+        both = m.links + m.links.T
         centred = values - self.centre
         for item in range(self.layout.items):
             centred[:, item] = drawn(logits[:, item] + centred @ both[item]) - self.centre[item]
@@ -119,7 +122,8 @@ class Boltzmann(CausesNetwork):
         for share in np.linspace(0, 1, steps + 1)[1:].tolist():
             now = Matrices._make(torch.lerp(a, b, share) for a, b in zip(base, m, strict=True))
             logs += self.linked(now, values)[0] - self.linked(before, values)[0]
-            before, values = now, self._gibbs(now, values, rng)
+            before = now
+            values = self._gibbs(now, values, rng)
         return values, logs
 
     @torch.no_grad()

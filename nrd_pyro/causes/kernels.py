@@ -27,16 +27,16 @@ def plain(by_state: Tensor, by_row: Tensor) -> Tensor:
 @compiled
 def _sums(state_odds: np.ndarray, row_odds: np.ndarray) -> np.ndarray:
     items, count = state_odds.shape
-    found, product = np.zeros((len(row_odds), count)), np.ones(count)
+    sums, product = np.zeros((len(row_odds), count)), np.ones(count)
     for n in range(len(row_odds)):
         for i in range(items):
             for s in range(count):
                 product[s] *= 1 + state_odds[i, s] * row_odds[n, i]
             if i % _RUN == _RUN - 1 or i == items - 1:
                 for s in range(count):
-                    found[n, s] += math.log(product[s])
+                    sums[n, s] += math.log(product[s])
                     product[s] = 1
-    return found
+    return sums
 
 
 @compiled
@@ -68,14 +68,14 @@ class _Normalisers(torch.autograd.Function):
         )
 
 
-def held(log_odds: Tensor) -> Tensor:
+def bounded(log_odds: Tensor) -> Tensor:
     return log_odds.clamp(-_MOST, _MOST)
 
 
 def normalisers(by_state: Tensor, by_row: Tensor) -> Tensor:
-    """`plain`, for parts that are `held`. Odds multiply, so the inner loop needs no exponential."""
-    found: Tensor = _Normalisers.apply(by_state, by_row)
-    return found
+    """`plain`, for parts that are `bounded`. Odds multiply, so the loop needs no exponential."""
+    log_normalisers: Tensor = _Normalisers.apply(by_state, by_row)
+    return log_normalisers
 
 
 class Marginal(torch.autograd.Function):

@@ -63,14 +63,18 @@ class Sweep(PyroOptim):
     """L-BFGS for the means, then the variances, then MacKay's update of the precisions."""
 
     def __init__(self, hold: int) -> None:
-        self.loss, self.hold, self.steps = SecondOrderELBO(), hold, 0
+        self.loss = SecondOrderELBO()
+        self.hold = hold
+        self.steps = 0
 
     @torch.no_grad()
     def __call__(self, params: Any, *args: Any, **kwargs: Any) -> None:
         model, guide, answers = self.loss.waiting
-        stored, tying = guide.parameters(), model.tying
+        stored = guide.parameters()
+        tying = model.tying
         old = Diagonal.of(stored)
-        prior, scale = old.prior_precision(tying), old.log_sd.exp()
+        prior = old.prior_precision(tying)
+        scale = old.log_sd.exp()
 
         def penalised(white: np.ndarray) -> tuple[float, np.ndarray]:
             mean = old.mean + scale * torch.from_numpy(white)
@@ -78,11 +82,12 @@ class Sweep(PyroOptim):
             return float(prior @ mean**2) / 2 - fit, ((prior * mean - gradient) * scale).numpy()
 
         options = {"maxiter": _ITERATIONS, "maxls": 6, "ftol": 1e-8, "gtol": 0.02}
-        found = minimize(
+        optimum = minimize(
             penalised, np.zeros(len(scale)), jac=True, method="L-BFGS-B", options=options
         )
-        mean = old.mean + scale * torch.from_numpy(found.x)
-        fit, curvature = float(prior @ mean**2) / 2 - found.fun, _curvature(model, mean, answers)
+        mean = old.mean + scale * torch.from_numpy(optimum.x)
+        fit = float(prior @ mean**2) / 2 - optimum.fun
+        curvature = _curvature(model, mean, answers)
         new = old._replace(mean=mean, log_sd=-(curvature + prior).log() / 2)
         if self.steps >= self.hold:
             counts = tying.total(new.determined(tying))
@@ -99,8 +104,10 @@ def joint_root(model: CausesNetwork, posterior: Diagonal, answers: Answers) -> T
 
     The guide's own variances hold the causes fixed, and so are too small for intervals.
     """
-    mean, scale = posterior.mean, posterior.log_sd.exp()
-    base, rows = fit_and_gradient(model, mean, answers)[1], []
+    mean = posterior.mean
+    scale = posterior.log_sd.exp()
+    base = fit_and_gradient(model, mean, answers)[1]
+    rows = []
     for step in torch.diag(scale / 4):
         rows.append((base - fit_and_gradient(model, mean + step, answers)[1]) * 4 * scale)
     data = torch.stack(rows)

@@ -77,10 +77,8 @@ class Layout:
         return torch.tensor(self.reached, dtype=torch.long), torch.tensor(cells, dtype=torch.long)
 
     def split(self, flat: Tensor) -> Matrices:
-        (loadings, item_bias, cause_bias, links), (reached, cells) = (
-            flat.split(self.sizes),
-            self._indices,
-        )
+        loadings, item_bias, cause_bias, links = flat.split(self.sizes)
+        reached, cells = self._indices
         wide = flat.new_zeros(len(self.hidden), self.items)
         return Matrices(
             wide.index_copy(1, reached, loadings.view(len(self.hidden), len(reached))),
@@ -90,7 +88,8 @@ class Layout:
         )
 
     def joined(self, matrices: Matrices) -> Tensor:
-        (loadings, item_bias, cause_bias, links), (reached, cells) = matrices, self._indices
+        loadings, item_bias, cause_bias, links = matrices
+        reached, cells = self._indices
         return torch.cat(
             [loadings[:, reached].reshape(-1), item_bias, cause_bias, links.reshape(-1)[cells]]
         )

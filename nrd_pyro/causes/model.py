@@ -41,10 +41,13 @@ class CausesNetwork(ABC):
     def __init__(
         self, layout: Layout, prior: Prior, centre: Tensor, with_links: bool = False
     ) -> None:
-        self.layout, self.prior, self.centre = layout, prior, centre
+        self.layout = layout
+        self.prior = prior
+        self.centre = centre
         # Whether it is compared with networks that have links, and so must share their objective.
         self.with_links = with_links or bool(layout.links)
-        self.tying, self.states = tie(prior, layout.weights), states(len(layout.hidden)) - 0.5
+        self.tying = tie(prior, layout.weights)
+        self.states = states(len(layout.hidden)) - 0.5
 
     @abstractmethod
     def state_logits(self, m: Matrices) -> Tensor:
@@ -87,7 +90,8 @@ class CausesNetwork(ABC):
     def log_prob(self, m: Matrices, answers: Answers) -> Tensor:
         if not self.layout.links:
             return self._joint(m, answers.yes, answers.seen).logsumexp(1)
-        filled, rows = answers.completions, len(answers.count)
+        filled = answers.completions
+        rows = len(answers.count)
         logs = self.linked(m, filled.values)[0]
         logs = filled.summed(logs, rows) - self.log_partition(m)
         return logs.where(answers.seen.any(1), 0.0)
@@ -111,7 +115,8 @@ class CausesNetwork(ABC):
                 [len(m.cause_bias)], 1
             )
             return Inferred(causes, torch.where(answers.seen > 0, answers.yes, items))
-        filled, rows = answers.completions, len(answers.count)
+        filled = answers.completions
+        rows = len(answers.count)
         logs, causes = self.linked(m, filled.values)
         shares = filled.shares(logs, rows)[:, None]
         return Inferred._make(
@@ -127,10 +132,12 @@ class CausesNetwork(ABC):
             chance = ((causes - 0.5) @ m.loadings + m.item_bias + others @ links.T).sigmoid()
             tau = chance * (1 - chance)
         else:
-            chance, others = self.item_logits(m).sigmoid(), 0 * answers.yes
+            chance = self.item_logits(m).sigmoid()
+            others = 0 * answers.yes
             by_state = torch.cat([self.states + 0.5, chance * (1 - chance)], 1)
             causes, tau = self._averaged(m, answers, by_state).tensor_split([len(m.cause_bias)], 1)
-        tau, rows = tau * answers.seen * answers.count[:, None], answers.count.sum()
+        tau = tau * answers.seen * answers.count[:, None]
+        rows = answers.count.sum()
         share = answers.count @ causes / rows
         by_loading = (tau.sum(0) / 4).expand_as(m.loadings)
         return Matrices(by_loading, tau.sum(0), rows * share * (1 - share), tau.T @ others**2)

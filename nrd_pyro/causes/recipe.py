@@ -23,14 +23,18 @@ from nrd_pyro.search.watch import Watch
 from nrd_pyro.tables.errors import TableError, listed
 from nrd_pyro.tables.items import Items
 
-MOST_HIDDEN, MOST_LINKED_ITEMS = 12, 150
+MOST_HIDDEN = 12
+MOST_LINKED_ITEMS = 150
 _FIRST_CAUSES = 5
 # With links, a step costs rows × states × items, which is kept under this.
 _MOST_LINKED_CELLS = 4e7
 # In the units of `step_cost`: one search's growth for each cell, the work until which more starts
 # are made, and the most that joint intervals may cost.
-_GROWTH, _RESTARTS_UNTIL, _INTERVALS = 600, 3e7, 3e9
-_USUAL_RESTARTS, _MOST_JOINT_WEIGHTS = 3, 1000
+_GROWTH = 600
+_RESTARTS_UNTIL = 3e7
+_INTERVALS = 3e9
+_USUAL_RESTARTS = 3
+_MOST_JOINT_WEIGHTS = 1000
 Outcome = tuple[CausesFit, Search[CausesFit]]
 
 
@@ -50,7 +54,8 @@ def _causes_alone(space: CausesSpace, restarts: int | None, watch: Watch) -> Out
 
 def _with_links(space: CausesSpace, search: Search[CausesFit], fit: CausesFit) -> CausesFit:
     """All links join the causes, and are also tried in their place."""
-    layout, space.with_links = fit.model.layout, True
+    layout = fit.model.layout
+    space.with_links = True
     fit = search.settled(space.moved(fit, layout))
     starts = [(fit, layout), (space.independent(), Layout(layout.items))][
         : 2 if layout.hidden else 1
@@ -63,7 +68,8 @@ def _with_links(space: CausesSpace, search: Search[CausesFit], fit: CausesFit) -
 
 def _in_order(space: CausesSpace, fit: CausesFit) -> CausesFit:
     """The largest cause first, and each turned so that it mostly says yes."""
-    layout, m = fit.model.layout, fit.model.layout.split(fit.posterior.mean)
+    layout = fit.model.layout
+    m = fit.model.layout.split(fit.posterior.mean)
     sign = torch.where((m.loadings * m.loadings.abs()).sum(1) < 0, -1.0, 1.0)
     mean = layout.joined(
         m._replace(loadings=sign[:, None] * m.loadings, cause_bias=sign * m.cause_bias)
@@ -99,7 +105,9 @@ def fit_causes(
         raise TableError(
             f"With links the limit is {MOST_LINKED_ITEMS} items, but there are {len(items.names)}"
         )
-    answers, notes, asked = Answers.of(codes[~np.isnan(codes).all(1)])[0], [], most_hidden
+    answers = Answers.of(codes[~np.isnan(codes).all(1)])[0]
+    notes = []
+    asked = most_hidden
     if links:
         cells = len(answers.completions.values) * len(items.names)
         most_hidden = min(most_hidden, max(2, int(math.log2(_MOST_LINKED_CELLS / cells))))
@@ -113,7 +121,8 @@ def fit_causes(
         fit = _with_links(space, search, fit)
     fit = _in_order(space, fit)
 
-    model, size = fit.model, len(fit.posterior.mean)
+    model = fit.model
+    size = len(fit.posterior.mean)
     affordable = size <= _MOST_JOINT_WEIGHTS and size * space.step_cost(fit) < _INTERVALS
     root = joint_root(model, fit.posterior, answers) if affordable and not watch.expired() else None
     if root is None:
@@ -132,7 +141,8 @@ def fit_causes(
             "their sum is estimated by sampling."
         )
     notes += ["The search was stopped early."] if watch.missed else []
-    m, share = model.layout.split(fit.posterior.mean), answers.count / answers.count.sum()
+    m = model.layout.split(fit.posterior.mean)
+    share = answers.count / answers.count.sum()
     return Causes(
         items=items,
         model=model,

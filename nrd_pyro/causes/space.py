@@ -37,8 +37,11 @@ class _Ranking:
     """By the Savage-Dickey ratio."""
 
     def __init__(self, fit: CausesFit) -> None:
-        model, posterior = fit.model, fit.posterior
-        self.layout, tying, self.links = model.layout, model.tying, len(model.layout.links)
+        model = fit.model
+        posterior = fit.posterior
+        self.layout = model.layout
+        tying = model.tying
+        self.links = len(model.layout.links)
         self.signal = (posterior.mean**2 / posterior.variance / 2).numpy()
         volume = -0.5 * (posterior.variance * posterior.prior_precision(tying)).log()
         self.gains = volume.numpy() - self.signal
@@ -93,7 +96,9 @@ class CausesSpace:
 
     def refit(self, fit: CausesFit, pace: Pace, stop: Stop) -> CausesFit:
         with isolated():
-            guide, sweep, scores = CausesGuide(fit.posterior), Sweep(pace.hold), list[float]()
+            guide = CausesGuide(fit.posterior)
+            sweep = Sweep(pace.hold)
+            scores = list[float]()
             svi = SVI(fit.model, guide, sweep, sweep.loss)
             for _ in range(pace.steps):
                 svi.step(self.answers)
@@ -107,7 +112,8 @@ class CausesSpace:
         return CausesFit(fit.model, posterior, sweep.loss.last, len(scores))  # type: ignore[arg-type]
 
     def independent(self) -> CausesFit:
-        model, centre = self.network(Layout(len(self.answers.centre))), self.answers.centre
+        model = self.network(Layout(len(self.answers.centre)))
+        centre = self.answers.centre
         log_sd = -(self.answers.count.sum() * centre * (1 - centre) + 1).log() / 2
         return CausesFit(
             model, Diagonal(centre.logit(), log_sd, model.tying.shape, model.tying.shape * 2)
@@ -115,7 +121,8 @@ class CausesSpace:
 
     def moved(self, fit: CausesFit, layout: Layout, fresh: torch.Tensor | None = None) -> CausesFit:
         """All that the layouts share is carried over. Other weights are `fresh`, or zero."""
-        model, old = self.network(layout), fit.posterior
+        model = self.network(layout)
+        old = fit.posterior
         here = {weight: at for at, weight in enumerate(fit.model.layout.weights)}
         new, was = torch.tensor(
             [(at, here[w]) for at, w in enumerate(layout.weights) if w in here]
@@ -131,7 +138,8 @@ class CausesSpace:
 
     def without(self, fit: CausesFit, parts: Sequence[Part]) -> CausesFit:
         """A cause that goes leaves its average effect in the items' biases."""
-        layout, m = fit.model.layout, fit.model.layout.split(fit.posterior.mean)
+        layout = fit.model.layout
+        m = fit.model.layout.split(fit.posterior.mean)
         lost = torch.tensor([Node("hidden", id) in parts for id in layout.hidden], dtype=torch.bool)
         if lost.any():
             usual = (
@@ -146,7 +154,9 @@ class CausesSpace:
 
     def with_causes(self, fit: CausesFit, count: int) -> tuple[list[Part], CausesFit] | None:
         """New causes start along mixtures of the largest correlations that are left unexplained."""
-        layout, model, answers = fit.model.layout, fit.model, self.answers
+        layout = fit.model.layout
+        model = fit.model
+        answers = self.answers
         count = min(
             count, self.most_hidden - len(layout.hidden), layout.items - 1 - len(layout.hidden)
         )

@@ -17,7 +17,8 @@ def present(model: CausesEstimator, options: Options) -> None:
 
 
 def causes(options: Options) -> None:
-    frame, kind = table(options), BeliefNetwork if options["kind"] == "belief" else BoltzmannMachine
+    frame = table(options)
+    kind = BeliefNetwork if options["kind"] == "belief" else BoltzmannMachine
     frame = frame.drop(columns=[find_column(name, list(frame)) for name in options["drop"] or ()])
     given = {name: options[name] for name in ("prior", "hidden", "links", "missing", "max_time")}
     model = kind(random_state=options["seed"], **given)

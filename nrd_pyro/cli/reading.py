@@ -36,9 +36,10 @@ def table(options: Options, like: Schema | None = None) -> pd.DataFrame:
 
 
 def _described(cells: pd.Series, frame: pd.DataFrame, options: Options) -> dict[str, Any]:
-    known, present = readings_of(frame).get(str(cells.name)), cells.dropna()
+    known = readings_of(frame).get(str(cells.name))
+    present = cells.dropna()
     try:
-        found = classified(
+        reading_as = classified(
             cells,
             Codes(options["missing"] or ()),
             cells.name in (options["categorical"] or ()),
@@ -48,10 +49,10 @@ def _described(cells: pd.Series, frame: pd.DataFrame, options: Options) -> dict[
         use = f"unusable: {error}"
     else:
         use = (
-            f"set aside: {found}"
-            if isinstance(found, str)
-            else f"{len(found.levels):,} levels"
-            if found.levels
+            f"set aside: {reading_as}"
+            if isinstance(reading_as, str)
+            else f"{len(reading_as.levels):,} levels"
+            if reading_as.levels
             else "input"
         )
     ordered = len(present) and present.dtype.kind in "fiMm"
@@ -71,16 +72,16 @@ def _described(cells: pd.Series, frame: pd.DataFrame, options: Options) -> dict[
 
 def inspect(options: Options) -> None:
     frame = table(options)
-    found = pd.DataFrame(
+    described = pd.DataFrame(
         [_described(cells, frame, options) for _, cells in frame.items()]
     ).set_index("column")
     if options["json"]:
         print_json(
             {
                 "rows": len(frame),
-                "columns": records(found),
+                "columns": records(described),
                 "notices": [*options["notices"], *options["strays"]],
             }
         )
     else:
-        print(f"{len(frame):,} rows, {frame.shape[1]:,} columns\n\n{table_text(found)}")
+        print(f"{len(frame):,} rows, {frame.shape[1]:,} columns\n\n{table_text(described)}")

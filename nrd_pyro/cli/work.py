@@ -110,7 +110,8 @@ def _problem(options: Options) -> tuple[pd.DataFrame, pd.DataFrame, bool, Option
         known = readings_of(frame)
         remember(x, {name: known[name] for name in frame if name in known and name not in x})
         return x, values[names], False, {}
-    x, y = frame.drop(columns=[*names, *named.values()]), frame[names]
+    x = frame.drop(columns=[*names, *named.values()])
+    y = frame[names]
     if not x.shape[1]:
         raise TableError("The table has no column besides the target. For a series, give --lags.")
     if classify is None and (classify := holds_classes(y)):
@@ -128,7 +129,8 @@ def _problem(options: Options) -> tuple[pd.DataFrame, pd.DataFrame, bool, Option
 
 
 def _present(model: Model, options: Options) -> None:
-    halves, language = options.get("half_samples"), options["language"]
+    halves = options.get("half_samples")
+    language = options["language"]
     shares = model.relevance(halves)["half_samples"] if halves else None
     formula = (
         model.formula(language=language or "python") if options["formula"] or language else None
@@ -239,29 +241,33 @@ def effects(options: Options) -> None:
 
 def predict(options: Options) -> None:
     model = table_model(options["model"])
-    frame, times = table(options, model._fitted.schema), None
+    frame = table(options, model._fitted.schema)
+    times = None
     if (lagging := model._lagging) and not set(model._fitted.schema.names) <= set(frame):
         series = Series.of(frame, lagging["columns"][0], lagging["columns"], lagging["time"])
         inputs = series.inputs(lagging["lags"]).loc[series.times.index].dropna()
         note(
             f"One step ahead, for the {len(inputs):,} of {len(frame):,} rows whose lags are known."
         )
-        frame, times = inputs, series.times[inputs.index]
+        frame = inputs
+        times = series.times[inputs.index]
     if isinstance(model, NRDRegressor):
-        found = model.predict_table(frame, options["coverage"])
+        predictions = model.predict_table(frame, options["coverage"])
         if options["at"]:
             names = [f"survival_{time:g}" for time in options["at"]]
-            found[names] = model.predict_survival(frame, options["at"])
+            predictions[names] = model.predict_survival(frame, options["at"])
     elif options["at"]:
         raise ValueError("--at needs a model of times, not of classes")
     else:
-        found = model.predict_table(frame)
-    if far := int((found["far"] != "").sum()):
+        predictions = model.predict_table(frame)
+    if far := int((predictions["far"] != "").sum()):
         note(
-            f"{far:,} of {len(found):,} rows are unlike the training rows. "
+            f"{far:,} of {len(predictions):,} rows are unlike the training rows. "
             "The column 'far' names the inputs."
         )
-    write_csv(found if times is None else pd.concat([times, found], axis=1), options["out"])
+    write_csv(
+        predictions if times is None else pd.concat([times, predictions], axis=1), options["out"]
+    )
 
 
 def _check_saved(options: Options) -> dict[str, Any]:
@@ -276,7 +282,8 @@ def _check_saved(options: Options) -> dict[str, Any]:
         y = values[list(names)]
     if not (known := y.notna().all(axis=1)).all():
         note(f"Left out {(~known).sum():,} of {len(known):,} rows, which have no target.")
-        frame, y = frame[known], y[known]
+        frame = frame[known]
+        y = y[known]
     weight, censored = (
         options[key] and frame[find_column(options[key], list(frame))]
         for key in ("weights", "censored")
@@ -350,12 +357,16 @@ def compare(options: Options) -> None:
 
 
 def forecast(options: Options) -> None:
-    draw, frame = _drawing(options["plot"]), table(options)
-    own = {
+    draw = _drawing(options["plot"])
+    frame = table(options)
+    forecast_options = {
         name: options[name] for name in ("lags", "steps", "inputs", "time", "coverage", "backtest")
     }
     result = forecasting.forecast(
-        frame, options["target"], progress=sys.stderr.isatty(), **own | parameters_of(options)
+        frame,
+        options["target"],
+        progress=sys.stderr.isatty(),
+        **forecast_options | parameters_of(options),
     )
     if result.transform:
         note(f"The series was modelled with {result.transform}.")

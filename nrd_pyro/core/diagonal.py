@@ -69,14 +69,14 @@ class Diagonal(NamedTuple):
 
 def stored(first: dict[str, Tensor], prefix: str = "") -> dict[str, Tensor]:
     """The tensors in Pyro's store, which start as copies of these."""
-    found = {name: pyro.param(prefix + name, value.clone) for name, value in first.items()}
-    for name, value in found.items():
+    parameters = {name: pyro.param(prefix + name, value.clone) for name, value in first.items()}
+    for name, value in parameters.items():
         if value.shape != first[name].shape:
             raise ValueError(
                 f"Pyro's store holds {name!r} from another network: "
                 "call pyro.clear_param_store(), or fit inside the store's scope()"
             )
-    return found
+    return parameters
 
 
 def sample_weights(tying: Tying) -> Tensor:

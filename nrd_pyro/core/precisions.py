@@ -14,7 +14,8 @@ from nrd_pyro.core.compiling import compiled
 from nrd_pyro.core.tying import Tying
 
 # Draws from a broad Gamma underflow. Products within this range fit single precision.
-_LEAST, _MOST = 1e-10, 1e12
+_LEAST = 1e-10
+_MOST = 1e12
 
 
 def sweep(tying: Tying, precisions: Tensor, squares: Tensor, numerators: Tensor) -> Tensor:
@@ -101,7 +102,9 @@ def best_gauge(tying: Tying, precisions: Tensor) -> Tensor:
 
 def bound_terms(tying: Tying, shape: Tensor, rate: Tensor) -> tuple[Tensor, Tensor]:
     """For each precision, its share of Σ ½⟨ln prior precision⟩, and its divergence."""
-    mean_log, hyper_rate, jensen = gamma.mean_log(shape, rate), tying.hyper_rate, None
+    mean_log = gamma.mean_log(shape, rate)
+    hyper_rate = tying.hyper_rate
+    jensen = None
     if tying.learns_rates:
         hyper_rate = tying.rates(shape / rate)
         jensen = tying.hyper_shape * pad((shape / rate).log() - mean_log, (0, 1))[tying.rate_of]

@@ -73,7 +73,8 @@ class Tying:
 
     def taken(self, weights: Tensor) -> tuple["Tying", Tensor]:
         """For the weights at these places, with the places of the precisions that are left."""
-        size, index = len(self.keys), self.index[weights]
+        size = len(self.keys)
+        index = self.index[weights]
         counts = index.reshape(-1).bincount(minlength=size + 1)[:size]
         used = counts > 0
         used |= self.from_children(used.to(self.counts)) > 0
@@ -108,11 +109,13 @@ def tie(
         if isinstance(keys, str) or len(set(keys)) < len(keys):
             raise ValueError(f"factors({weight}) must be a list of distinct keys, not {keys!r}")
         groups.append(tuple([numbers.setdefault(key, len(numbers)) for key in keys]))
-    factors, rates = len(numbers), [prior.learned_rate(key) for key in numbers]
+    factors = len(numbers)
+    rates = [prior.learned_rate(key) for key in numbers]
     if any(rate in numbers for rate in rates if rate is not None):
         raise ValueError("A key that governs weights cannot also be a learned rate")
     parents = [None if rate is None else numbers.setdefault(rate, len(numbers)) for rate in rates]
-    size, width = len(numbers), max(1, *map(len, groups))
+    size = len(numbers)
+    width = max(1, *map(len, groups))
     index = torch.tensor(
         [group + (size,) * (width - len(group)) for group in groups], device=device
     )
@@ -148,11 +151,13 @@ def _colour(size: int, groups: set[tuple[int, ...]]) -> tuple[list[int], list[li
         for key in group:
             neighbours[key].update(other for other in group if other != key)
     unpaired = {key for group in groups if len(group) != 2 for key in group}
-    colours, gauges = [-1] * size, []
+    colours = [-1] * size
+    gauges = []
     for first in range(size):
         if colours[first] >= 0:
             continue
-        queue, component = [first], {first}
+        queue = [first]
+        component = {first}
         for key in queue:
             taken = {colours[other] for other in neighbours[key]}
             colours[key] = min(set(range(len(taken) + 1)) - taken)

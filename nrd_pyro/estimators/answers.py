@@ -27,7 +27,7 @@ _REFITTED_ROWS = 1000
 _FOLDS = 4
 
 
-class Answers:
+class Explainer:
     _result: Fitted
     get_params: Any
 
@@ -179,8 +179,8 @@ class Answers:
         """For each column of X, its share of the inputs' sizes."""
         fitted = self._fitted
         sizes = dict(zip(fitted.names, effects.sizes(fitted), strict=True))
-        found = np.array([sizes.get(name, 0.0) for name in fitted.schema.names])
-        return np.asarray(found / (found.sum() or 1.0))
+        by_column = np.array([sizes.get(name, 0.0) for name in fitted.schema.names])
+        return np.asarray(by_column / (by_column.sum() or 1.0))
 
     def formula(self, digits: int = 6, *, language: str = "python") -> str:
         """The small network in the user's units, as "python", "latex", "c" or "spreadsheet".

@@ -16,7 +16,7 @@ from sklearn.utils import Tags, estimator_html_repr
 from nrd_pyro.core.arguments import tails, whole
 from nrd_pyro.core.priors import Prior
 from nrd_pyro.core.score import Score
-from nrd_pyro.estimators.answers import Answers
+from nrd_pyro.estimators.answers import Explainer
 from nrd_pyro.likelihoods import Likelihood
 from nrd_pyro.progress import progress_bar
 from nrd_pyro.report import text
@@ -81,7 +81,7 @@ def saved_parameters(model: BaseEstimator) -> dict[str, Any]:
     return {name: plain(value) for name, value in model.get_params(deep=False).items()}
 
 
-class Estimator(Answers, BaseEstimator):
+class Estimator(Explainer, BaseEstimator):
     _classifies = False
     progress: bool
     # How the command made lagged inputs from a series, if it did.
@@ -128,7 +128,8 @@ class Estimator(Answers, BaseEstimator):
 
     def _chunks(self, frame: pd.DataFrame) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         """Codes and given values for a stretch of rows, so that memory does not grow with them."""
-        fitted, size = self._fitted, self._fitted.predictor.chunk_rows
+        fitted = self._fitted
+        size = self._fitted.predictor.chunk_rows
         dropped = set(fitted.predictor.inputs) - set(fitted.best.structure.read)
         if absent := [
             repr(fitted.names[id]) for id in sorted(dropped) if fitted.names[id] not in frame
@@ -139,20 +140,23 @@ class Estimator(Answers, BaseEstimator):
         step = size * max(1, _READ_CELLS // frame.shape[1] // size)
         for start in range(0, max(1, len(frame)), step):
             some = frame.iloc[start : start + step]
-            codes, given = self._codes(some), self._given(some)
+            codes = self._codes(some)
+            given = self._given(some)
             for at in range(0, max(1, len(some)), size):
                 rows = slice(at, at + size)
                 yield slice(start + at, start + at + size), codes[rows], given[rows]
 
     def _given(self, frame: pd.DataFrame) -> np.ndarray:
-        name, schema = self._fitted.predictor.targets.given, self._fitted.schema
+        name = self._fitted.predictor.targets.given
+        schema = self._fitted.schema
         if name is None:
             return np.ones(len(frame))
         role = schema.aside[name].removeprefix("the ")
         return given_values(frame, role, name, Codes(schema.missing))
 
     def _values(self, y: Any, index: pd.Index) -> np.ndarray:
-        targets, names = target_frame(y, index), self._fitted.predictor.targets.names
+        targets = target_frame(y, index)
+        names = self._fitted.predictor.targets.names
         if targets.shape[1] != len(names):
             raise TableError(
                 f"y has {targets.shape[1]} columns, but the model has {len(names)} targets"
@@ -239,7 +243,8 @@ class Estimator(Answers, BaseEstimator):
         return self._validation(self._tested(X, y, sample_weight, censored, folds), coverage, X)
 
     def _far(self, codes: np.ndarray, frame: pd.DataFrame) -> np.ndarray:
-        fitted, texts = self._fitted, np.full(len(codes), "", object)
+        fitted = self._fitted
+        texts = np.full(len(codes), "", object)
         names = np.array(fitted.names, object)
         flags = fitted.predictor.far(codes, fitted.best.structure.read) & np.isin(
             names, frame.columns
@@ -282,7 +287,8 @@ class Estimator(Answers, BaseEstimator):
         return single
 
     def _labelled_rows(self, x: Any, y: Any) -> tuple[Sample, Sequence[Any]]:
-        sample, fitted = self._sample(x, y), self._fitted
+        sample = self._sample(x, y)
+        fitted = self._fitted
         return sample, fitted.labels if x is None else self._frame(x).index.tolist()
 
     def to_arviz(
@@ -303,7 +309,8 @@ class Estimator(Answers, BaseEstimator):
         """
         from nrd_pyro.report.to_arviz import exported_leader
 
-        fitted, rng = self._fitted, np.random.default_rng(random_state)
+        fitted = self._fitted
+        rng = np.random.default_rng(random_state)
         if X is None:
             self._warn_of_stored_rows()
         return exported_leader(
@@ -346,7 +353,8 @@ class Estimator(Answers, BaseEstimator):
         """Run NUTS on the best network, from its variational fit, and return ArviZ data."""
         from nrd_pyro.report.to_arviz import exported, nuts_draws
 
-        fitted, (sample, labels) = self._fitted, self._labelled_rows(X, y)
+        fitted = self._fitted
+        sample, labels = self._labelled_rows(X, y)
         if X is None and not fitted.keeps_all_rows:
             raise ValueError(
                 f"The model keeps only {len(sample.weight):,} of its training rows: pass X and y"

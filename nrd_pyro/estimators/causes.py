@@ -117,11 +117,12 @@ class CausesEstimator(TransformerMixin, DensityMixin, BaseEstimator):
         notes = (*causes.notes, doubt) if doubt else causes.notes
         return self._adopt(replace(causes, notes=notes), has_names(x))
 
-    def _adopt(self, found: Causes, named: bool) -> Self:
-        self._result, self.n_features_in_ = found, len(found.items.names)
+    def _adopt(self, fitted: Causes, named: bool) -> Self:
+        self._result = fitted
+        self.n_features_in_ = len(fitted.items.names)
         self.__dict__.pop("feature_names_in_", None)
         if named:
-            self.feature_names_in_ = np.array(found.items.names, object)
+            self.feature_names_in_ = np.array(fitted.items.names, object)
         return self
 
     def _codes(self, x: Any) -> np.ndarray:
@@ -151,9 +152,9 @@ class CausesEstimator(TransformerMixin, DensityMixin, BaseEstimator):
 
     def transform(self, X: Any) -> np.ndarray:
         """Rows × causes: the probability that each is on."""
-        found = self._fitted
+        fitted = self._fitted
         return self._each(
-            X, lambda answers: found.model.inferred(found.matrices, answers).causes
+            X, lambda answers: fitted.model.inferred(fitted.matrices, answers).causes
         ).clip(0, 1)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
@@ -161,16 +162,19 @@ class CausesEstimator(TransformerMixin, DensityMixin, BaseEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Rows × items: for a missing cell, the probability of a yes; for any other, its 0 or 1."""
-        found = self._fitted
+        fitted = self._fitted
         return self._each(
-            X, lambda answers: found.model.inferred(found.matrices, answers).items
+            X, lambda answers: fitted.model.inferred(fitted.matrices, answers).items
         ).clip(0, 1)
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> pd.DataFrame:
         """New rows, in the table's own labels."""
-        found, rng = self._fitted, np.random.default_rng(seed_of(random_state))
-        return found.items.frame(
-            found.model.sample(found.matrices, whole("n_samples", n_samples, 1, 10**7), rng).numpy()
+        fitted = self._fitted
+        rng = np.random.default_rng(seed_of(random_state))
+        return fitted.items.frame(
+            fitted.model.sample(
+                fitted.matrices, whole("n_samples", n_samples, 1, 10**7), rng
+            ).numpy()
         )
 
     def loadings(self, coverage: float = 0.95) -> pd.DataFrame:
@@ -226,11 +230,12 @@ class CausesEstimator(TransformerMixin, DensityMixin, BaseEstimator):
         """Independent draws of the weights, as one chain. With rows, their log likelihoods too."""
         from nrd_pyro.report.inference_data import assembled
 
-        found, layout = self._fitted, self._fitted.model.layout
+        fitted = self._fitted
+        layout = self._fitted.model.layout
         drawn = list(
             map(
                 layout.split,
-                found.draws(whole("draws", draws, 1, 10**5), np.random.default_rng(random_state)),
+                fitted.draws(whole("draws", draws, 1, 10**5), np.random.default_rng(random_state)),
             )
         )
         loadings, item_bias, cause_bias = (
@@ -244,16 +249,16 @@ class CausesEstimator(TransformerMixin, DensityMixin, BaseEstimator):
             | {"link": (np.array([m.links[later, earlier].numpy() for m in drawn]), ["pair"])}
         }
         if X is not None:
-            logs = np.array([self._each(X, partial(found.model.log_prob, m)) for m in drawn])
+            logs = np.array([self._each(X, partial(fitted.model.log_prob, m)) for m in drawn])
             groups |= {
                 "log_likelihood": {"items": (logs, ["row"])},
                 "observed_data": {"items": (self._codes(X), ["row", "item"])},
             }
-        names = found.items.names
+        names = fitted.items.names
         return assembled(
             groups,
             {
-                "cause": found.names,
+                "cause": fitted.names,
                 "item": list(names),
                 "pair": [f"{names[j]} – {names[i]}" for i, j in layout.links],
             },

@@ -54,21 +54,21 @@ def load(path: str | os.PathLike[str], likelihood: Likelihood | None = None) -> 
     with model_file.blaming(path):
         if data["kind"] != "table":
             kind = {"belief": BeliefNetwork, "boltzmann": BoltzmannMachine}[data["kind"]]
-            found, given = (
-                causes_from(data["fitted"], kind._network),
-                data["estimator"]["parameters"],
-            )
-            causes = kind(**given | {"prior": given["prior"] or found.model.prior})
-            return causes._adopt(found, data["estimator"]["named"])
-        fitted, saved = fitted_from(data["fitted"], likelihood), data["estimator"]
-        given, classes = saved["parameters"], saved["classes"]
-        own = {
+            network = causes_from(data["fitted"], kind._network)
+            given = data["estimator"]["parameters"]
+            causes = kind(**given | {"prior": given["prior"] or network.model.prior})
+            return causes._adopt(network, data["estimator"]["named"])
+        fitted = fitted_from(data["fitted"], likelihood)
+        saved = data["estimator"]
+        given = saved["parameters"]
+        classes = saved["classes"]
+        given_likelihood = {
             "prior": given["prior"] or fitted.best.model.prior,
             "prune": tuple(as_list(given["prune"])),
         }
         if given.get("likelihood") == OWN:
-            own["likelihood"] = fitted.best.model.likelihood
-        model = estimator_for(classes is not None, **given | own)
+            given_likelihood["likelihood"] = fitted.best.model.likelihood
+        model = estimator_for(classes is not None, **given | given_likelihood)
         labels = classes and np.array(classes, object if isinstance(classes[0], str) else None)
         model._adopt(fitted, saved["named"], labels)._lagging = saved["lagging"]
     return model

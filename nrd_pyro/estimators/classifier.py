@@ -95,7 +95,8 @@ class NRDClassifier(ClassifierMixin, Estimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Rows × `classes_`, averaged over the posterior."""
-        mixture, chunks = self._fitted.predictor.mixture, self._chunks(self._frame(X))
+        mixture = self._fitted.predictor.mixture
+        chunks = self._chunks(self._frame(X))
         return np.concatenate([mixture(codes).mean().T for _, codes, _ in chunks])
 
     def predict(self, X: Any) -> np.ndarray:

@@ -59,7 +59,8 @@ class Folds(NamedTuple):
             classify,
             model.get_params(),
         )
-        rows, folds = len(intake.positions), whole("folds", folds, 2, 1000)
+        rows = len(intake.positions)
+        folds = whole("folds", folds, 2, 1000)
         schema = intake.schema
         model.set_params(
             random_state=seed,
@@ -88,7 +89,8 @@ def held_out(data: Folds, model: Model, test: np.ndarray) -> dict[str, np.ndarra
     sample = data.intake.sample.take(test)
     new = data.x.iloc[test]
     y = data.y.iloc[test]
-    truth, censored = model._values(y, y.index), data.extras.iloc[test].get("censored")
+    truth = model._values(y, y.index)
+    censored = data.extras.iloc[test].get("censored")
     if isinstance(model, NRDClassifier):
         loss = model.predict_proba(new).argmax(1) != truth[:, 0]
     else:
@@ -107,7 +109,8 @@ def joined(folds: Sequence[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
 
 def mean_and_error(values: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
     """With its standard error over rows."""
-    mean, share = np.average(values, weights=weight), weight / weight.sum()
+    mean = np.average(values, weights=weight)
+    share = weight / weight.sum()
     return float(mean), float(np.linalg.norm(share * (values - mean)) / np.sqrt(1 - share @ share))
 
 

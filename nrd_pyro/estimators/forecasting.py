@@ -41,27 +41,27 @@ def _backtest(
     series: Series,
     lags: int,
     steps: int,
-    held: int,
+    tested_rows: int,
     levels: tuple[float, float],
     parameters: dict[str, Any],
     rng: np.random.Generator,
 ) -> pd.DataFrame:
-    """Fit without the last `held` steps, and forecast them from origins along the way."""
-    values, start = series.values.to_numpy(), len(series.values) - held
-    if start < lags + 3 or held < steps:
+    """Fit without the last `tested_rows`, and forecast them from origins along the way."""
+    values = series.values.to_numpy()
+    start = len(series.values) - tested_rows
+    if start < lags + 3 or tested_rows < steps:
         raise TableError(
             f"A backtest must hold back from {steps:,} to {len(values) - lags - 3:,} rows, "
-            f"not {held:,}"
+            f"not {tested_rows:,}"
         )
     early = replace(
         series, values=series.values[:start], times=series.times[series.times.index < start]
     )
-    simulator, records = Simulator(early, lags, parameters), []
+    simulator = Simulator(early, lags, parameters)
+    records = []
     for origin in np.unique(np.linspace(start, len(values) - steps, _MOST_ORIGINS).astype(int)):
-        recent, truth = (
-            values[origin - simulator.history : origin],
-            values[origin : origin + steps, 0],
-        )
+        recent = values[origin - simulator.history : origin]
+        truth = values[origin : origin + steps, 0]
         if not np.isnan(recent).any() and (recent > 0).all(
             where=[t.logged for t in simulator.trends]
         ):
@@ -100,8 +100,10 @@ def forecast(
     `data` is a DataFrame, a Series or a sequence. `backtest` is a number of last rows on which
     to test a second fit that has not seen them. Other arguments go to `NRDRegressor`.
     """
-    steps, levels = whole("steps", steps, 1, _MOST_STEPS), tails(coverage)
-    paths, held = whole("paths", paths, 2, 10**8 // steps), whole("backtest", backtest, 0, 10**9)
+    steps = whole("steps", steps, 1, _MOST_STEPS)
+    levels = tails(coverage)
+    paths = whole("paths", paths, 2, 10**8 // steps)
+    tested_rows = whole("backtest", backtest, 0, 10**9)
     series = Series.of(data, target, inputs, time, parameters.pop("missing", None))
     series.inputs(lags)
     last = series.values.iloc[:, 0].last_valid_index()
@@ -120,7 +122,11 @@ def forecast(
     seed = parameters.get("random_state")
     rng = np.random.default_rng(seed if isinstance(seed, int | np.integer) and seed >= 0 else None)
     drawing, testing = rng.spawn(2)
-    tested = _backtest(series, lags, steps, held, levels, parameters, testing) if held else None
+    tested = (
+        _backtest(series, lags, steps, tested_rows, levels, parameters, testing)
+        if tested_rows
+        else None
+    )
     simulator = Simulator(series, lags, parameters)
     if series.values[-simulator.history :].isna().any(axis=None):
         raise TableError(

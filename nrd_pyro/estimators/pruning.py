@@ -254,7 +254,8 @@ class PrunedModule:
         """Variational draws as one chain. Give rows for the predictive groups."""
         from nrd_pyro.report.inference_data import assembled, row_groups
 
-        rng, targets = np.random.default_rng(random_state), self._start.targets
+        rng = np.random.default_rng(random_state)
+        targets = self._start.targets
         drawn = self._draws(whole("draws", draws, 1, 10**5), rng)
         named = [self.model.split(weights) for weights in drawn.weights]
         arrays = {

@@ -125,7 +125,9 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Experimenter):
         self, x: Any, measure: Measure, far: list[np.ndarray] | None = None
     ) -> list[np.ndarray]:
         """Some measures of the predictive distribution, each of rows, or of rows × targets."""
-        frame, predictor, results = self._frame(x), self._fitted.predictor, list[np.ndarray]()
+        frame = self._frame(x)
+        predictor = self._fitted.predictor
+        results = list[np.ndarray]()
         for rows, codes, given in self._chunks(frame):
             parts = measure(predictor.numbers(codes, given))
             results = results or [np.empty((len(frame), len(part))) for part in parts]
@@ -178,15 +180,18 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Experimenter):
 
         With several targets, each of those names follows its target's: `fat_mean`.
         """
-        frame, levels, names = self._frame(X), tails(coverage), self._fitted.predictor.targets.names
+        frame = self._frame(X)
+        levels = tails(coverage)
+        names = self._fitted.predictor.targets.names
 
         def measures(mixture: NumberMixture) -> list[np.ndarray]:
-            (mean, sd), function_sd = mixture.moments(), mixture.moments(with_noise=False)[1]
+            mean, sd = mixture.moments()
+            function_sd = mixture.moments(with_noise=False)[1]
             noise = sd * np.sqrt((1 - (function_sd / sd) ** 2).clip(min=0))
             return [mean, sd, *map(mixture.quantile, levels), noise, function_sd]
 
         far: list[np.ndarray] = []
-        found = dict(
+        columns = dict(
             zip(
                 ("mean", "sd", "lower", "upper", "noise_sd", "function_sd"),
                 self._each(frame, measures, far),
@@ -194,12 +199,12 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Experimenter):
             )
         )
         if len(names) > 1:
-            found = {
+            columns = {
                 f"{name}_{key}": value[:, at]
                 for at, name in enumerate(names)
-                for key, value in found.items()
+                for key, value in columns.items()
             }
-        return pd.DataFrame(found | {"far": np.concatenate(far)}, frame.index)
+        return pd.DataFrame(columns | {"far": np.concatenate(far)}, frame.index)
 
     @property
     def noise_(self) -> str:

@@ -24,7 +24,8 @@ class Simulator:
     """
 
     def __init__(self, series: Series, lags: int, parameters: dict[str, Any]) -> None:
-        self.lags, self.columns = lags, list(series.values)
+        self.lags = lags
+        self.columns = list(series.values)
         self.trends = [
             trend_of(values.to_numpy(), series.period) for _, values in series.values.items()
         ]
@@ -44,11 +45,9 @@ class Simulator:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*(look grouped|repeat another)", TableWarning)
             self.models = [NRDRegressor(**parameters).fit(x, y[name]) for name in y]
-        self.low, self.high, self.length = (
-            series.values.min().to_numpy(),
-            series.values.max().to_numpy(),
-            len(series.values),
-        )
+        self.low = series.values.min().to_numpy()
+        self.high = series.values.max().to_numpy()
+        self.length = len(series.values)
 
     @property
     def history(self) -> int:
@@ -70,7 +69,8 @@ class Simulator:
     ) -> np.ndarray:
         """From the last steps × columns, oldest first. The first new step has this `place`."""
         window = np.tile(self._modelled(recent)[::-1][: self.lags].T, (count, 1, 1))
-        last, paths = np.tile(recent[-1], (count, 1)), np.empty((count, steps))
+        last = np.tile(recent[-1], (count, 1))
+        paths = np.empty((count, steps))
         # Where no lag matters, the wide network's doubt about them only inflates skewed paths.
         fits = [(m if m.get_support().any() else m.best_network())._fitted for m in self.models]
         draws = [fitted.predictor.network.draws(_DRAWS, rng) for fitted in fits]

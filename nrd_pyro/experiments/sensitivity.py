@@ -89,7 +89,8 @@ def sensitivity(
         return predictor.drawn(draws, codes).means()[:, place] / unit
 
     a, b = designs
-    at_a, at_b = evaluated(a), evaluated(b)
+    at_a = evaluated(a)
+    at_b = evaluated(b)
     rows = []
     for id in range(count):
         indices = sobol_indices(at_a, at_b, evaluated(np.where(np.arange(count) == id, b, a)))

@@ -44,17 +44,19 @@ class Binomial(Likelihood):
     def distribution(
         self, output: Tensor, spread: Tensor, latents: Latents
     ) -> dist.TorchDistribution:
-        logit, size = output.clamp(-MOST_LOG, MOST_LOG), latents["concentration"]
+        logit = output.clamp(-MOST_LOG, MOST_LOG)
+        size = latents["concentration"]
         shapes = size * logit.sigmoid(), size * (-logit).sigmoid()
         return dist.BetaBinomial(*shapes, latents["given"], validate_args=False).to_event(1)
 
-    def cdf(self, found: dist.TorchDistribution, y: Tensor) -> Tensor:
-        own = elementwise(found)
-        if own.total_count.max() > _MOST_SUMMED:
+    def cdf(self, distribution: dist.TorchDistribution, y: Tensor) -> Tensor:
+        each = elementwise(distribution)
+        if each.total_count.max() > _MOST_SUMMED:
             raise NotImplementedError
-        top, total = torch.minimum(y, own.total_count), torch.zeros_like(own.total_count)
+        top = torch.minimum(y, each.total_count)
+        total = torch.zeros_like(each.total_count)
         for count in range(int(top.max()) + 1):
-            total += own.log_prob(own.total_count.clamp(max=count)).exp() * (count <= top)
+            total += each.log_prob(each.total_count.clamp(max=count)).exp() * (count <= top)
         return total
 
     def links(self) -> tuple[str, ...]:
@@ -70,12 +72,12 @@ class Binomial(Likelihood):
         for k in range(f.shape[1]):
             size = theta[k]
             for n in range(len(f)):
-                hits, trials = float(y[n, k]), float(y[n, -1])
-                odds, misses = (
-                    math.exp(min(max(float(f[n, k]), -MOST_LOG), MOST_LOG)),
-                    trials - hits,
-                )
-                a, b = size * odds / (1 + odds), size / (1 + odds)
+                hits = float(y[n, k])
+                trials = float(y[n, -1])
+                odds = math.exp(min(max(float(f[n, k]), -MOST_LOG), MOST_LOG))
+                misses = trials - hits
+                a = size * odds / (1 + odds)
+                b = size / (1 + odds)
                 pull = digamma(a + hits) - digamma(a) - digamma(b + misses) + digamma(b)
                 gradient[n, k] = pull * a * b / size
                 if len(value):

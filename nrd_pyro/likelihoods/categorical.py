@@ -38,7 +38,8 @@ class Categorical(Likelihood):
     def kernel(
         f: np.ndarray, y: np.ndarray, theta: np.ndarray, gradient: np.ndarray, value: np.ndarray
     ) -> None:
-        top, total = f[:, 0].copy(), np.zeros(len(f), np.float32)
+        top = f[:, 0].copy()
+        total = np.zeros(len(f), np.float32)
         for k in range(f.shape[1]):
             for n in range(len(f)):
                 top[n] = max(top[n], f[n, k])

@@ -31,10 +31,13 @@ class Counts(Likelihood):
         logits = output.clamp(-MOST_LOG, MOST_LOG) + (latents["given"] / count).log()
         return dist.NegativeBinomial(count, logits=logits).to_event(1)
 
-    def cdf(self, found: dist.TorchDistribution, y: Tensor) -> Tensor:
-        own = elementwise(found)
+    def cdf(self, distribution: dist.TorchDistribution, y: Tensor) -> Tensor:
+        each = elementwise(distribution)
         return by_scipy(
-            special.betainc, own.total_count, (y.floor() + 1).clamp(min=0), (-own.logits).sigmoid()
+            special.betainc,
+            each.total_count,
+            (y.floor() + 1).clamp(min=0),
+            (-each.logits).sigmoid(),
         )
 
     def links(self) -> tuple[str, ...]:

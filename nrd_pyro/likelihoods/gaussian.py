@@ -25,24 +25,28 @@ def _terms(
     parts: np.ndarray, precision: np.ndarray, row_constant: np.ndarray, freedom: np.ndarray
 ) -> np.ndarray:
     """`Gaussian.terms` from y and a belief's parts, stacked. A `freedom` above 0 is Student's."""
-    found, varying = np.empty(parts.shape), len(parts) > 3
+    terms = np.empty(parts.shape)
+    varying = len(parts) > 3
     for k in range(parts.shape[1]):
-        nu, constant = freedom[k], row_constant[k] - 0.5 * math.log(2 * math.pi)
+        nu = freedom[k]
+        constant = row_constant[k] - 0.5 * math.log(2 * math.pi)
         if nu:
             constant += math.lgamma((nu + 1) / 2) - math.lgamma(nu / 2) - 0.5 * math.log(nu / 2)
         for n in range(parts.shape[2]):
-            own = precision[k] * (math.exp(parts[3, k, n] + 0.5 * parts[4, k, n]) if varying else 1)
+            row_precision = precision[k] * (
+                math.exp(parts[3, k, n] + 0.5 * parts[4, k, n]) if varying else 1
+            )
             residual = parts[0, k, n] - parts[1, k, n]
-            misfit = own * (residual * residual + parts[2, k, n])
+            misfit = row_precision * (residual * residual + parts[2, k, n])
             trust = (nu + 1) / (nu + misfit) if nu else 1.0
-            found[0, k, n] = constant - 0.5 * (
+            terms[0, k, n] = constant - 0.5 * (
                 (nu + 1) * math.log(1 + misfit / nu) if nu else misfit
             )
-            found[1, k, n], found[2, k, n] = own * trust * residual, own * trust
+            terms[1, k, n], terms[2, k, n] = row_precision * trust * residual, row_precision * trust
             if varying:
-                found[0, k, n] += 0.5 * parts[3, k, n]
-                found[3, k, n], found[4, k, n] = 0.5 - 0.5 * trust * misfit, 0.5 * trust * misfit
-    return found
+                terms[0, k, n] += 0.5 * parts[3, k, n]
+                terms[3, k, n], terms[4, k, n] = 0.5 - 0.5 * trust * misfit, 0.5 * trust * misfit
+    return terms
 
 
 @dataclass(frozen=True)
@@ -168,11 +172,12 @@ class Gaussian(Likelihood):
         )
 
     def _compiled_terms(self, y: Tensor, belief: Belief, noise: Noise) -> Terms:
-        shape, rate = noise["shape"].numpy(), noise["rate"].numpy()
+        shape = noise["shape"].numpy()
+        rate = noise["rate"].numpy()
         freedom = noise["freedom"].numpy() if "freedom" in noise else 0 * shape
         parts = np.array([part.numpy() for part in (y, *belief) if part is not None])
-        found = _terms(parts, shape / rate, self._row_constant(noise).numpy(), freedom)
-        return Terms(*map(torch.from_numpy, found))
+        terms = _terms(parts, shape / rate, self._row_constant(noise).numpy(), freedom)
+        return Terms(*map(torch.from_numpy, terms))
 
     def statistics(self, y: Tensor, belief: Belief, noise: Noise, weight: Tensor) -> Tensor:
         return self.misfit(y, belief, noise) @ weight

@@ -20,7 +20,9 @@ class Inflated(dist.TorchDistribution):
     def __init__(
         self, inner: dist.TorchDistribution, zero: Tensor, one: Tensor | None = None
     ) -> None:
-        self.inner, self.zero, self.has_ones = inner, zero, one is not None
+        self.inner = inner
+        self.zero = zero
+        self.has_ones = one is not None
         self.one = torch.full_like(zero, NEVER) if one is None else one
         super().__init__(inner.batch_shape, validate_args=False)
 
@@ -49,7 +51,8 @@ class Inflated(dist.TorchDistribution):
         return (squares - self.mean**2).clamp(min=0)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        at_zero, at_one = value == 0, (value == 1) & self.has_ones
+        at_zero = value == 0
+        at_one = (value == 1) & self.has_ones
         inside = logsigmoid(-self.one) + self.inner.log_prob(
             value.masked_fill(at_zero | at_one, 0.5)
         )
@@ -57,7 +60,8 @@ class Inflated(dist.TorchDistribution):
         return torch.where(at_zero, logsigmoid(self.zero), rest)
 
     def sample(self, sample_shape: tuple[int, ...] = ()) -> Tensor:  # type: ignore[override]
-        drawn, (at_zero, _, at_one) = self.inner.sample(sample_shape), self._shares()
+        drawn = self.inner.sample(sample_shape)
+        at_zero, _, at_one = self._shares()
         chance = torch.rand_like(drawn)
         return drawn.masked_fill(chance < at_zero, 0).masked_fill(1 - chance < at_one, 1)
 

@@ -37,7 +37,8 @@ class Ordinal(Likelihood):
         cuts = torch.nn.functional.pad(latents["cut_gaps"].cumsum(-1), (1, 0))
         above = output.clamp(-MOST_LOG, MOST_LOG) - cuts + cuts[..., -1:] / 2
         # σ(a) − σ(b) = σ(a)·σ(−b)·(1 − exp(b − a)), in which nothing cancels.
-        pad, log_sigmoid = torch.nn.functional.pad, torch.nn.functional.logsigmoid
+        pad = torch.nn.functional.pad
+        log_sigmoid = torch.nn.functional.logsigmoid
         between = pad((-(-latents["cut_gaps"]).expm1()).log(), (1, 1))
         logits = pad(log_sigmoid(above), (1, 0)) + pad(log_sigmoid(-above), (0, 1)) + between
         return dist.Categorical(logits=logits.unsqueeze(-2)).to_event(1)
@@ -53,7 +54,8 @@ class Ordinal(Likelihood):
         for at in range(len(theta)):
             cuts[at + 1] = cuts[at] + theta[at]
         for n in range(len(f)):
-            rank, centred = int(y[n, 0]), min(max(f[n, 0], -MOST_LOG), MOST_LOG) + cuts[-1] / 2
+            rank = int(y[n, 0])
+            centred = min(max(f[n, 0], -MOST_LOG), MOST_LOG) + cuts[-1] / 2
             below = math.exp(cuts[rank - 1] - centred) if rank > 0 else 0.0
             above = math.exp(centred - cuts[rank]) if rank < len(cuts) else 0.0
             gradient[n, 0] = below / (1 + below) - above / (1 + above)

@@ -32,7 +32,8 @@ class Positive(Likelihood):
     def distribution(
         self, output: Tensor, spread: Tensor, latents: Latents
     ) -> dist.TorchDistribution:
-        size, output = latents["concentration"], output.clamp(-MOST_LOG, MOST_LOG)
+        size = latents["concentration"]
+        output = output.clamp(-MOST_LOG, MOST_LOG)
         log_mean, present = (
             output.chunk(2, -1) if self.zeros else (output, torch.full_like(output, -NEVER))
         )
@@ -41,10 +42,11 @@ class Positive(Likelihood):
     def is_density(self, y: Tensor, given: Tensor) -> Tensor:
         return y > 0
 
-    def cdf(self, found: dist.TorchDistribution, y: Tensor) -> Tensor:
-        own = elementwise(found)
-        return own.cdf_from(
-            by_scipy(special.gammainc, own.inner.concentration, own.inner.rate * y.clamp(min=0)), y
+    def cdf(self, distribution: dist.TorchDistribution, y: Tensor) -> Tensor:
+        each = elementwise(distribution)
+        return each.cdf_from(
+            by_scipy(special.gammainc, each.inner.concentration, each.inner.rate * y.clamp(min=0)),
+            y,
         )
 
     def links(self) -> tuple[str, ...]:
@@ -62,7 +64,8 @@ class Positive(Likelihood):
             size = theta[k]
             constant = size * math.log(size) - math.lgamma(size)
             for n in range(len(f)):
-                seen, log_mean = y[n, k], min(max(f[n, k], -MOST_LOG), MOST_LOG)
+                seen = y[n, k]
+                log_mean = min(max(f[n, k], -MOST_LOG), MOST_LOG)
                 relative = seen * math.exp(-log_mean)
                 gradient[n, k] = size * (relative - 1) if seen > 0 else 0.0
                 if len(value) and seen > 0:

@@ -74,7 +74,9 @@ class Student(Gaussian):
             freedom = theta[outputs + k]
             constant = math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2)
             constant += 0.5 * math.log(theta[k] / (freedom * math.pi))
-            usual, nu, half = np.float32(theta[k]), np.float32(freedom), np.float32(0.5)
+            usual = np.float32(theta[k])
+            nu = np.float32(freedom)
+            half = np.float32(0.5)
             for n in range(len(f)):
                 spread = f[n, outputs + k] if varying else np.float32(0)
                 precision = usual * exp(spread)

@@ -84,7 +84,8 @@ class Survival(Likelihood):
         for k in range(f.shape[1]):
             shape = theta[k]
             for n in range(len(f)):
-                log_time, seen = math.log(y[n, k]), y[n, -1]
+                log_time = math.log(y[n, k])
+                seen = y[n, -1]
                 log_hazard = min(
                     shape * (log_time - min(max(f[n, k], -MOST_LOG), MOST_LOG)), MOST_LOG
                 )

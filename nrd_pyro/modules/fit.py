@@ -77,7 +77,8 @@ def _fisher(fit: ModuleFit, batches: list[Batch]) -> Tensor:
 
 def _with_precisions(posterior: Diagonal, model: ModuleNetwork) -> Diagonal:
     squares = (posterior.mean**2 + posterior.variance).double()
-    shape, rate = posterior.shape, posterior.rate
+    shape = posterior.shape
+    rate = posterior.rate
     for _ in range(_PRECISION_UPDATES):
         shape, rate = precisions.update(model.tying, shape / rate, squares, model.tying.counts)
     return posterior._replace(shape=shape, rate=rate)

@@ -21,7 +21,8 @@ class ModuleGuide:
     def __init__(
         self, model: ModuleNetwork, start: Diagonal | None = None, noise: Noise | None = None
     ) -> None:
-        self.model, tying = model, model.tying
+        self.model = model
+        tying = model.tying
         if start is None:
             mean = model.weights()
             log_sd = torch.full_like(

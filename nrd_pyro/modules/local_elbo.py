@@ -48,7 +48,8 @@ class LocalELBO(ELBO):
 
     def __init__(self, prior_weight: float = 1.0) -> None:
         super().__init__()
-        self.prior_weight, self._steps = prior_weight, 0
+        self.prior_weight = prior_weight
+        self._steps = 0
         self._prior_terms: tuple[ModuleNetwork, Tensor, float] | None = None
 
     def _get_trace(self, *args: Any, **kwargs: Any) -> Any:
@@ -75,7 +76,9 @@ class LocalELBO(ELBO):
 
     @torch.no_grad()
     def _update_precisions(self, model: ModuleNetwork, guide: ModuleGuide) -> None:
-        old, tying, parameters = guide.posterior()[0], model.tying, guide.parameters()
+        old = guide.posterior()[0]
+        tying = model.tying
+        parameters = guide.parameters()
         squares = (old.mean**2 + old.variance).double()
         shape, rate = precisions.update(tying, old.shape / old.rate, squares, tying.counts)
         new = old._replace(shape=shape, rate=rate)
@@ -98,7 +101,8 @@ class LocalELBO(ELBO):
         ):
             self._update_precisions(model, guide)
         assert self._prior_terms is not None
-        (_, prior, constant), self._steps = self._prior_terms, self._steps + 1
+        _, prior, constant = self._prior_terms
+        self._steps = self._steps + 1
         model.register()
         with torch.enable_grad():
             posterior, noise = guide.posterior()
@@ -106,8 +110,10 @@ class LocalELBO(ELBO):
             (-fit).backward()
         with torch.no_grad():
             # The weights' divergence is most of the arithmetic, so its gradient is added by hand.
-            mean, log_sd = posterior.mean, posterior.log_sd
-            pull, doubt = prior * mean, prior * posterior.variance
+            mean = posterior.mean
+            log_sd = posterior.log_sd
+            pull = prior * mean
+            doubt = prior * posterior.variance
             mean.grad.add_(pull, alpha=self.prior_weight)  # type: ignore[union-attr]
             log_sd.grad.add_(doubt - 1, alpha=self.prior_weight)  # type: ignore[union-attr]
             return (

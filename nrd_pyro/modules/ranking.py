@@ -64,7 +64,8 @@ def _by_column(weights: Tensor) -> Tensor:
 class Ranking:
     def __init__(self, fit: ModuleFit, batches: list[Batch]) -> None:
         self.fit = fit
-        model, posterior = fit.model, fit.posterior
+        model = fit.model
+        posterior = fit.posterior
         # With the posterior's noise, or a dead node's faint mean would seem a fine stand-in.
         seen = [model.layer_inputs(posterior.mean, x, posterior.variance) for x, _ in batches]
         determined = model.split(posterior.determined(model.tying))
@@ -84,7 +85,8 @@ class Ranking:
 
     def _signal(self) -> Tensor:
         """Σ mean²/variance over the weights out of each node, as far as no other can stand in."""
-        model, posterior = self.fit.model, self.fit.posterior
+        model = self.fit.model
+        posterior = self.fit.posterior
         ratios = model.split(posterior.mean**2 / posterior.variance)
         plain = self._per_node()
         of_columns = {}
@@ -100,7 +102,8 @@ class Ranking:
 
     def _price(self) -> Tensor:
         """The divergence of the weights into and out of each node."""
-        model, posterior = self.fit.model, self.fit.posterior
+        model = self.fit.model
+        posterior = self.fit.posterior
         prior = posterior.prior_precision(model.tying).to(posterior.mean)
         divergence = -posterior.weight_terms(prior) - 0.5 * prior.log()
         price = self._per_node() + _NODE_PRICE

@@ -158,28 +158,37 @@ def pruned(
     def leads(fit: ModuleFit, rival: ModuleFit) -> float:
         return lead(_log_densities(fit, judging) - _log_densities(rival, judging))
 
+    def finished(chosen: ModuleFit, search_weight: float, cuts: list[Cut]) -> Pruning:
+        """A last refit under a weaker prior stays only if it predicts better."""
+        last = chosen
+        prior_weight = search_weight
+        search.prior_weight = plan.last_weight if tempers else 1.0
+        refit = rounds.train(chosen, plan.last_rounds if tempers else 1, watch.at(0.8))
+        if not tempers:
+            chosen = last = max(chosen, refit, key=search.merit)
+        elif leads(refit, chosen) > 0:
+            last = refit
+            prior_weight = plan.last_weight
+        assert chosen.terms is not None
+        error = search.error(chosen.terms)
+        return Pruning(chosen, search_weight, error, last, prior_weight, cuts, bool(watch.missed))
+
     # 1. Prune, with the prior tempered if held-back rows can judge that.
-    search_weight = search.prior_weight = plan.first_weight if tempers else 1.0
-    chosen = rounds.until_settled(rounds.first(searching), _MOST_ROUNDS, searching)
-    cuts = list(search.cuts)
+    first_weight = search.prior_weight = plan.first_weight if tempers else 1.0
+    first = rounds.until_settled(rounds.first(searching), _MOST_ROUNDS, searching)
+    first_cuts = list(search.cuts)
+    if not tempers or searching.expired():
+        return finished(first, first_weight, first_cuts)
 
-    # 2. Go on at the prior's full weight, unless that clearly predicts worse.
-    if tempers and not searching.expired():
-        search.prior_weight = 1.0
-        strict = rounds.until_settled(chosen, 1, searching.at(0.4))
-        if leads(chosen, strict) < _CLEAR_LEAD:
-            strict = rounds.until_settled(strict, _MOST_ROUNDS // 2, searching.at(0.5))
-        if leads(chosen, strict) < _CLEAR_LEAD:
-            chosen, search_weight, cuts = strict, 1.0, search.cuts
+    # 2. Go on at the prior's full weight, unless one round of that clearly predicts worse.
+    search.prior_weight = 1.0
+    strict = rounds.until_settled(first, 1, searching.at(0.4))
+    if leads(first, strict) >= _CLEAR_LEAD:
+        return finished(first, first_weight, first_cuts)
+    strict = rounds.until_settled(strict, _MOST_ROUNDS // 2, searching.at(0.5))
 
-    # 3. A last refit under a weaker prior stays only if it predicts better.
-    last, prior_weight = chosen, search_weight
-    search.prior_weight = plan.last_weight if tempers else 1.0
-    refit = rounds.train(chosen, plan.last_rounds if tempers else 1, watch.at(0.8))
-    if not tempers:
-        chosen = last = max(chosen, refit, key=search.merit)
-    elif leads(refit, chosen) > 0:
-        last, prior_weight = refit, plan.last_weight
-    assert chosen.terms is not None
-    error = search.error(chosen.terms)
-    return Pruning(chosen, search_weight, error, last, prior_weight, cuts, bool(watch.missed))
+    # 3. Compare the two as they would predict, since the larger gains more from its refit.
+    smaller = finished(strict, 1.0, search.cuts)
+    larger = finished(first, first_weight, first_cuts)
+    better = larger if leads(larger.last, smaller.last) >= _CLEAR_LEAD else smaller
+    return better._replace(stopped_early=bool(watch.missed))

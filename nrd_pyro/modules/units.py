@@ -138,7 +138,8 @@ def survey(anatomy: Anatomy, batches: list[Batch]) -> dict[str, Seen]:
     has_pixels = all(part.ndim > 2 for part in tensors_of(batches[0].x))
     seen = {}
     for name, size in sizes.items():
-        centre, scale = size.new_zeros(1), size.new_full((1,), 1 / _EMBEDDING_UNIT)
+        centre = size.new_zeros(1)
+        scale = size.new_full((1,), 1 / _EMBEDDING_UNIT)
         if vectors[name]:
             raw = anatomy.raw[name].to(size.device)
             is_image = has_pixels and name in anatomy.local
@@ -173,7 +174,8 @@ def standardise(
     centres = {name: each.centre for name, each in seen.items() if each.centre.any()}
     for name, (centre, scale, size) in seen.items():
         layer = anatomy.layer(name)
-        weight, bias = f"{name}.weight", f"{name}.bias"
+        weight = f"{name}.weight"
+        bias = f"{name}.bias"
         gives_output = is_direct and name == anatomy.layers[-1]
         size = link.spread if gives_output else size.view(1) if is_trained else size.new_ones(1)
         if not is_trained:

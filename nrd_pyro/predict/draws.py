@@ -42,8 +42,8 @@ def drawn_latents(
 ) -> Latents:
     """Draws of those that have a posterior, and copies of the others."""
     latents = {name: value.expand(count, -1) for name, value in likelihood.latents(noise).items()}
-    for name, own in likelihood.latent_posteriors(noise).items():
+    for name, posterior in likelihood.latent_posteriors(noise).items():
         latents[name] = gamma_draws(
-            elementwise(own).concentration, elementwise(own).rate, count, rng
+            elementwise(posterior).concentration, elementwise(posterior).rate, count, rng
         )
     return latents

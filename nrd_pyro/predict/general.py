@@ -85,9 +85,9 @@ class GeneralMixture(NumberMixture):
         )
         assert y is not None
         # A value that the likelihood does not allow has no chance.
-        own = elementwise(parts)
-        possible = own.support.check(y)
-        logs = own.log_prob(y.where(possible, 1.0 if own.support.is_discrete else 0.5))
+        each = elementwise(parts)
+        possible = each.support.check(y)
+        logs = each.log_prob(y.where(possible, 1.0 if each.support.is_discrete else 0.5))
         return logs.where(possible, -torch.inf).mT.numpy() + log_jacobian(*given).T
 
     def _drawn(self, seed: int, repeats: int) -> Tensor:
@@ -112,7 +112,8 @@ class GeneralMixture(NumberMixture):
         return self._cdfs(self.targets.forward(values))
 
     def quantile(self, level: float) -> np.ndarray:
-        support, (mean, sd) = self.likelihood.support(self.targets.count), self._standard_moments()
+        support = self.likelihood.support(self.targets.count)
+        mean, sd = self._standard_moments()
         # Cantelli's inequality brackets it.
         low = (mean - 1.01 * sd * (1 / level - 1) ** 0.5).clip(min=_end(support, "lower", -np.inf))
         high = (mean + 1.01 * sd * (1 / level - 1) ** -0.5).clip(max=_end(support, "upper", np.inf))
@@ -124,15 +125,15 @@ class GeneralMixture(NumberMixture):
         return self.average(self._cdfs(np.tile(y[:, None], self.targets.count), rows)[:, k])
 
     def _root(self, k: int, low: np.ndarray, high: np.ndarray, level: float) -> np.ndarray:
-        found = find_root(
+        solution = find_root(
             lambda y, rows: self._chance(k, y, rows.astype(int)) - level,
             (low, high),
             args=(np.arange(len(low)),),
             tolerances={"xrtol": 1e-7, "xatol": 1e-12},
         )
         # With no change of sign, the quantile lies in a point mass at an end.
-        at_end = np.where(found.f_bracket[0] >= 0, low, high)
-        return np.where(found.status == -1, at_end, found.x)
+        at_end = np.where(solution.f_bracket[0] >= 0, low, high)
+        return np.where(solution.status == -1, at_end, solution.x)
 
     def _whole_root(self, k: int, low: np.ndarray, high: np.ndarray, level: float) -> np.ndarray:
         low, high = np.ceil(low), np.floor(high).clip(np.ceil(low), 2.0**52)
@@ -157,14 +158,14 @@ def mixture_of(
     latents: Latents,
     share: np.ndarray,
     given: np.ndarray | None = None,
-    held: bool = False,
+    in_range: bool = False,
 ) -> Mixture:
     """From parts × rows × outputs."""
     if targets.classes:
         return class_mixture(targets, share, likelihood, output, latents)
     if not likelihood.outdated and (noise := likelihood.location_scale(spread, latents)):
         return real_mixture(
-            targets, share, output, output.new_zeros(1, 1, targets.count), *noise, held
+            targets, share, output, output.new_zeros(1, 1, targets.count), *noise, in_range
         )
     given = np.ones(output.shape[1]) if given is None else given
     return GeneralMixture(targets, share, likelihood, output, latents, given)

@@ -23,15 +23,15 @@ def quantiles(
     width: np.ndarray,
     share: np.ndarray,
     tables: np.ndarray,
-    own: np.ndarray,
+    noise_quantile: np.ndarray,
     level: float,
 ) -> np.ndarray:
-    """By Newton's method, kept between the parts' `own` quantiles. Arrays are rows × parts."""
-    found = np.empty(len(centre))
+    """By Newton's method, kept between the parts' own quantiles. Arrays are rows × parts."""
+    solutions = np.empty(len(centre))
     for n in range(len(centre)):
         low, high, guess = 1e300, -1e300, 0.0
         for s in range(len(share)):
-            point = centre[n, s] + width[n, s] * own[s]
+            point = centre[n, s] + width[n, s] * noise_quantile[s]
             low, high, guess = min(low, point), max(high, point), guess + share[s] * point
         for _ in range(100):
             excess, density = -level, 1e-200
@@ -53,5 +53,5 @@ def quantiles(
             guess -= excess / density
             if not low <= guess <= high:
                 guess = (low + high) / 2
-        found[n] = guess
-    return found
+        solutions[n] = guess
+    return solutions

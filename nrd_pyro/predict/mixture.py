@@ -69,8 +69,8 @@ class ClassMixture(Mixture):
         return chances / chances.sum(0)
 
     def log_likelihoods(self, values: np.ndarray) -> np.ndarray:
-        own = self.log_chances[:, values[:, 0].astype(int), np.arange(len(values))]
-        return own[:, None].clip(min=np.log(_LEAST_CHANCE))
+        of_observed = self.log_chances[:, values[:, 0].astype(int), np.arange(len(values))]
+        return of_observed[:, None].clip(min=np.log(_LEAST_CHANCE))
 
     def draws(self, rng: np.random.Generator) -> np.ndarray:
         return (self.log_chances + rng.gumbel(size=self.log_chances.shape)).argmax(1, keepdims=True)
@@ -144,11 +144,14 @@ class RealMixture(NumberMixture):
             points, weights = noise_points(freedom[:, k] if with_noise else np.full((1, 1), np.inf))
             width = self.width[:, k] if with_noise else np.sqrt(self.function[:, k])
             ends = self.targets.reach(k)
-            middle, first, second = scale.inverse(centre), 0.0, 0.0
+            middle = scale.inverse(centre)
+            first = 0.0
+            second = 0.0
             for point, weight in zip(points.T, weights, strict=True):
                 value = scale.inverse(centre + width * point[:, None]).clip(*ends)
                 offset = (value - middle) / units[k]
-                first, second = first + weight * offset, second + weight * offset * offset
+                first = first + weight * offset
+                second = second + weight * offset * offset
             means[:, k], variances[:, k] = middle + units[k] * first, second - first**2
         return means, variances.clip(min=0), units
 
@@ -168,7 +171,8 @@ class RealMixture(NumberMixture):
         return (self.targets.forward(values).T - self.centre) / self.width
 
     def log_likelihoods(self, values: np.ndarray) -> np.ndarray:
-        z, freedom = self._standard(values), self.freedom.clip(max=1e12)
+        z = self._standard(values)
+        freedom = self.freedom.clip(max=1e12)
         unit = stats.t.logpdf(0, self.freedom) - (freedom + 1) / 2 * np.log1p(z * z / freedom)
         return unit - np.log(self.width) + self.targets.log_slopes(values).T
 
@@ -180,12 +184,14 @@ class RealMixture(NumberMixture):
         return [kernels.tail_tables(freedom) for freedom in self.freedom[:, :, 0].T]
 
     def quantile(self, level: float) -> np.ndarray:
-        found = []
+        by_target = []
         for k, tables in enumerate(self._tables):
             centre, width = (np.array(p[:, k].T, order="C") for p in (self.centre, self.width))
-            own = stats.t.ppf(level, self.freedom[:, k, 0])
-            found.append(kernels.quantiles(centre, width, self.share, tables, own, level))
-        return self.targets.to_user(np.array(found))
+            noise_quantile = stats.t.ppf(level, self.freedom[:, k, 0])
+            by_target.append(
+                kernels.quantiles(centre, width, self.share, tables, noise_quantile, level)
+            )
+        return self.targets.to_user(np.array(by_target))
 
     def draws(self, rng: np.random.Generator) -> np.ndarray:
         unit = rng.standard_t(self.freedom.clip(max=1e12), self.centre.shape)
@@ -203,7 +209,7 @@ def real_mixture(
     function: Tensor,
     noise: Tensor,
     freedom: Tensor,
-    held: bool,
+    in_range: bool,
 ) -> RealMixture:
     """From tensors of parts × rows × targets. An exponential magnifies errors, so they are held."""
     most = np.array([[scale.most_variance] for scale in targets.scales])
@@ -214,7 +220,7 @@ def real_mixture(
     return RealMixture(
         targets,
         share,
-        centres.clip(*limits) if held else centres,
+        centres.clip(*limits) if in_range else centres,
         functions.clip(max=most),
         noises.clip(max=most),
         np.broadcast_to(freedoms, (*centres.shape[:2], 1)),

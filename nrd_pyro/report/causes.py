@@ -10,7 +10,8 @@ from nrd_pyro.core.arguments import tails
 from nrd_pyro.report.text import Block, Facts, Grid, figure
 from nrd_pyro.tables.errors import listed
 
-_MOST_SHOWN, _IN_A_LINE = 12, 4
+_MOST_SHOWN = 12
+_IN_A_LINE = 4
 
 
 def _with_intervals(rows: list[tuple[Any, ...]], names: list[str], coverage: float) -> pd.DataFrame:
@@ -21,31 +22,31 @@ def _with_intervals(rows: list[tuple[Any, ...]], names: list[str], coverage: flo
     return table.assign(lower=table["estimate"] - reach, upper=table["estimate"] + reach)
 
 
-def loadings(found: Causes, coverage: float) -> pd.DataFrame:
-    mean, sd, names = (
-        found.matrices.loadings.tolist(),
-        found.sd.loadings.tolist(),
-        found.items.names,
-    )
+def loadings(fitted: Causes, coverage: float) -> pd.DataFrame:
+    mean = fitted.matrices.loadings.tolist()
+    sd = fitted.sd.loadings.tolist()
+    names = fitted.items.names
     rows = [
         (cause, names[i], mean[h][i], sd[h][i])
-        for h, cause in enumerate(found.names)
-        for i in found.model.layout.reached
+        for h, cause in enumerate(fitted.names)
+        for i in fitted.model.layout.reached
     ]
     return _with_intervals(rows, ["cause", "item"], coverage)
 
 
-def edges(found: Causes, coverage: float) -> pd.DataFrame:
-    mean, sd, names = found.matrices.links.tolist(), found.sd.links.tolist(), found.items.names
-    rows = [(names[j], names[i], mean[i][j], sd[i][j]) for i, j in found.model.layout.links]
+def edges(fitted: Causes, coverage: float) -> pd.DataFrame:
+    mean = fitted.matrices.links.tolist()
+    sd = fitted.sd.links.tolist()
+    names = fitted.items.names
+    rows = [(names[j], names[i], mean[i][j], sd[i][j]) for i, j in fitted.model.layout.links]
     return _with_intervals(rows, ["first", "second"], coverage).sort_values(
         "estimate", key=lambda e: -e.abs(), ignore_index=True
     )
 
 
-def unreached(found: Causes) -> list[str]:
+def unreached(fitted: Causes) -> list[str]:
     return [
-        name for id, name in enumerate(found.items.names) if id not in found.model.layout.reached
+        name for id, name in enumerate(fitted.items.names) if id not in fitted.model.layout.reached
     ]
 
 
@@ -58,68 +59,69 @@ def _yes_labels(causes: Causes) -> str:
     return "; ".join(f"{label} in {listed(names, 4)}" for label, names in by_label.items())
 
 
-def blocks(found: Causes) -> list[Block]:
-    layout, table = found.model.layout, loadings(found, 0.99)
+def blocks(fitted: Causes) -> list[Block]:
+    layout = fitted.model.layout
+    table = loadings(fitted, 0.99)
     clear = table[table["lower"] * table["upper"] > 0].sort_values(
         "estimate", key=lambda e: -e.abs()
     )
     facts = [
-        ("Table", f"{found.rows:,} rows of {layout.items} items"),
-        ("Yes is", _yes_labels(found)),
-        ("Network", f"{found.model.name}: {layout}"),
+        ("Table", f"{fitted.rows:,} rows of {layout.items} items"),
+        ("Yes is", _yes_labels(fitted)),
+        ("Network", f"{fitted.model.name}: {layout}"),
         (
             "Fit",
             (
-                f"log likelihood {found.log_likelihood:.3f} a training "
-                f"row ({'exact' if found.exact else 'an estimate'})"
+                f"log likelihood {fitted.log_likelihood:.3f} a training "
+                f"row ({'exact' if fitted.exact else 'an estimate'})"
             ),
         ),
     ]
     rows = []
-    for cause, share in zip(found.names, found.shares, strict=True):
-        own = clear[clear["cause"] == cause]
-        own = own[own["estimate"].abs() > own["estimate"].abs().max() / 3]
-        named = [f"{r.item} {r.estimate:+.1f}" for r in own.itertuples()]
+    for cause, share in zip(fitted.names, fitted.shares, strict=True):
+        of_cause = clear[clear["cause"] == cause]
+        of_cause = of_cause[of_cause["estimate"].abs() > of_cause["estimate"].abs().max() / 3]
+        named = [f"{r.item} {r.estimate:+.1f}" for r in of_cause.itertuples()]
         for start in range(0, max(1, min(len(named), _MOST_SHOWN)), _IN_A_LINE):
             is_last = start + _IN_A_LINE >= _MOST_SHOWN
             line = listed(named[start : None if is_last else start + _IN_A_LINE], _IN_A_LINE)
             rows.append(["", "", line] if start else [cause, f"{share:.0%}", line])
     links = [
         [r.first, r.second, figure(r.estimate, "+"), f"{figure(r.lower)} to {figure(r.upper)}"]
-        for r in edges(found, 0.95)[:_MOST_SHOWN].itertuples()
+        for r in edges(fitted, 0.95)[:_MOST_SHOWN].itertuples()
     ]
     alone = (
-        [f"No cause reaches {listed(map(repr, unreached(found)), 20)}."]
-        if unreached(found) and layout.hidden
+        [f"No cause reaches {listed(map(repr, unreached(fitted)), 20)}."]
+        if unreached(fitted) and layout.hidden
         else []
     )
     evidence = (
-        f"{found.score.total:.1f} nats ({found.model.objective}; "
-        f"an estimate, not a bound), {found.model.prior.name} prior"
+        f"{fitted.score.total:.1f} nats ({fitted.model.objective}; "
+        f"an estimate, not a bound), {fitted.model.prior.name} prior"
     )
     return [
         Facts(facts),
         Grid(["cause", "on in", "its clear, large loadings, in log odds of a yes"], rows, [1]),
         Grid(["strongest links", "with", "log odds", "95% interval"], links, [2, 3]),
-        [*alone, *found.notes],
+        [*alone, *fitted.notes],
         Facts([("Evidence", evidence)]),
     ]
 
 
-def as_data(found: Causes) -> dict[str, Any]:
+def as_data(fitted: Causes) -> dict[str, Any]:
     return {
-        "model": found.model.name,
-        "rows": found.rows,
-        "items": list(found.items.names),
-        "yes": [yes for _, yes in found.items.values],
-        "hidden_nodes": len(found.shares),
-        "shares": list(found.shares),
-        "loadings": loadings(found, 0.95).to_dict("records"),
-        "edges": edges(found, 0.95).to_dict("records"),
-        "unreached": unreached(found),
-        "log_likelihood": found.log_likelihood,
-        "log_likelihood_is": "exact" if found.exact else "estimate",
-        "estimate": found.score.total,
-        "prior": found.model.prior.name,
-        "notes": list(found.notes),
+        "model": fitted.model.name,
+        "rows": fitted.rows,
+        "items": list(fitted.items.names),
+        "yes": [yes for _, yes in fitted.items.values],
+        "hidden_nodes": len(fitted.shares),
+        "shares": list(fitted.shares),
+        "loadings": loadings(fitted, 0.95).to_dict("records"),
+        "edges": edges(fitted, 0.95).to_dict("records"),
+        "unreached": unreached(fitted),
+        "log_likelihood": fitted.log_likelihood,
+        "log_likelihood_is": "exact" if fitted.exact else "estimate",
+        "estimate": fitted.score.total,
+        "prior": fitted.model.prior.name,
+        "notes": list(fitted.notes),
     }

@@ -17,7 +17,7 @@ from scipy import sparse, stats
 _PENALTIES = np.logspace(-6, 2, 17)
 
 
-class Units(NamedTuple):
+class SamplingUnits(NamedTuple):
     """What was sampled: rows, or the `group` that each row is in.
 
     With `repeats`, a row of weight w stands for w independent rows.
@@ -74,7 +74,9 @@ def ridge_coefficients(basis: np.ndarray, t: np.ndarray, weight: np.ndarray) -> 
     return np.append(slopes, share @ t - centre @ slopes)
 
 
-def average(change: np.ndarray, size: np.ndarray, units: Units) -> tuple[np.ndarray, np.ndarray]:
+def average(
+    change: np.ndarray, size: np.ndarray, units: SamplingUnits
+) -> tuple[np.ndarray, np.ndarray]:
     """Σ w·change / Σ w·size for each draw and quantity, and each row's influence on their mean."""
     total = units.weight @ size
     means = change @ (units.weight * (size > 0)) / total
@@ -83,7 +85,7 @@ def average(change: np.ndarray, size: np.ndarray, units: Units) -> tuple[np.ndar
 
 
 def correction(
-    free: np.ndarray, t: np.ndarray, residual: np.ndarray, reach: np.ndarray, units: Units
+    free: np.ndarray, t: np.ndarray, residual: np.ndarray, reach: np.ndarray, units: SamplingUnits
 ) -> tuple[np.ndarray, np.ndarray]:
     """The slope on t that the residuals still call for, and each row's influence on it.
 

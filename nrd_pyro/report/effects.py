@@ -33,7 +33,8 @@ def outcomes(fitted: Fitted) -> dict[int, str]:
 
 def _quantiles(fitted: Fitted, id: int, levels: Any) -> np.ndarray:
     sample = distinct_rows(fitted)
-    codes, known = sample.codes[:, id], ~np.isnan(sample.codes[:, id])
+    codes = sample.codes[:, id]
+    known = ~np.isnan(sample.codes[:, id])
     order = np.argsort(codes[known])
     ends = sample.weight[known][order].cumsum()
     return np.asarray(
@@ -45,7 +46,8 @@ def _quantiles(fitted: Fitted, id: int, levels: Any) -> np.ndarray:
 
 def points(fitted: Fitted, id: int) -> dict[float, str] | None:
     """For a category or an input of two values: each code with its name, in order."""
-    column, codes = fitted.schema.columns[id], fitted.sample.codes[:, id]
+    column = fitted.schema.columns[id]
+    codes = fitted.sample.codes[:, id]
     if column.levels:
         return {float(code): level for code, level in enumerate(column.levels)}
     values = np.unique(codes[~np.isnan(codes)]).tolist()
@@ -63,7 +65,8 @@ def _rounded(value: float) -> float:
 def usual_step(seen: Probe, id: int) -> float:
     """The quartiles' distance, less as far as the other inputs hold this one in place."""
     least, low, high, most = _quantiles(seen.fitted, id, [0.02, 0.25, 0.75, 0.98])
-    coder, column = seen.predictor.encoder.coders[id], seen.starts[id]
+    coder = seen.predictor.encoder.coders[id]
+    column = seen.starts[id]
     width = (high - low) or (most - least) or (coder.high - coder.low)  # type: ignore[union-attr]
     free = seen.sd(seen.free_parts[:, column]) / (seen.sd(seen.x[:, column]) + 1e-12)
     step = _rounded(width * np.clip(free, 0.01, 1))
@@ -104,18 +107,20 @@ def sizes(fitted: Fitted) -> np.ndarray:
     count in their own sds.
     """
     seen = probe(fitted, *_ROUGH)
-    base, found = seen.respond(seen.x).mean.mean(0), np.zeros(len(fitted.names))
+    base = seen.respond(seen.x).mean.mean(0)
+    by_input = np.zeros(len(fitted.names))
     units = seen.sd(base) + 1e-300 if len(seen.predictor.targets.scales) > 1 else 1.0
-    measured, others = seen.ranked[:_MOST_MEASURED], seen.ranked[_MOST_MEASURED:]
+    measured = seen.ranked[:_MOST_MEASURED]
+    others = seen.ranked[_MOST_MEASURED:]
     for id in measured:
         turns = range(max(1, 400 // len(seen.x)))
         changes = [seen.respond(seen.shuffled(id, turn=turn)).mean.mean(0) - base for turn in turns]
-        found[id] = np.mean(seen.rms(np.array(changes)) / units) / 2**0.5
+        by_input[id] = np.mean(seen.rms(np.array(changes)) / units) / 2**0.5
     if others:
-        found[others] = seen.slopes[others] * np.median(
-            found[measured] / (seen.slopes[measured] + 1e-300)
+        by_input[others] = seen.slopes[others] * np.median(
+            by_input[measured] / (seen.slopes[measured] + 1e-300)
         )
-    return found
+    return by_input
 
 
 class Curve(NamedTuple):

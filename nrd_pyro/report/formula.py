@@ -13,7 +13,8 @@ from nrd_pyro.tabular.prediction.fitted import Fitted
 
 def node_words(fitted: Fitted) -> list[str]:
     """What each hidden node responds to: the inputs with a third of its largest weight or more."""
-    structure, words = fitted.best.structure, []
+    structure = fitted.best.structure
+    words = []
     x = fitted.predictor.encoder.for_training(typical_rows(fitted).codes[:1000])[
         structure.columns(structure.fed)
     ]
@@ -38,12 +39,11 @@ def node_words(fitted: Fitted) -> list[str]:
 
 
 def formula(fitted: Fitted, digits: int, ascii_names: bool = False) -> Formula:
-    builder, structure, targets = (
-        Builder(fitted, digits, ascii_names),
-        fitted.best.structure,
-        fitted.predictor.targets,
-    )
-    likelihood, (hidden, output, _) = fitted.best.model.likelihood, fitted.best.layers
+    builder = Builder(fitted, digits, ascii_names)
+    structure = fitted.best.structure
+    targets = fitted.predictor.targets
+    likelihood = fitted.best.model.likelihood
+    hidden, output, _ = fitted.best.layers
     is_real = likelihood.links() == ("identity",)
     wanted = ending_names(fitted)
     names = {id: builder.name(fitted.names[id]) for id in structure.read if id in structure.inputs}

@@ -80,8 +80,11 @@ def level_values(levels: Sequence[str]) -> list[Any]:
 
 class Builder:
     def __init__(self, fitted: Fitted, digits: int, ascii_names: bool) -> None:
-        self.fitted, self.digits, self.ascii_names = fitted, digits, ascii_names
-        self.held, self.taken = not fitted.predictor.extrapolate, set(_RESERVED)
+        self.fitted = fitted
+        self.digits = digits
+        self.ascii_names = ascii_names
+        self.held = not fitted.predictor.extrapolate
+        self.taken = set(_RESERVED)
         self.rows = typical_rows(fitted)
         self.inputs: list[Input] = []
         self.steps: list[Step] = []
@@ -137,7 +140,8 @@ class Builder:
 
     def _level_terms(self, id: int, name: str, coder: LevelCoder) -> Terms:
         column = self.fitted.schema.columns[id]
-        values, codes = level_values(column.levels), self.rows.codes[:, id].astype(int)
+        values = level_values(column.levels)
+        codes = self.rows.codes[:, id].astype(int)
         self.inputs.append(
             Input(name, column, isinstance(values[0], str), np.array(values, object)[codes])
         )
@@ -162,7 +166,8 @@ class Builder:
         self.inputs.append(
             Input(name, self.fitted.schema.columns[id], False, self.rows.codes[:, id])
         )
-        scale, span = coder.scale, coder.high - coder.low
+        scale = coder.scale
+        span = coder.high - coder.low
         value: Expression = Name(name)
         if coder.width == 2:
             value = call("filled", value, self.number(coder.median, span))
@@ -173,7 +178,8 @@ class Builder:
                 *(self.number(end, span) for end in scale.inverse(np.array(coder.limits))),
             )
         value = value if isinstance(value, Name) else self.let(f"{name}_held", value, "")
-        centre, spread = scale.centre, scale.spread
+        centre = scale.centre
+        spread = scale.spread
         if scale.bend:
             pivot, sign, near, far = scale.bend
             distance = call("+", call("*", sign, value), self.number(-sign * pivot, near))
@@ -181,14 +187,14 @@ class Builder:
             value = self.let(
                 f"{name}_log", call("+", call("log", inside), call("/", distance, inside), -1.0)
             )
-            centre, spread = sign * centre, sign * spread
+            centre = sign * centre
+            spread = sign * spread
         if abs(centre) > _FAR_FROM_ZERO * abs(spread):
             origin = round(centre, -math.floor(math.log10(abs(spread))))
-            value, centre = call("+", value, -origin), centre - origin
-        slopes, offset = (
-            np.diag([1 / spread, 1]),
-            np.array([-centre / spread, -coder.share_missing]),
-        )
+            value = call("+", value, -origin)
+            centre = centre - origin
+        slopes = np.diag([1 / spread, 1])
+        offset = np.array([-centre / spread, -coder.share_missing])
         width = coder.width
         return Terms(
             [*(value, call("missing", Name(name)))[:width]], slopes[:width, :width], offset[:width]
@@ -205,7 +211,8 @@ class Builder:
     def real_target(
         self, name: str, constant: float, slopes: np.ndarray, terms: list[Expression], scale: Scale
     ) -> Expression:
-        constant, slopes = scale.centre + scale.spread * constant, scale.spread * slopes
+        constant = scale.centre + scale.spread * constant
+        slopes = scale.spread * slopes
         if not scale.bend:
             return self.line(constant, slopes, terms, scale.spread)
         pivot, sign, near, far = scale.bend
@@ -225,11 +232,13 @@ def in_terms(
     weights: np.ndarray, parts: Sequence[Terms]
 ) -> tuple[float, np.ndarray, list[Expression]]:
     """Weights on encoded columns and then a bias, as a constant and slopes on terms."""
-    constant, slopes, start = float(weights[-1]), [np.zeros(0)], 0
+    constant = float(weights[-1])
+    slopes = [np.zeros(0)]
+    start = 0
     for part in parts:
-        own = weights[start : (start := start + len(part.offset))]
-        constant += float(own @ part.offset)
-        slopes.append(own @ part.slopes)
+        of_part = weights[start : (start := start + len(part.offset))]
+        constant += float(of_part @ part.offset)
+        slopes.append(of_part @ part.slopes)
     return constant, np.concatenate(slopes), [term for part in parts for term in part.terms]
 
 

@@ -88,7 +88,7 @@ def _doubt(builder: Builder, output: int, features: list[Terms]) -> tuple[float,
     """
     fitted = builder.fitted
     posterior = fitted.best
-    x = fitted.predictor.held(builder.rows.codes[:_ROWS])
+    x = fitted.predictor.encoded(builder.rows.codes[:_ROWS])
     half = Variational(posterior).belief(x).variance[output].numpy() / 2
     if np.ptp(half) < 2 * _CLOSE_ENOUGH:
         return float(half.max() + half.min()) / 2, []

@@ -31,8 +31,8 @@ def assembled(
             named: dict[str, Any] = {group: arrays}
             datasets[group] = az.from_dict(**named, coords=used, dims=dims)[group]
         elif arrays:
-            found = az.from_dict({group: arrays}, coords=used, dims=dims)
-            datasets[group] = found[group].to_dataset()
+            converted = az.from_dict({group: arrays}, coords=used, dims=dims)
+            datasets[group] = converted[group].to_dataset()
     datasets["posterior"].attrs["network"] = network
     if _OLD:
         return az.InferenceData(**datasets)

@@ -13,7 +13,8 @@ from nrd_pyro.tabular.prediction.fitted import Fitted
 _ROWS_AND_DRAWS = 400, 120
 _MOST_INPUTS = 8
 # A pair is claimed if it is so many posterior sds from nothing, and this share of the fit's sd.
-_CLEAR, _LEAST_SHARE = 4.0, 0.1
+_CLEAR = 4.0
+_LEAST_SHARE = 0.1
 # Knots in each input's curve. Too few would pass a wiggle off as an interaction.
 _KNOTS = 6, 24
 
@@ -28,11 +29,12 @@ def _strengths(seen: Probe, twist: np.ndarray) -> np.ndarray:
     A draw's own root mean square could never be zero. This is as often negative as positive when
     there is no interaction, and is otherwise the sd of the pair's joint contribution.
     """
-    halves, found = np.array_split(twist / (unit := np.abs(twist).max() or 1.0), 2), []
-    for own, other in (halves, halves[::-1]):
+    halves = np.array_split(twist / (unit := np.abs(twist).max() or 1.0), 2)
+    strengths = []
+    for one, other in (halves, halves[::-1]):
         pattern = other.mean(0)
-        found.append((own * pattern) @ seen.share / (seen.rms(pattern) + 1e-300))
-    return np.asarray(unit * np.concatenate(found) / 2)
+        strengths.append((one * pattern) @ seen.share / (seen.rms(pattern) + 1e-300))
+    return np.asarray(unit * np.concatenate(strengths) / 2)
 
 
 def _is_clear(strengths: np.ndarray, spread: np.ndarray) -> np.ndarray:
@@ -43,15 +45,18 @@ def _is_clear(strengths: np.ndarray, spread: np.ndarray) -> np.ndarray:
 @remembered
 def interactions(fitted: Fitted, coverage: float) -> pd.DataFrame:
     """A pair is `clear` only if it is so in the user's units and on the network's own scale."""
-    seen, rows, levels = probe(fitted, *_ROWS_AND_DRAWS), [], tails(coverage)
-    ids, base = sorted(_largest(fitted, _MOST_INPUTS)), seen.respond(seen.x)
+    seen = probe(fitted, *_ROWS_AND_DRAWS)
+    rows = []
+    levels = tails(coverage)
+    ids = sorted(_largest(fitted, _MOST_INPUTS))
+    base = seen.respond(seen.x)
     moved = {id: seen.respond(seen.shuffled(id)) for id in ids}
     for first, second in combinations(ids, 2):
         both = seen.respond(seen.shuffled(second, seen.shuffled(first)))
         corners = zip(base, moved[first], moved[second], both, strict=True)
-        shown, own = (_strengths(seen, a - b - c + d) for a, b, c, d in corners)
+        shown, on_own_scale = (_strengths(seen, a - b - c + d) for a, b, c, d in corners)
         clear = _is_clear(shown, seen.sd(base.mean.mean(0)))
-        clear &= _is_clear(own, seen.sd(base.output.mean(0))).any()
+        clear &= _is_clear(on_own_scale, seen.sd(base.output.mean(0))).any()
         for at, name in outcomes(fitted).items():
             figures = np.maximum(0, [shown[:, at].mean(), *quantiles_of(shown[:, at], levels)])
             rows.append([fitted.names[first], fitted.names[second], name, *figures, clear[at]])
@@ -65,7 +70,8 @@ def interactions(fitted: Fitted, coverage: float) -> pd.DataFrame:
 def additive_share(fitted: Fitted) -> float:
     """The adjusted R² of a sum of one curve for each input, fitted to the network's outputs."""
     seen = probe(fitted, 2000, 40)
-    outputs, parts = seen.respond(seen.x).output.mean(0), [np.ones((len(seen.x), 1))]
+    outputs = seen.respond(seen.x).output.mean(0)
+    parts = [np.ones((len(seen.x), 1))]
     count = int(np.clip(len(seen.x) // (4 * min(len(fitted.names), 2 * _MOST_INPUTS) + 1), *_KNOTS))
     for rank, id in enumerate(_largest(fitted, len(seen.x))):
         x = seen.x[:, seen.columns(id)]
@@ -75,7 +81,8 @@ def additive_share(fitted: Fitted) -> float:
         if sum(part.shape[1] for part in parts) + x.shape[1] > 0.7 * len(x):
             break
         parts.append(x)
-    design, root = np.hstack(parts), np.sqrt(seen.share)[:, None]
+    design = np.hstack(parts)
+    root = np.sqrt(seen.share)[:, None]
     solved, _, rank, _ = np.linalg.lstsq(design * root, outputs.T * root, rcond=None)
     left = (
         np.sum(seen.rms(outputs - (design @ solved).T) ** 2)

@@ -27,33 +27,33 @@ def _short(value: float) -> str:
     return repr(float(value)).removesuffix(".0")
 
 
-def _legend(found: Formula) -> list[str]:
+def _legend(network: Formula) -> list[str]:
     units = {"date": ", in days since 1970", "duration": ", in seconds"}
     return [
         (
             f"{given.name} is the column "
             f"{given.column.name!r}{units.get(given.column.reading.kind, '')}"
         )
-        for given in found.inputs
+        for given in network.inputs
         if given.name != given.column.name or given.column.reading.kind in units
     ]
 
 
-def _python(found: Formula, remarks: list[str], columns: tuple[str, ...]) -> list[str]:
-    own = {"is": "({} == {})", "is text": "({} == {})", "missing": "isnan({})"}
-    own |= {"filled": "where(isnan({0}), {1}, {0})", "clip": "clip({}, {}, {})"}
-    own |= {"at least": "clip({}, {}, None)", "at most": "clip({}, None, {})"}
+def _python(network: Formula, remarks: list[str], columns: tuple[str, ...]) -> list[str]:
+    conditions = {"is": "({} == {})", "is text": "({} == {})", "missing": "isnan({})"}
+    conditions |= {"filled": "where(isnan({0}), {1}, {0})", "clip": "clip({}, {}, {})"}
+    conditions |= {"at least": "clip({}, {}, None)", "at most": "clip({}, None, {})"}
     language = Language(
-        _PLAIN | own, str, _short, lambda v: _short(v) if isinstance(v, float) else repr(v)
+        _PLAIN | conditions, str, _short, lambda v: _short(v) if isinstance(v, float) else repr(v)
     )
-    lines = [f"# {words}" for words in (*remarks, *_legend(found))]
-    for name, expression, remark in found.steps:
+    lines = [f"# {words}" for words in (*remarks, *_legend(network))]
+    for name, expression, remark in network.steps:
         lines += [f"# {name} {remark}"] if remark else []
         lines.append(f"{name} = {language.written(expression)}")
     return lines
 
 
-def _c(found: Formula, remarks: list[str], columns: tuple[str, ...]) -> list[str]:
+def _c(network: Formula, remarks: list[str], columns: tuple[str, ...]) -> list[str]:
     def level(value: Any) -> str:
         if not isinstance(value, str):
             return repr(float(value))
@@ -69,15 +69,19 @@ def _c(found: Formula, remarks: list[str], columns: tuple[str, ...]) -> list[str
     def comment(words: str) -> str:
         return f"/* {re.sub(r'[*?]', '.', words)} */"
 
-    own = {"is": "({} == {})", "is text": "(strcmp({}, {}) == 0)", "missing": "(isnan({}) ? 1 : 0)"}
-    own |= {"filled": "(isnan({0}) ? {1} : {0})", "clip": "fmin(fmax({}, {}), {})"}
-    own |= {"at least": "fmax({}, {})", "at most": "fmin({}, {})"}
-    language = Language(_PLAIN | own, str, lambda value: repr(float(value)), level)
+    conditions = {
+        "is": "({} == {})",
+        "is text": "(strcmp({}, {}) == 0)",
+        "missing": "(isnan({}) ? 1 : 0)",
+    }
+    conditions |= {"filled": "(isnan({0}) ? {1} : {0})", "clip": "fmin(fmax({}, {}), {})"}
+    conditions |= {"at least": "fmax({}, {})", "at most": "fmin({}, {})"}
+    language = Language(_PLAIN | conditions, str, lambda value: repr(float(value)), level)
     given = [
         f"const char *{each.name}" if each.is_text else f"double {each.name}"
-        for each in found.inputs
+        for each in network.inputs
     ]
-    several = len(found.outputs) > 1
+    several = len(network.outputs) > 1
     head = (
         f"void predict({', '.join([*given, 'double *out'])})"
         if several
@@ -87,18 +91,18 @@ def _c(found: Formula, remarks: list[str], columns: tuple[str, ...]) -> list[str
         "#include <math.h>",
         "#include <string.h>",
         "",
-        *map(comment, (*remarks, *_legend(found))),
+        *map(comment, (*remarks, *_legend(network))),
         head,
         "{",
     ]
-    for name, expression, remark in found.steps:
+    for name, expression, remark in network.steps:
         lines += [f"    {comment(f'{name} {remark}')}"] if remark else []
         lines.append(f"    const double {name} = {language.written(expression)};")
-    ends = [f"    out[{at}] = {name};" for at, name in enumerate(found.outputs)]
-    return [*lines, *(ends if several else [f"    return {found.outputs[0]};"]), "}"]
+    ends = [f"    out[{at}] = {name};" for at, name in enumerate(network.outputs)]
+    return [*lines, *(ends if several else [f"    return {network.outputs[0]};"]), "}"]
 
 
-def _latex(found: Formula, remarks: list[str], columns: tuple[str, ...]) -> list[str]:
+def _latex(network: Formula, remarks: list[str], columns: tuple[str, ...]) -> list[str]:
     def text(words: Any) -> str:
         special = {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
         special |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
@@ -130,7 +134,7 @@ def _latex(found: Formula, remarks: list[str], columns: tuple[str, ...]) -> list
     }
     templates |= {"clip": r"\operatorname{{clip}}\left({}, {}, {}\right)"}
     templates |= {"at least": r"\max\left({}, {}\right)", "at most": r"\min\left({}, {}\right)"}
-    shown = {given.name: given.column.name for given in found.inputs}
+    shown = {given.name: given.column.name for given in network.inputs}
 
     def name(word: str) -> str:
         return (
@@ -146,8 +150,8 @@ def _latex(found: Formula, remarks: list[str], columns: tuple[str, ...]) -> list
         lambda v: _short(v) if isinstance(v, float) else text(v),
         r"\left({}\right)",
     )
-    rows = [f"{name(step.name)} &= {language.written(step.expression)}" for step in found.steps]
-    remarks = [*remarks, *(f"{step.name} {step.remark}" for step in found.steps if step.remark)]
+    rows = [f"{name(step.name)} &= {language.written(step.expression)}" for step in network.steps]
+    remarks = [*remarks, *(f"{step.name} {step.remark}" for step in network.steps if step.remark)]
     return [
         *(f"% {words}" for words in remarks),
         r"\begin{aligned}",
@@ -160,7 +164,7 @@ def _letters(number: int) -> str:
     return (_letters(number // 26 - 1) if number >= 26 else "") + chr(ord("A") + number % 26)
 
 
-def _spreadsheet(found: Formula, remarks: list[str], columns: tuple[str, ...]) -> list[str]:
+def _spreadsheet(network: Formula, remarks: list[str], columns: tuple[str, ...]) -> list[str]:
     def level(value: Any) -> str:
         return (
             '"' + value.replace('"', '""') + '"'
@@ -179,10 +183,10 @@ def _spreadsheet(found: Formula, remarks: list[str], columns: tuple[str, ...]) -
     templates |= {"filled": "IF(ISNUMBER({0}),{0},{1})", "clip": "MIN(MAX({},{}),{})"}
     templates |= {"at least": "MAX({},{})", "at most": "MIN({},{})"}
     places = {
-        given.name: f"{_letters(columns.index(given.column.name))}2" for given in found.inputs
+        given.name: f"{_letters(columns.index(given.column.name))}2" for given in network.inputs
     }
     cells = dict(places)
-    for name, column, *_ in found.inputs:
+    for name, column, *_ in network.inputs:
         if column.dated or column.reading.kind in ("truth", "duration"):
             value = (
                 f"{cells[name]}-{_EPOCH}"
@@ -190,25 +194,23 @@ def _spreadsheet(found: Formula, remarks: list[str], columns: tuple[str, ...]) -
                 else f"{cells[name]}*{1 if column.reading.kind == 'truth' else 86400}"
             )
             cells[name] = f'IF(ISBLANK({cells[name]}),"",{value})'
-    inline, named = (
-        dict(cells),
-        cells | {step.name: f"step_{at}" for at, step in enumerate(found.steps)},
-    )
+    inline = dict(cells)
+    named = cells | {step.name: f"step_{at}" for at, step in enumerate(network.steps)}
     lets = []
-    for name, expression, _ in found.steps:
+    for name, expression, _ in network.steps:
         inline[name] = Language(templates, inline.__getitem__, _short, level).written(
-            expression, name not in found.outputs
+            expression, name not in network.outputs
         )
         lets += [
             named[name],
             Language(templates, named.__getitem__, _short, level).written(expression),
         ]
-    where = ", ".join(f"{given.column.name!r} in {places[given.name]}" for given in found.inputs)
+    where = ", ".join(f"{given.column.name!r} in {places[given.name]}" for given in network.inputs)
     lines = [
         *remarks,
-        f"With {where or 'no input'}, the formula for {', '.join(found.outputs)} is:",
+        f"With {where or 'no input'}, the formula for {', '.join(network.outputs)} is:",
     ]
-    for name in found.outputs:
+    for name in network.outputs:
         lines.append(
             f"={inline[name]}"
             if len(inline[name]) < _LONGEST_CELL
@@ -235,11 +237,13 @@ def written(fitted: Fitted, digits: int, language: str) -> str:
         raise ValueError(f"language must be one of {', '.join(LANGUAGES)}, not {language!r}")
     language = language.lower()
     remarks = [caution] if (caution := poor_summary(fitted)) else []
-    found, exact = formula(fitted, digits, language == "c"), formula(fitted, 17).values()
-    error, unit = np.abs(found.values() - exact).max(), np.abs(exact).max() or 1.0
+    network = formula(fitted, digits, language == "c")
+    exact = formula(fitted, 17).values()
+    error = np.abs(network.values() - exact).max()
+    unit = np.abs(exact).max() or 1.0
     if error / unit > _NOTICEABLE * (exact / unit).std() > 0:
         remarks.append(
             f"Rounding to {digits} digits moves predictions by up to {error:.2g}. Ask for more."
         )
         warnings.warn(remarks[-1], TableWarning, stacklevel=3)
-    return "\n".join(LANGUAGES[language](found, remarks, fitted.schema.names))
+    return "\n".join(LANGUAGES[language](network, remarks, fitted.schema.names))

@@ -17,7 +17,8 @@ from nrd_pyro.report.plots import effects, predictions, structure, survival
 from nrd_pyro.report.text import as_html, escaped
 from nrd_pyro.tabular.prediction.fitted import Fitted
 
-_MOST_EFFECTS, _MOST_PAIRS = 12, 3
+_MOST_EFFECTS = 12
+_MOST_PAIRS = 3
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222 }
 body { max-width: 1100px; margin: 2em auto; padding: 0 1em }
@@ -30,7 +31,8 @@ section { display: flex; flex-wrap: wrap; gap: 12px } img { max-width: 100% }
 
 
 def picture(draw: Callable[[Axes], object], size: tuple[float, float], form: str = "png") -> bytes:
-    figure, buffer = Figure(size, layout="constrained"), io.BytesIO()
+    figure = Figure(size, layout="constrained")
+    buffer = io.BytesIO()
     draw(figure.subplots())
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
@@ -100,18 +102,18 @@ def _pairs(fitted: Fitted) -> list[str]:
 
 def page(fitted: Fitted) -> str:
     targets = fitted.predictor.targets
-    found, method = summary.best_check(fitted)
+    checked, method = summary.best_check(fitted)
     rows = method or "hopeful"
     fits = [
         image(
-            partial(predictions.predictions, found, targets, target, rows),
+            partial(predictions.predictions, checked, targets, target, rows),
             "Predicted against observed",
         )
         for target in range(min(5, len(targets.names)))
     ]
-    fits.append(image(partial(predictions.calibration, found, rows), "Calibration"))
+    fits.append(image(partial(predictions.calibration, checked, rows), "Calibration"))
     if targets.classes:
-        fits.append(image(partial(predictions.roc, found, targets, rows), "ROC curves"))
+        fits.append(image(partial(predictions.roc, checked, targets, rows), "ROC curves"))
     if fitted.predictor.likelihood.ratio() == "time":
         fits.append(image(partial(survival.curves, fitted), "Survival beside Kaplan-Meier"))
     tall = (5.4, 4.0 if len(fitted.names) < 14 else 5.2)

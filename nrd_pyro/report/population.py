@@ -10,7 +10,7 @@ from scipy import special
 
 from nrd_pyro.likelihoods import Binomial, Ordinal, Survival
 from nrd_pyro.predict.general import observed
-from nrd_pyro.report.correction import Units, ridge_coefficients
+from nrd_pyro.report.correction import SamplingUnits, ridge_coefficients
 from nrd_pyro.report.probe import probe, remembered
 from nrd_pyro.tables.schema import NO_LEVEL
 from nrd_pyro.tabular.prediction.fitted import Fitted, chosen_rows
@@ -86,7 +86,7 @@ class Population:
         groups = fitted.group_ids
         self.group_id = groups[0] if groups else None
         group = sample.codes[:, groups[0]].astype(int) if groups else None
-        self.units = Units(sample.weight, group, not fitted.survey)
+        self.units = SamplingUnits(sample.weight, group, not fitted.survey)
         self.size = sample.given if predictor.targets.given else np.ones(rows)
         self.is_designed = not groups and _is_balanced(sample.codes, sample.weight)
         self.averaged = chosen_rows(rows, _AVERAGED_ROWS)
@@ -120,7 +120,7 @@ class Population:
 
     @cached_property
     def _x(self) -> np.ndarray:
-        return self.predictor.held(self.sample.codes[self.averaged])
+        return self.predictor.encoded(self.sample.codes[self.averaged])
 
     def respond(
         self, id: int, codes: np.ndarray | float, rows: np.ndarray | None = None
@@ -142,7 +142,7 @@ class Population:
     @cached_property
     def _as_observed(self) -> Response:
         parts = [
-            self._response(self.predictor.held(self.sample.codes[some]), self.sample.given[some])
+            self._response(self.predictor.encoded(self.sample.codes[some]), self.sample.given[some])
             for some in self._chunks(np.arange(len(self.size)))
         ]
         return Response(*(np.concatenate(each, -1) for each in zip(*parts, strict=True)))

@@ -56,10 +56,11 @@ class Probe:
     """`x` is the rows as the network reads them, and `share` their weights, which sum to 1."""
 
     def __init__(self, fitted: Fitted, rows: int, draws: int) -> None:
-        self.fitted, self.predictor = fitted, fitted.predictor
+        self.fitted = fitted
+        self.predictor = fitted.predictor
         self.sample = representative(distinct_rows(fitted), rows)
         self.share = self.sample.weight / self.sample.weight.sum()
-        self.x = self.predictor.held(self.sample.codes)
+        self.x = self.predictor.encoded(self.sample.codes)
         self.draws: Draws = self.predictor.network.draws(draws, np.random.default_rng(0))
         self.starts = np.cumsum([0, *self.predictor.encoder.widths])
 
@@ -74,16 +75,18 @@ class Probe:
     def with_codes(
         self, id: int, codes: np.ndarray | float, x: np.ndarray | None = None
     ) -> np.ndarray:
-        x, encoder = (self.x if x is None else x).copy(), self.predictor.encoder
+        x = (self.x if x is None else x).copy()
+        encoder = self.predictor.encoder
         columns = np.array(encoder.coders[id].encode(np.broadcast_to(codes, len(x))))
-        held = columns if self.predictor.extrapolate else columns.clip(*encoder.limits([id]))
-        x[:, self.columns(id)] = held.T
+        in_range = columns if self.predictor.extrapolate else columns.clip(*encoder.limits([id]))
+        x[:, self.columns(id)] = in_range.T
         return x
 
     @cached_property
     def ranked(self) -> list[int]:
         """The inputs, those that the small network keeps first, and then by their slopes."""
-        slopes, kept = self.slopes, set(self.fitted.best.structure.read)
+        slopes = self.slopes
+        kept = set(self.fitted.best.structure.read)
         return sorted(range(len(slopes)), key=lambda id: (id not in kept, -slopes[id]))
 
     @cached_property
@@ -94,41 +97,46 @@ class Probe:
     @cached_property
     def free_parts(self) -> np.ndarray:
         """Each encoded column, less what the other inputs predict of it linearly."""
-        fitted, encoder = self.fitted, self.predictor.encoder
+        fitted = self.fitted
+        encoder = self.predictor.encoder
         free = self.x - self.share @ self.x
         ids = [id for id in self.ranked[:_MOST_CORRELATED] if encoder.widths[id] <= 12]
         columns = np.array(fitted.best.structure.columns(ids), int)
         if len(ids) < 2:
             return free
         many = representative(distinct_rows(fitted), 2000)
-        x = self.predictor.held(many.codes)[:, columns]
+        x = self.predictor.encoded(many.codes)[:, columns]
         share = many.weight / many.weight.sum()
         covariance = ledoit_wolf(
             (x - share @ x) * np.sqrt(share * len(x))[:, None], assume_centered=True
         )[0]
         precision = np.linalg.inv(covariance + 1e-6 * np.eye(len(columns)))
-        pulled, start = free[:, columns] @ precision, 0
+        pulled = free[:, columns] @ precision
+        start = 0
         for id in ids:
-            own = slice(start, start := start + encoder.widths[id])
-            free[:, self.columns(id)] = np.linalg.solve(precision[own, own], pulled[:, own].T).T
+            of_input = slice(start, start := start + encoder.widths[id])
+            free[:, self.columns(id)] = np.linalg.solve(
+                precision[of_input, of_input], pulled[:, of_input].T
+            ).T
         return free
 
     def shuffled(self, id: int, x: np.ndarray | None = None, turn: int = 0) -> np.ndarray:
         """With the input taken from a row of which the other inputs predict about the same."""
-        x, own = (self.x if x is None else x).copy(), self.columns(id)
-        rng, predicted = (
-            np.random.default_rng([id, turn]),
-            (self.x - self.free_parts)[:, own][:, :12],
-        )
+        x = (self.x if x is None else x).copy()
+        of_input = self.columns(id)
+        rng = np.random.default_rng([id, turn])
+        predicted = (self.x - self.free_parts)[:, of_input][:, :12]
         # Rows are drawn by their weights, among those within a tenth of the free part's spread.
-        reach = 0.01 * self.free_parts[:, own].var(0).sum() + 1e-9
+        reach = 0.01 * self.free_parts[:, of_input].var(0).sum() + 1e-9
         apart = cdist(predicted, predicted, "sqeuclidean")
         reach = np.maximum(
             reach,
             np.partition(apart, min(len(x) - 1, _NEIGHBOURS), 1)[:, min(len(x) - 1, _NEIGHBOURS)],
         )
         chances = ((apart <= reach[:, None]) * self.share).cumsum(1)
-        x[:, own] = self.x[(chances < rng.random((len(x), 1)) * chances[:, -1:]).sum(1), own]
+        x[:, of_input] = self.x[
+            (chances < rng.random((len(x), 1)) * chances[:, -1:]).sum(1), of_input
+        ]
         return x
 
     def rms(self, values: np.ndarray) -> np.ndarray:

@@ -20,7 +20,9 @@ from nrd_pyro.tabular.prediction.diagnostics import mixing_of
 from nrd_pyro.tabular.prediction.fitted import Fitted, Relevance
 from nrd_pyro.tabular.prediction.held_out import Checked, scores, training_rows_left_out
 
-_MOST_INPUTS, _MOST_LEVELS, _MOST_CLASSES = 15, 5, 4
+_MOST_INPUTS = 15
+_MOST_LEVELS = 5
+_MOST_CLASSES = 4
 _CHECKED_ROWS = 2000
 # Leave-one-out is not trusted once this share of rows sway the fit, or with more columns than this.
 _SHAKY = 0.1
@@ -71,24 +73,27 @@ def held_out(fitted: Fitted) -> dict[str, Any]:
 def closeness(fitted: Fitted) -> float:
     """The share of the variance in the predictions that the small network reproduces."""
     seen = probe(fitted, 600, 40)
-    own, small = (
+    wide, small = (
         p.mixture(seen.sample.codes, seen.sample.given).mean()
         for p in (fitted.predictor, fitted.small)
     )
-    shares = seen.rms(own - small) / (seen.sd(own) + 1e-300)
+    shares = seen.rms(wide - small) / (seen.sd(wide) + 1e-300)
     return float(max(0.0, 1 - np.mean(shares.clip(max=1) ** 2)))
 
 
 def warped(fitted: Fitted) -> tuple[list[str], list[str]]:
     """The targets, and the inputs in use, that are on a logarithmic scale."""
-    targets, coders = fitted.predictor.targets, fitted.predictor.encoder.coders
+    targets = fitted.predictor.targets
+    coders = fitted.predictor.encoder.coders
     logged = [
         id
         for id in fitted.predictor.inputs
         if isinstance(c := coders[id], NumberCoder) and c.scale.bend
     ]
-    own = [name for name, scale in zip(targets.names, targets.scales, strict=False) if scale.bend]
-    return own, [fitted.names[id] for id in logged]
+    logged_targets = [
+        name for name, scale in zip(targets.names, targets.scales, strict=False) if scale.bend
+    ]
+    return logged_targets, [fitted.names[id] for id in logged]
 
 
 def _each(values: Any, form: Any = figure) -> str:
@@ -420,7 +425,8 @@ def blocks(fitted: Fitted, with_details: bool) -> list[Block]:
 def as_data(fitted: Fitted) -> dict[str, Any]:
     if "data" in fitted.recorded:
         return dict(fitted.recorded["data"])
-    targets, structure = fitted.predictor.targets, fitted.best.structure
+    targets = fitted.predictor.targets
+    structure = fitted.best.structure
     logged_targets, logged_inputs = warped(fitted)
     chains = mixing_of(fitted.predictor, fitted.sample)
     inputs = zip(fitted.names, sizes(fitted).tolist(), fitted.relevance, strict=True)

@@ -30,7 +30,8 @@ from nrd_pyro.tabular.views import View
 def column_labels(fitted: Fitted, inputs: tuple[int, ...]) -> list[str]:
     labels = []
     for id in inputs:
-        column, coder = fitted.schema.columns[id], fitted.predictor.encoder.coders[id]
+        column = fitted.schema.columns[id]
+        coder = fitted.predictor.encoder.coders[id]
         if isinstance(coder, LevelCoder):
             levels = [*column.levels, "(new)"]
             labels += [f"{column.name}={levels[level]}" for level in coder.shown]
@@ -40,10 +41,13 @@ def column_labels(fitted: Fitted, inputs: tuple[int, ...]) -> list[str]:
 
 
 def _unknowns(fitted: Fitted, model: Network, draws: Draws) -> tuple[Labelled, dict[str, Any]]:
-    structure, keys, weights = model.structure, model.tying.keys, draws.weights.double()
+    structure = model.structure
+    keys = model.tying.keys
+    weights = draws.weights.double()
     hidden, output, spread = (layer.numpy() for layer in structure.split(weights))
     deep, from_deep, curved, steps = (layer.numpy() for layer in structure.split_deep(weights))
-    nodes, precisions = len(structure.hidden), draws.precisions.numpy()
+    nodes = len(structure.hidden)
+    precisions = draws.precisions.numpy()
     of_inputs, of_nodes = (
         {at: key.id for at, key in enumerate(keys) if isinstance(key, Node) and key.kind == kind}
         for kind in ("input", "hidden")
@@ -154,7 +158,7 @@ def _exported_infinite(
     each = len(infinite.points)
     numbers = np.sort(infinite.numbers(2 * each * max(1, count // (2 * each))))
     scales = Scales._make(part[numbers // FUNCTIONS_EACH] for part in infinite.scales)
-    x = fitted.predictor.held(sample.codes)
+    x = fitted.predictor.encoded(sample.codes)
     groups: dict[str, Any] = _infinite_groups(
         fitted, infinite, scales, infinite.functions(numbers, x), sample, rng
     )
@@ -204,7 +208,8 @@ def exported(
     rng: np.random.Generator,
     with_prior: bool = False,
 ) -> Any:
-    targets, model = predictor.targets, predictor.network.model
+    targets = predictor.targets
+    model = predictor.network.model
     mixture = predictor.drawn(draws, sample.codes, sample.given)
     unknowns, coords = _unknowns(fitted, model, draws)
     if isinstance(mixture, RealMixture) and not any(scale.bend for scale in targets.scales):
@@ -232,7 +237,8 @@ def exported(
 def nuts_draws(
     fitted: Fitted, sample: Sample, count: int, warmup: int, chains: int, rng: np.random.Generator
 ) -> Draws:
-    best, predictor = fitted.best, fitted.predictor
+    best = fitted.best
+    predictor = fitted.predictor
     view = View(predictor.encoder, predictor.targets, best.model.likelihood)
     data = view.tensors(sample)[: 2 if (sample.weight == 1).all() else 3]
     runs = [run_chain(best, data, count, warmup, int(rng.integers(2**31))) for _ in range(chains)]

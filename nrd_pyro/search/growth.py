@@ -19,17 +19,20 @@ def try_adding(search: Search[F], fit: F, added: Sequence[Part], start: F) -> F:
 
 
 def grow_and_prune(search: Search[F], start: F, fresh: bool = True) -> F:
-    schedule, space = search.schedule, search.space
+    schedule = search.schedule
+    space = search.space
     if fresh:
         fit = search.refit(start, schedule.first)
         fit = try_empty(search, prune(search, fit, schedule.first_patience))
     else:
         fit = search.refit(start, schedule.settling)
-    failures, limit = 0, search.work + search.budget
+    failures = 0
+    limit = search.work + search.budget
     while failures < schedule.failed_rounds and search.work < limit and not search.watch.expired():
         if not (proposal := space.grown(fit)):
             break
-        before, fit = fit, try_adding(search, fit, *proposal)
+        before = fit
+        fit = try_adding(search, fit, *proposal)
         same = space.label(fit) == space.label(before)
         needed = schedule.least_gain_at_one_size if same else schedule.least_gain
         failures = 0 if search.merit(fit) > search.merit(before) + needed else failures + 1

@@ -9,7 +9,8 @@ def fit_only(search: Search[F], start: F, fresh: bool = True) -> F:
 
 
 def prune_by_gamma(search: Search[F], start: F, fresh: bool = True) -> F:
-    fit, before = fit_only(search, start, fresh), None
+    fit = fit_only(search, start, fresh)
+    before = None
     while fit is not before:
         before = fit
         for kind in ("hidden", "inputs", "weights"):

@@ -33,11 +33,14 @@ class LocalEstimate:
         gammas: tuple[Tensor, Tensor],
         bonus: Callable[[Part], float] = lambda part: 0.0,
     ) -> None:
-        self.weights, self.places, self.bonus = weights, places, bonus
+        self.weights = weights
+        self.places = places
+        self.bonus = bonus
         self.mean, self.covariance = (part.cpu().numpy().copy() for part in (mean, covariance))
         self.prior = tying.product(gammas[0] / gammas[1]).cpu().numpy()
         self.alive = np.ones(len(self.mean), bool)
-        self.index, self.counts = tying.index.cpu().numpy(), tying.counts.cpu().numpy()
+        self.index = tying.index.cpu().numpy()
+        self.counts = tying.counts.cpu().numpy()
         self.price = precision_prices(tying, *gammas) * (self.counts > 0)
 
     def _living(self, part: Part) -> tuple[np.ndarray, np.ndarray]:
@@ -52,7 +55,8 @@ class LocalEstimate:
 
     def gain(self, part: Part) -> float:
         places, change = self._living(part)
-        block, left = self._block(places), self.mean[places] + change
+        block = self._block(places)
+        left = self.mean[places] + change
         wald = change @ np.linalg.solve(block, change)
         volume = np.linalg.slogdet(block)[1] + np.log(self.prior[places]).sum()
         governed = np.bincount(self.index[places].ravel(), minlength=len(self.counts) + 1)[:-1]

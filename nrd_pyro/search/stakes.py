@@ -12,7 +12,8 @@ Readmit = Callable[[F], Iterable[tuple[Part, F]]]
 
 def _refits(search: Search[F], fit: F, readmit: Readmit[F], limit: float) -> dict[Part, F]:
     """The closest calls come first, in case the work allowed runs out."""
-    space, ranking = search.space, search.space.ranking(fit)
+    space = search.space
+    ranking = search.space.ranking(fit)
 
     def known(scores: list[float]) -> bool:
         allowed = search.schedule.stake_precision * abs(fit.score.total - scores[-1])
@@ -48,10 +49,10 @@ def stakes(
             break
         move = "remove" if best in present else "grow"
         fit = search.settled(search.judge(move, [best], fit, refits[best]))
-    found = {
+    by_part = {
         part: (search.merit(fit) - search.merit(refit)) * (1 if part in present else -1)
         for part, refit in refits.items()
     }
     # Where time or work ran out, the local estimate stands in for a refit.
     ranking = search.space.ranking(fit)
-    return fit, {part: -ranking.gain(part) for part in present if part not in found} | found
+    return fit, {part: -ranking.gain(part) for part in present if part not in by_part} | by_part

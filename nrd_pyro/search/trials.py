@@ -49,7 +49,8 @@ class Search(Generic[F]):
 
     def challenger(self, start: F, baseline: F) -> F:
         """A short refit, which ends once it has passed the baseline or plainly will not."""
-        aim, pace = self.merit(baseline) - self.space.log_prior(start), self.schedule.trial
+        aim = self.merit(baseline) - self.space.log_prior(start)
+        pace = self.schedule.trial
 
         def decided(scores: list[float]) -> bool:
             if len(scores) < 2:
@@ -61,7 +62,8 @@ class Search(Generic[F]):
 
     def judge(self, move: str, parts: Sequence[Part], old: F, new: F) -> F:
         """Record a trial, and return the better of its two fits."""
-        space, accepted = self.space, self.merit(new) > self.merit(old)
+        space = self.space
+        accepted = self.merit(new) > self.merit(old)
         self.trials.append(
             Trial(
                 move,

@@ -16,24 +16,24 @@ from nrd_pyro.tables.items import Items
 _SAME = ("rows", "shares", "log_likelihood", "exact", "notes")
 
 
-def causes_data(found: Causes) -> Data:
-    model, items, layout = found.model, found.items, found.model.layout
-    return {name: getattr(found, name) for name in (*_SAME, "score", "moves")} | {
+def causes_data(fitted: Causes) -> Data:
+    model = fitted.model
+    items = fitted.items
+    layout = fitted.model.layout
+    return {name: getattr(fitted, name) for name in (*_SAME, "score", "moves")} | {
         "items": [items.names, items.values, items.missing],
         "layout": [layout.items, layout.hidden, layout.reached, layout.links],
         "prior": prior_data(model.prior, model.tying),
         "centre": model.centre.numpy(),
         "with_links": model.with_links,
-        "posterior": [part.numpy() for part in found.posterior],
-        "root": None if found.root is None else found.root.numpy(),
+        "posterior": [part.numpy() for part in fitted.posterior],
+        "root": None if fitted.root is None else fitted.root.numpy(),
     }
 
 
 def causes_from(data: Data, kind: type[CausesNetwork]) -> Causes:
-    layout, posterior = (
-        Layout(*frozen(data["layout"])),
-        Diagonal._make(map(torch.from_numpy, data["posterior"])),
-    )
+    layout = Layout(*frozen(data["layout"]))
+    posterior = Diagonal._make(map(torch.from_numpy, data["posterior"]))
     if len(posterior.mean) != sum(layout.sizes) or not posterior.mean.isfinite().all():
         raise ValueError("the weights do not fit the network")
     return Causes(

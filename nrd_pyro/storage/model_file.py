@@ -15,7 +15,8 @@ from nrd_pyro.storage import format2
 from nrd_pyro.storage.format1 import migration as format1
 from nrd_pyro.storage.writing import write_atomically
 
-FORMAT, VERSION = "nrd_pyro model", 3
+FORMAT = "nrd_pyro model"
+VERSION = 3
 _MIGRATIONS = (format1.migrated, format2.migrated)
 _MOST_BYTES = 2**31
 _DAMAGE = (zipfile.BadZipFile, zlib.error, OSError, EOFError, ValueError, LookupError, TypeError)

@@ -66,18 +66,18 @@ def likelihood_data(likelihood: Likelihood) -> Data:
     return {"class": type(likelihood).__name__, "given": asdict(likelihood) if built_in else None}
 
 
-def likelihood_from(data: Data, own: Likelihood | None) -> Likelihood:
+def likelihood_from(data: Data, users_likelihood: Likelihood | None) -> Likelihood:
     if data["given"] is not None:
         given = data["given"].items()
         return BUILT_IN[data["class"]](
             **{n: HyperPrior(*v) if n == "hyper" else frozen(v) for n, v in given}
         )
-    if type(own).__name__ != data["class"] or own is None:
+    if type(users_likelihood).__name__ != data["class"] or users_likelihood is None:
         raise ModelFileError(
             "A model file holds no code: open this one "
             f"with load(path, likelihood={data['class']}())"
         )
-    return own
+    return users_likelihood
 
 
 def _network_data(model: Network) -> Data:
@@ -90,12 +90,12 @@ def _network_data(model: Network) -> Data:
     }
 
 
-def _network(data: Data, own: Likelihood | None) -> Network:
+def _network(data: Data, users_likelihood: Likelihood | None) -> Network:
     cut = frozenset(Weight(Node(*a), Node(*b), column) for a, b, column in data["structure"]["cut"])
     steps = tuple(Step(*step) for step in data["structure"]["steps"])
     structure = _built(Structure, data["structure"], cut=cut, steps=steps)
     prior = prior_from(data["prior"], structure.weights)
-    return Network(structure, prior, likelihood_from(data["likelihood"], own))
+    return Network(structure, prior, likelihood_from(data["likelihood"], users_likelihood))
 
 
 def _arrays(tensors: dict[str, torch.Tensor]) -> Data:
@@ -115,8 +115,9 @@ def _posterior_data(posterior: Posterior) -> Data:
     }
 
 
-def _posterior(data: Data, own: Likelihood | None) -> Posterior:
-    model, roots = _network(data["network"], own), tuple(map(torch.from_numpy, data["roots"]))
+def _posterior(data: Data, users_likelihood: Likelihood | None) -> Posterior:
+    model = _network(data["network"], users_likelihood)
+    roots = tuple(map(torch.from_numpy, data["roots"]))
     if [root.shape[:2] for root in roots] != block_shapes(model.structure, data["family"]):
         raise ValueError("the weights do not fit the network")
     mean, shape, rate = (torch.from_numpy(data[name]) for name in ("mean", "shape", "rate"))
@@ -137,8 +138,8 @@ def _predicts(fitted: Fitted) -> Data:
     if isinstance(fitted.predictor, Committee):
         return {"by": "format 1 committee"}
     if isinstance(network, Variational):
-        own = None if network.posterior is fitted.best else _posterior_data(network.posterior)
-        return {"by": "guide", "posterior": own, "points": network.points}
+        separate = None if network.posterior is fitted.best else _posterior_data(network.posterior)
+        return {"by": "guide", "posterior": separate, "points": network.points}
     draws = network.kept
     named = {name: getattr(draws, name) for name in ("weights", "precisions", "diverging")}
     return _arrays(named) | {
@@ -150,11 +151,13 @@ def _predicts(fitted: Fitted) -> Data:
     }
 
 
-def _predicting(data: Data, best: Posterior, own: Likelihood | None) -> Sampled | Variational:
+def _predicting(
+    data: Data, best: Posterior, users_likelihood: Likelihood | None
+) -> Sampled | Variational:
     if data["by"] == "draws":
         named = _tensors({name: data[name] for name in ("weights", "precisions", "diverging")})
         draws = Draws(latents=_tensors(data["latents"]), chains=data["chains"], **named)  # type: ignore[arg-type]
-        model = _network(data["network"], own)
+        model = _network(data["network"], users_likelihood)
         if not (infinite := data["infinite"]):
             return Sampled(model, draws)
         return Blend(
@@ -164,7 +167,7 @@ def _predicting(data: Data, best: Posterior, own: Likelihood | None) -> Sampled 
             infinite["share"],
         )
     if data["by"] == "guide":
-        posterior = _posterior(data["posterior"], own) if data["posterior"] else best
+        posterior = _posterior(data["posterior"], users_likelihood) if data["posterior"] else best
         return Variational(posterior, data["points"])
     return Variational(best)
 
@@ -195,7 +198,8 @@ def _coder(data: Data) -> Any:
 
 
 def fitted_data(fitted: Fitted) -> Data:
-    predictor, schema = fitted.predictor, fitted.schema
+    predictor = fitted.predictor
+    schema = fitted.schema
     return _plain(
         fitted,
         schema=_plain(
@@ -219,8 +223,8 @@ def fitted_data(fitted: Fitted) -> Data:
     )
 
 
-def fitted_from(data: Data, own: Likelihood | None) -> Fitted:
-    committee = tuple(_posterior(member, own) for member in data["committee"])
+def fitted_from(data: Data, users_likelihood: Likelihood | None) -> Fitted:
+    committee = tuple(_posterior(member, users_likelihood) for member in data["committee"])
     columns = tuple(
         _built(Column, column, reading=Reading(*column["reading"]))
         for column in data["schema"]["columns"]
@@ -229,7 +233,7 @@ def fitted_from(data: Data, own: Likelihood | None) -> Fitted:
     parts = (
         Encoder(tuple(map(_coder, data["coders"]))),
         _built(Targets, data["targets"], scales=tuple(map(_scale, data["targets"]["scales"]))),
-        _predicting(data["predicts"], committee[0], own),
+        _predicting(data["predicts"], committee[0], users_likelihood),
         data["extrapolate"],
         near
         and _built(

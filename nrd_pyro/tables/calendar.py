@@ -16,7 +16,8 @@ TIME_NAME = re.compile(
     re.IGNORECASE,
 )
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
-_HOUR, _DAY = 3600, 86400
+_HOUR = 3600
+_DAY = 86400
 
 
 class Calendar(NamedTuple):

@@ -54,7 +54,9 @@ class TextColumn:
     """Each distinct text is parsed once."""
 
     def __init__(self, cells: pd.Series, codes: Codes) -> None:
-        self.name, self.index, self.codes = str(cells.name), cells.index, codes
+        self.name = str(cells.name)
+        self.index = cells.index
+        self.codes = codes
         which, distinct = pd.factorize(cells)
         self.texts = pd.Series([*(tidy(_as_text(cell)) for cell in distinct), ""], dtype=object)
         self.which = np.where(which < 0, len(distinct), which)
@@ -81,7 +83,8 @@ class TextColumn:
 
     def _mostly(self, good: list[int]) -> bool:
         """Whether the cells of another kind are few enough to be strays, not categories."""
-        fitting, others = self.counts[good].sum(), len(self.judged) - len(good)
+        fitting = self.counts[good].sum()
+        others = len(self.judged) - len(good)
         strays = self.counts[self.judged.index].sum() - fitting
         one_word = others <= 2 and len(good) > 10
         return bool(fitting > strays and (strays <= max(1, fitting / 10) or one_word))
@@ -260,7 +263,8 @@ def likely_code(values: np.ndarray) -> float | None:
     for side in (1, -1) if len(values) else ():
         signed = side * values
         end = signed.max()
-        rest, digits = signed[signed < end], f"{abs(end):.12g}"
+        rest = signed[signed < end]
+        digits = f"{abs(end):.12g}"
         if len(np.unique(rest[:1000])) < 3 or end - rest.max() <= np.ptp(rest):
             continue
         repeated = len(values) - len(rest) > 2
@@ -272,6 +276,8 @@ def likely_code(values: np.ndarray) -> float | None:
 
 def code_notices(frame: pd.DataFrame) -> list[str]:
     columns = frame.select_dtypes(float).items() if frame.shape[1] < 1000 else ()
-    found = ((str(name), likely_code(cells.to_numpy())) for name, cells in columns)
+    suspects = ((str(name), likely_code(cells.to_numpy())) for name, cells in columns)
     words = "which looks like a code for a missing value. If it is, give --missing"
-    return grouped([Notice(n, "values", f"{c:.12g}", f"{words} {c:.12g}") for n, c in found if c])
+    return grouped(
+        [Notice(n, "values", f"{c:.12g}", f"{words} {c:.12g}") for n, c in suspects if c]
+    )

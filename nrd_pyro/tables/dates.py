@@ -27,7 +27,8 @@ _DURATION = re.compile(
     r"(?:(\d+) days?,? )?(\d+):([0-5]\d)(?::([0-5]\d))?([.,]\d+)? ?(?:([ap])\.?m\.?)?",
     re.IGNORECASE,
 )
-DAY_FIRST, MONTH_FIRST = "day/month", "month/day"
+DAY_FIRST = "day/month"
+MONTH_FIRST = "month/day"
 PACKED = "%Y%m%d"
 # A user's formats that name no date, but the parts of a time such as 5:43.
 DURATION_FORMATS = {"%M:%S": "mm:ss", "%H:%M": "hh:mm"}
@@ -68,21 +69,22 @@ def as_dates(texts: pd.Series, reading: Reading) -> pd.Series:
     def with_century(match: re.Match[str]) -> str:
         return f"{match[1]}{reading.last_year - (reading.last_year - int(match[2])) % 100}"
 
-    own = reading.form if "%" in reading.form else "ISO8601"
+    usual_form = reading.form if "%" in reading.form else "ISO8601"
     with warnings.catch_warnings(action="ignore"):
-        dates = pd.to_datetime(texts, format=own, errors="coerce", utc=True).dt.as_unit("us")
+        dates = pd.to_datetime(texts, format=usual_form, errors="coerce", utc=True).dt.as_unit("us")
         if dates.isna().any():
             rest = texts[dates.isna()].str.replace(_SHORT_YEAR, with_century, regex=True)
             parts, first, second = _parts(rest)
             day_first = (first > 12) | ((second <= 12) & (reading.form != MONTH_FIRST))
-            day, month = parts[0].where(day_first, parts[1]), parts[1].where(day_first, parts[0])
+            day = parts[0].where(day_first, parts[1])
+            month = parts[1].where(day_first, parts[0])
             iso = parts[2] + "-" + month.str.zfill(2) + "-" + day.str.zfill(2) + parts[3]
             rest[parts.index] = iso
             # Under a format of the user's, only an ISO date may differ from it.
             rest = rest[texts.str.match(r"\d{4}-")] if "%" in reading.form else rest
             rest = rest[rest.map(looks_like_date).astype(bool)]
-            found = pd.to_datetime(rest, format="mixed", errors="coerce", utc=True)
-            dates = dates.fillna(found.dt.as_unit("us"))
+            mixed = pd.to_datetime(rest, format="mixed", errors="coerce", utc=True)
+            dates = dates.fillna(mixed.dt.as_unit("us"))
     latest = texts[dates.idxmax()] if dates.notna().any() else ""
     return (
         dates.dt.tz_convert(pd.Timestamp(f"2000-01-01 00:00{zone[1]}").tz)
@@ -102,7 +104,8 @@ def _last_year(short: np.ndarray) -> int:
 
 def date_reading(texts: pd.Series) -> tuple[Reading, list[tuple[str, str]]]:
     """With what to tell the user: an example, and the words after it."""
-    reading, notices = Reading("date"), []
+    reading = Reading("date")
+    notices = []
     short = texts.str.extract(_SHORT_YEAR)[1].dropna()
     if len(short):
         reading = reading._replace(last_year=_last_year(short.astype(int).to_numpy()))
@@ -135,9 +138,9 @@ def date_reading(texts: pd.Series) -> tuple[Reading, list[tuple[str, str]]]:
 
 def duration_reading(texts: pd.Series) -> Reading:
     """41:07 is minutes and seconds if it cannot be a time of day, or stands beside 1:02:03."""
-    found = [match for text in texts if (match := _DURATION.fullmatch(text))]
-    short = [match for match in found if not match[4] and not match[6]]
-    minutes = any(int(m[2]) > 24 or m[5] for m in short) or any(m[4] and not m[6] for m in found)
+    matches = [match for text in texts if (match := _DURATION.fullmatch(text))]
+    short = [match for match in matches if not match[4] and not match[6]]
+    minutes = any(int(m[2]) > 24 or m[5] for m in short) or any(m[4] and not m[6] for m in matches)
     return Reading("duration", form="" if not short else "mm:ss" if minutes else "hh:mm")
 
 

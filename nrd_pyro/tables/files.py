@@ -116,7 +116,8 @@ def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     source = (
         (line.strip().replace("\t", " ") + "\n" for line in lines) if separator == " " else lines
     )
-    reader, start = csv.reader(source, delimiter=separator, skipinitialspace=True), 1
+    reader = csv.reader(source, delimiter=separator, skipinitialspace=True)
+    start = 1
     for cells in reader:
         if cells and not cells[0].startswith("```"):
             yield start, cells
@@ -142,7 +143,8 @@ def separator_of(text: str) -> str:
     """The separator that splits a run of lines most evenly, into cells that read as numbers."""
     if declared := re.match(r'"?sep=(.)', text):
         return declared[1]
-    merits, starts = {}, {}
+    merits = {}
+    starts = {}
     for separator in _SEPARATORS:
         with _long_fields():
             records = (
@@ -188,17 +190,18 @@ def text_lines(text: str, separator: str, whole: bool = True) -> tuple[Lines, li
     if whole and end != ["end"]:
         raise TableError(f"A quote on line {last} is never closed")
     width = Counter(len(cells) for _, cells in lines[:500]).most_common(1)[0][0] if lines else 0
-    found, opened = [], []
+    numbered = []
+    opened = []
     for (line, cells), (after, _) in zip(lines, [*lines[1:], (last, end)], strict=False):
         rows = swallowed_rows(cells, separator, width) if after > line + 1 else []
-        found += list(enumerate(rows or [cells], line))
+        numbered += list(enumerate(rows or [cells], line))
         opened += [line] if rows else []
-    found = found[1 if re.match(r'"?sep=', text) else 0 : None if whole else -1]
+    numbered = numbered[1 if re.match(r'"?sep=', text) else 0 : None if whole else -1]
     notice = (
         f"A quote on line {listed(opened)} runs over lines "
         "that look like rows, so they were read as rows."
     )
-    return found, [notice] if opened else []
+    return numbered, [notice] if opened else []
 
 
 def _cell_text(cell: object) -> str:

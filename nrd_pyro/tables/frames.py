@@ -67,10 +67,10 @@ def as_frame(x: Any) -> pd.DataFrame:
 
 def check_index(name: str, values: Any, index: pd.Index) -> None:
     """An array's rows count 0, 1, 2, and say nothing of their order."""
-    own = getattr(values, "index", None)
-    if isinstance(own, pd.Index) and len(own) == len(index) and not own.equals(index):
-        counted = any(each.equals(pd.RangeIndex(len(index))) for each in (own, index))
-        if not counted or (own.is_unique and own.isin(index).all()):
+    labels = getattr(values, "index", None)
+    if isinstance(labels, pd.Index) and len(labels) == len(index) and not labels.equals(index):
+        counted = any(each.equals(pd.RangeIndex(len(index))) for each in (labels, index))
+        if not counted or (labels.is_unique and labels.isin(index).all()):
             message = (
                 f"The indexes of X and {name} disagree. Rows are paired by place, not by label."
             )

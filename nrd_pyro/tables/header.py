@@ -109,7 +109,8 @@ def is_sentence(names: list[str], separator: str) -> bool:
 
 def _stacked(upper: list[str], lower: list[str]) -> list[str]:
     """A name above covers the blanks to its right, as a merged cell does."""
-    names, group = [], ""
+    names = []
+    group = ""
     for above, below in zip(upper, lower, strict=True):
         group = above or (group if below else "")
         names.append(" ".join(dict.fromkeys(filter(None, [group, below]))))
@@ -124,17 +125,18 @@ def _completed(
     With the places of the rows that were used.
     """
     padded = [([*map(tidy, row)] + [""] * width)[: max(width, len(rows[chosen]))] for row in rows]
-    own = padded[chosen]
+    lowest = padded[chosen]
     for other in neighbours:
-        beside, given = padded[other] + [""] * len(own), list(filter(None, own))
+        beside = padded[other] + [""] * len(lowest)
+        given = list(filter(None, lowest))
         if len(set(given)) < len(given):
-            beside = beside[: len(own)]
-            names = _stacked(beside, own) if other < chosen else _stacked(own, beside)
+            beside = beside[: len(lowest)]
+            names = _stacked(beside, lowest) if other < chosen else _stacked(lowest, beside)
         elif sum(map(bool, beside)) > 1 or other > chosen:
-            names = [name or spare for name, spare in zip(own, beside, strict=False)]
+            names = [name or spare for name, spare in zip(lowest, beside, strict=False)]
         else:
             continue
-        if names != own and all(names[:width]) and len(set(names[:width])) == width:
+        if names != lowest and all(names[:width]) and len(set(names[:width])) == width:
             return names, [chosen, other]
     return rows[chosen], [chosen]
 
@@ -142,7 +144,8 @@ def _completed(
 def distinct(names: list[str], notices: list[str]) -> list[str]:
     taken: dict[str, None] = {}
     for name in names:
-        new, number = name, 1
+        new = name
+        number = 1
         while new in taken:
             number += 1
             new = f"{name}_{number}"

@@ -89,20 +89,20 @@ class Items:
         """Rows × items of 0, 1 and NaN."""
         if absent := [repr(name) for name in self.names if name not in frame]:
             raise TableError(f"The table lacks columns that the model reads: {listed(absent, 20)}")
-        found = np.empty((len(frame), len(self.names)))
+        answers = np.empty((len(frame), len(self.names)))
         for at, (name, (no, yes)) in enumerate(zip(self.names, self.values, strict=True)):
             which, texts = labels(frame[name], Codes(self.missing))
             known = {label(no): 0.0, label(yes): 1.0, NO_LEVEL: np.nan}
             if (no, yes) == (0, 1):
                 known |= {"0": 0.0, "1": 1.0, "False": 0.0, "True": 1.0}
-            found[:, at] = np.array([known.get(text, -1) for text in texts])[which]
-            if (found[:, at] < 0).any():
-                row = int((found[:, at] < 0).argmax())
+            answers[:, at] = np.array([known.get(text, -1) for text in texts])[which]
+            if (answers[:, at] < 0).any():
+                row = int((answers[:, at] < 0).argmax())
                 raise TableError(
                     f"Column {name!r} has {frame[name].iloc[row]!r} on "
                     f"{place(frame.index, row)}, not {no!r} or {yes!r}"
                 )
-        return found
+        return answers
 
     def frame(self, codes: np.ndarray) -> pd.DataFrame:
         columns = zip(self.names, self.values, codes.T.astype(int), strict=True)

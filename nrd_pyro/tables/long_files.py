@@ -23,7 +23,8 @@ def quick_cells(
 ) -> Cells | None:
     """Plain numbers as floats, and all else as text. None if some row needs a closer look."""
     plain = {n: r.mark for n, r in readings.items() if r == Reading("number", r.mark)}
-    mark, first = min(plain.values(), default="."), int(head.frame.index[0])
+    mark = min(plain.values(), default=".")
+    first = int(head.frame.index[0])
     if separator == " ":
         return None
     start = re.match(
@@ -45,7 +46,7 @@ def quick_cells(
             memory_pool=pa.system_memory_pool(),
         )
 
-    for numbers in ({name for name, own in plain.items() if own == mark}, set()):
+    for numbers in ({name for name, its_mark in plain.items() if its_mark == mark}, set()):
         try:
             frame = parsed(numbers).to_pandas(self_destruct=True, split_blocks=True)
             break

@@ -118,7 +118,8 @@ def read(path: Path, options: Options) -> Table:
     text, notices = files.decoded(data, path.name, options.encoding)
     del data
     separator = options.one_separator or files.separator_of(text)
-    cells, readings = None, {}
+    cells = None
+    readings = {}
     if (
         len(text) > _LONG_TEXT
         and len(start := files.text_lines(text[:_HEAD], separator, False)[0]) > 20
@@ -131,7 +132,8 @@ def read(path: Path, options: Options) -> Table:
             cells = quick_cells(text, separator, head, readings, Codes(options.missing))
     if cells is None:
         lines, quotes = files.text_lines(text, separator)
-        cells, notices = table_of(lines, separator, options.header_row), notices + quotes
+        cells = table_of(lines, separator, options.header_row)
+        notices = notices + quotes
     del text
     return _typed(cells, separator, options, notices, readings)
 
@@ -152,7 +154,8 @@ def _stored(frame: pd.DataFrame, options: Options) -> Table:
     if isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex):
         frame = frame.rename_axis(frame.index.name or "time")
     unnamed = not any(frame.index.names) or set(frame.index.names) <= set(frame)
-    frame, codes = frame.reset_index(drop=unnamed).rename(columns=str), Codes(options.missing)
+    frame = frame.reset_index(drop=unnamed).rename(columns=str)
+    codes = Codes(options.missing)
     frame = frame.mask(frame.isin([*codes.numbers, *codes.texts])) if codes.texts else frame
     return Table(frame, code_notices(frame))
 
@@ -176,13 +179,13 @@ def _readings(
     def reading(column: TextColumn) -> Reading:
         if column.name.casefold() in declared:
             return Reading("level")
-        if found := options.known.get(column.name, known.get(column.name.casefold())):
+        if remembered := options.known.get(column.name, known.get(column.name.casefold())):
             form = {
                 "date": options.date_format,
                 "duration": dates.DURATION_FORMATS.get(options.date_format or ""),
-            }.get(found.kind)
-            mark = options.decimal or found.mark
-            return found._replace(mark=mark, form=form or found.form, guessed=False)
+            }.get(remembered.kind)
+            mark = options.decimal or remembered.mark
+            return remembered._replace(mark=mark, form=form or remembered.form, guessed=False)
         return column.reading(usual, quiet, bool(options.decimal), options.date_format or "")
 
     readings = {column.name: reading(column) for column in columns}

@@ -38,5 +38,5 @@ def remember(frame: pd.DataFrame, readings: Mapping[str, Reading]) -> None:
 
 def readings_of(frame: pd.DataFrame) -> dict[str, Reading]:
     """For a frame from `read_table`, or one cut from it."""
-    found = json.loads(frame.attrs.get(_ATTRIBUTE, "{}"))
-    return {name: Reading(*fields) for name, fields in found.items()}
+    recorded = json.loads(frame.attrs.get(_ATTRIBUTE, "{}"))
+    return {name: Reading(*fields) for name, fields in recorded.items()}

@@ -5,7 +5,8 @@ import re
 import numpy as np
 import pandas as pd
 
-_ROWS, _COLUMNS = 5000, 60
+_ROWS = 5000
+_COLUMNS = 60
 _SUBJECT = re.compile(
     r"(?i:(.*[ _.])?(id|subject|patient|participant|site|cluster|animal|household)([ _.].*)?)"
     r"|.*[a-z]I[dD]"
@@ -66,7 +67,8 @@ def group_notice(frame: pd.DataFrame) -> str | None:
     }
     counts = {name: int(each.max()) + 1 for name, each in codes.items()}
     for name in sorted(codes, key=lambda name: not _SUBJECT.fullmatch(name)):
-        sets, named = counts[name], _SUBJECT.fullmatch(name)
+        sets = counts[name]
+        named = _SUBJECT.fullmatch(name)
         if (
             not _LEAST_GROUPS <= sets <= len(frame) / 2
             or np.bincount(codes[name]).max() > len(frame) / 5

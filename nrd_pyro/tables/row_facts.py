@@ -62,7 +62,8 @@ def given_values(frame: pd.DataFrame, role: str | None, name: str, codes: Codes)
     if name not in frame:
         raise TableError(f"The table lacks {name!r}, the model's {role}")
     values = numbers(frame[name], codes)
-    bad, whole = ~(values > 0), role == "trials"
+    bad = ~(values > 0)
+    whole = role == "trials"
     need = "a whole number from 1" if whole else "above 0"
     _refuse(bad | (whole & (values % 1 != 0)), f"The {role} {name!r}", values, frame.index, need)
     return values
@@ -72,7 +73,8 @@ def event_seen(
     censored: Any, index: pd.Index, used: np.ndarray | slice = slice(None)
 ) -> np.ndarray:
     """1 where the event came, and 0 where it had not yet."""
-    given, index = _for_each_row("censored", as_array(censored), index)[used], index[used]
+    given = _for_each_row("censored", as_array(censored), index)[used]
+    index = index[used]
     words = pd.Series(given, dtype=object).astype(str).str.strip().str.casefold()
     seen = words.map(
         dict.fromkeys(("true", "yes", "1", "1.0"), 0)

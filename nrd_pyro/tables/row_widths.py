@@ -50,7 +50,9 @@ def evened(
         raise TableError("The file has no rows of data")
     names = _names(header, rows, notices) if header else [""] * shape.fields
     width = len(names)
-    even, mended, short = [], [], []
+    even = []
+    mended = []
+    short = []
     for number, cells in rows:
         if len(cells) > width and (extent(cells) > width or len(cells) > shape.fields):
             rejoined = _rejoined(number, cells, width, shape, separator)

@@ -44,7 +44,8 @@ class Scale:
             )
         bent = cls(0.0, 1.0, bend).forward(values)
         # Working within the range keeps squares of very large or small values finite.
-        low, span = bent.min(), np.ptp(bent)
+        low = bent.min()
+        span = np.ptp(bent)
         unit = (bent - low) / span
         return replace(cls(float(low + span * unit.mean()), float(span * unit.std())), bend=bend)
 
@@ -109,7 +110,8 @@ def without_wild(values: np.ndarray) -> np.ndarray:
     Up to 2% (or one) at each end are wild, if they lie five times farther from the median than
     the next value, and five times the span of the rest away.
     """
-    ordered, most = np.sort(values), max(1, len(values) // 50)
+    ordered = np.sort(values)
+    most = max(1, len(values) // 50)
     span = ordered[-1 - most] - ordered[most] if len(values) >= 10 else 0.0
     if span <= 0 or is_constant(ordered[most:-most]):
         return values

@@ -88,8 +88,8 @@ def numbers(
         column = column.dt.to_timestamp()
     is_date = types.is_datetime64_any_dtype(column)
     if reading and is_date != (reading.kind == "date") and column.notna().any():
-        held = "dates, but now holds numbers" if not is_date else "numbers, but now holds dates"
-        raise TableError(f"Column {column.name!r} held {held}")
+        contents = "dates, but now holds numbers" if not is_date else "numbers, but now holds dates"
+        raise TableError(f"Column {column.name!r} held {contents}")
     if is_date:
         column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
     if types.is_timedelta64_dtype(column):
@@ -135,7 +135,8 @@ def twins(names: Iterable[str]) -> tuple[str, str] | None:
 
 def is_constant(values: np.ndarray) -> bool:
     """Whether the values differ by no more than rounding."""
-    low, high = values.min(), values.max()
+    low = values.min()
+    high = values.max()
     return bool(high - low <= 8 * np.finfo(float).eps * max(abs(low), abs(high)))
 
 
@@ -188,7 +189,8 @@ class Schema:
         """
         theirs = readings_of(frame)
         for column in self.columns:
-            name, fitted = column.name, column.reading
+            name = column.name
+            fitted = column.reading
             new = theirs.get(name, fitted)
             if name not in frame or new == fitted:
                 continue
@@ -218,22 +220,23 @@ class Schema:
         categorical: Collection[str],
         missing: Collection[Any],
     ) -> "Schema":
-        codes, known = Codes(missing), readings_of(frame)
-        found = {
+        codes = Codes(missing)
+        known = readings_of(frame)
+        kinds = {
             name: drop[name]
             if name in drop
             else classified(cells, codes, name in categorical, known.get(name))
             for name, cells in frame.items()
         }
-        columns = tuple(column for column in found.values() if isinstance(column, Column))
-        aside = {name: reason for name, reason in found.items() if isinstance(reason, str)}
-        others = {name: reading for name, reading in known.items() if name not in found}
+        columns = tuple(column for column in kinds.values() if isinstance(column, Column))
+        aside = {name: reason for name, reason in kinds.items() if isinstance(reason, str)}
+        others = {name: reading for name, reading in known.items() if name not in kinds}
         others |= {
             name: known.get(name, Reading("number"))
             for name, why in drop.items()
             if why.startswith("the ")
         }
-        return cls(tuple(found), columns, aside, tuple(map(str, missing)), others)
+        return cls(tuple(kinds), columns, aside, tuple(map(str, missing)), others)
 
     def ids(self, names: Collection[str], purpose: str) -> tuple[int, ...]:
         if unused := sorted(set(names) & set(self.aside)):
@@ -250,7 +253,8 @@ class Schema:
             raise TableError(
                 f"The table lacks columns that the model reads: {listed(map(repr, absent), 20)}"
             )
-        matrix, missing = np.empty((len(frame), len(self.columns)), order="F"), Codes(self.missing)
+        matrix = np.empty((len(frame), len(self.columns)), order="F")
+        missing = Codes(self.missing)
         matrix[:] = [-1 if column.levels else np.nan for column in self.columns]
         for id in wanted:
             matrix[:, id] = self.columns[id].codes(frame[self.columns[id].name], missing)
@@ -276,7 +280,8 @@ def check_size(rows: int, columns: int) -> None:
 
 def classified(cells: pd.Series, codes: Codes, forced: bool, known: Reading | None) -> Column | str:
     """A column's definition as an input, or the reason to set it aside."""
-    name, forced = str(cells.name), forced or known == Reading("level")
+    name = str(cells.name)
+    forced = forced or known == Reading("level")
     if forced or isinstance(cells.dtype, pd.CategoricalDtype):
         return _category(name, cells, codes, forced, declared=True)
     column, reading = typed(cells, codes, known)
@@ -285,8 +290,8 @@ def classified(cells: pd.Series, codes: Codes, forced: bool, known: Reading | No
     dated = types.is_datetime64_any_dtype(column) or isinstance(column.dtype, pd.PeriodDtype)
     if not reading or reading.kind == "label" or dated != (reading.kind == "date"):
         reading = Reading("date" if dated else "truth" if types.is_bool_dtype(column) else "number")
-    found = Column(name, dated=dated, reading=reading)
-    values = found.codes(column, codes)
+    as_numbers = Column(name, dated=dated, reading=reading)
+    values = as_numbers.codes(column, codes)
     present = values[~np.isnan(values)]
     if not len(present):
         return "empty"
@@ -303,7 +308,7 @@ def classified(cells: pd.Series, codes: Codes, forced: bool, known: Reading | No
                 "categorical= reads it as labels."
             )
             warnings.warn(message, TableWarning, stacklevel=2)
-    return found
+    return as_numbers
 
 
 def _natural(level: str) -> tuple[bool, float, str]:

@@ -76,7 +76,8 @@ class Series:
 
     @classmethod
     def _on_grid(cls, values: pd.DataFrame, times: pd.Series) -> "Series":
-        name, plain = times.name, numbers(times, Codes())
+        name = times.name
+        plain = numbers(times, Codes())
         for bad, fault in [
             (np.isnan(plain), "is missing"),
             (times.duplicated().to_numpy(), "repeats an earlier time"),
@@ -88,7 +89,8 @@ class Series:
         if (np.diff(plain) < 0).any():
             _warn(f"The rows were put in order of {name!r}.")
         order = np.argsort(plain)
-        values, times = values.iloc[order], times.iloc[order]
+        values = values.iloc[order]
+        times = times.iloc[order]
         if types.is_numeric_dtype(times) and (plain % 1 == 0).all() and np.abs(plain).max() < 2**53:
             times = times.astype(int)
         calendar = calendar_of(times)

@@ -54,10 +54,8 @@ class Targets:
 
     def reach(self, k: int) -> tuple[float, float]:
         """Where a mean stops counting a tail, which on a log scale could otherwise swamp it."""
-        (low, high), bend = (
-            self.bounds[k] if self.bounds else (-np.inf, np.inf),
-            self.scales[k].bend,
-        )
+        low, high = self.bounds[k] if self.bounds else (-np.inf, np.inf)
+        bend = self.scales[k].bend
         if bend is None:
             return low, high
         return max(low, bend.pivot - _REACH * bend.far), min(high, bend.pivot + _REACH * bend.far)

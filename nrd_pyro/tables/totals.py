@@ -30,13 +30,13 @@ def _values(cells: pd.Series) -> np.ndarray:
 
 def _adds_up(cells: pd.DataFrame, row: int, since: int) -> int:
     """The number of columns in which the row is the sum of the rows from `since`."""
-    found = 0
+    matching = 0
     for _, column in cells.iloc[:, :20].items():
         if row - since > 1 and (total := _values(column.iloc[row : row + 1])[0]):
             near = _values(column.iloc[max(since, row - 20) : row])
             if np.abs(near).max() < abs(total):
-                found += np.isclose(_values(column.iloc[since:row]).sum(), total, rtol=1e-3)
-    return int(found)
+                matching += np.isclose(_values(column.iloc[since:row]).sum(), total, rtol=1e-3)
+    return int(matching)
 
 
 def without_totals(cells: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
@@ -45,7 +45,9 @@ def without_totals(cells: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     for _, column in cells.iloc[:, :3].items():
         if column.dtype != float:
             labelled |= column.isin(filter(_TOTAL.fullmatch, column.unique())).to_numpy()
-    places, gone, since = np.flatnonzero(labelled).tolist(), list[int](), 0
+    places = np.flatnonzero(labelled).tolist()
+    gone = list[int]()
+    since = 0
     for row in places if len(places) <= max(3, _MOST_SHARE * len(cells)) else ():
         kept = cells.iloc[: row + 1].drop(cells.index[gone])
         if _adds_up(cells, row, since) or _adds_up(kept, len(kept) - 1, 0):

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 # The 1% point of Dickey and Fuller's statistic, and the 10% point of KPSS, each with a constant.
-_UNIT_ROOT, _STATIONARY = -3.43, 0.347
+_UNIT_ROOT = -3.43
+_STATIONARY = 0.347
 _USUAL_PERIODS = (4, 7, 12, 24)
 _LEAST_ROWS = 12
 # A series has stopped after so many zeros, if that is so many times its longest earlier pause.
@@ -43,7 +44,8 @@ def _regression(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, float]:
 
 def _dickey_fuller(values: np.ndarray, period: int) -> float:
     """The augmented statistic."""
-    lags, changes = int(len(values) ** (1 / 3)), np.diff(values)
+    lags = int(len(values) ** (1 / 3))
+    changes = np.diff(values)
     rows = np.arange(lags, len(changes))
     x = [values[rows], *(changes[rows - lag] for lag in range(1, lags + 1))]
     t = _regression(np.column_stack([*x, np.eye(period)[rows % period]]), changes[rows])[0]
@@ -51,7 +53,8 @@ def _dickey_fuller(values: np.ndarray, period: int) -> float:
 
 
 def _kpss(values: np.ndarray, period: int) -> float:
-    season, count = np.arange(len(values)) % period, len(values)
+    season = np.arange(len(values)) % period
+    count = len(values)
     centred = values - (np.bincount(season, values) / np.bincount(season))[season]
     lags = np.arange(int(3 * count**0.5 / 13) + 1)
     products = np.array([centred[lag:] @ centred[: count - lag] for lag in lags])
@@ -61,7 +64,8 @@ def _kpss(values: np.ndarray, period: int) -> float:
 
 def _season(values: np.ndarray, known: int | None) -> int:
     """The period whose means explain the changes best by the BIC."""
-    changes, rows = np.diff(values), np.arange(len(values) - 1)
+    changes = np.diff(values)
+    rows = np.arange(len(values) - 1)
 
     def cost(period: int) -> float:
         variance = _regression(np.eye(period)[rows % period], changes)[1] * (1 - period / len(rows))

@@ -151,14 +151,18 @@ class Intake:
                 f"Found 0 feature(s) (shape={frame.shape}) while a minimum of 1 is required."
             )
         check_size(*frame.shape)
-        targets, weight = target_frame(y, frame.index), row_weights(sample_weight, frame.index)
-        missing, classes, ranks = as_list(options["missing"]), None, None
+        targets = target_frame(y, frame.index)
+        weight = row_weights(sample_weight, frame.index)
+        missing = as_list(options["missing"])
+        classes = None
+        ranks = None
         if classify:
             values, classes = class_values(targets.iloc[:, 0], Codes(missing), weight > 0)
             ranks = _ranks(targets.iloc[~np.isnan(values[:, 0]), 0], classes)
             if ranks and options["likelihood"] == "ordinal":
                 values = np.append(ranks, np.nan)[np.nan_to_num(values, nan=-1).astype(int)]
-                classes, ranks = classes[np.argsort(ranks)], tuple(sorted(ranks))
+                classes = classes[np.argsort(ranks)]
+                ranks = tuple(sorted(ranks))
         else:
             values = real_values(targets, Codes(missing), readings_of(frame))
         untargeted = np.isnan(values).any(1) & (weight > 0)
@@ -203,7 +207,7 @@ class Intake:
             else []
         )
         groups, keep = (schema.ids(named[kind], kind) for kind in ("groups", "keep"))
-        found = cls(
+        intake = cls(
             schema,
             tuple(targets),
             classes,
@@ -217,11 +221,12 @@ class Intake:
             groups,
             keep,
         )
-        return replace(found, notes=notes + found._doubts(frame))
+        return replace(intake, notes=notes + intake._doubts(frame))
 
     def _doubts(self, frame: pd.DataFrame) -> list[str]:
         """These go in the summary, and those that would mislead most are warnings too."""
-        sample, numeric = self.sample, [not column.levels for column in self.schema.columns]
+        sample = self.sample
+        numeric = [not column.levels for column in self.schema.columns]
         doubts = [repeat_notice(np.column_stack([sample.codes[:5000], sample.values[:5000]]))]
         doubts.append(
             None

@@ -65,12 +65,12 @@ def _array_pieces(values: Any, like: Any, name: str) -> list[Any]:
 
 
 def _apart(joined: pd.DataFrame, layout: dict[str, Any]) -> dict[str, Any]:
-    own = {key for columns in layout.values() for key in columns}
+    added = {key for columns in layout.values() for key in columns}
     others = {
         name: joined[list(columns)].rename(columns=columns) for name, columns in layout.items()
     }
-    found = {name: part if name == "y" else part.iloc[:, 0] for name, part in others.items()}
-    return found | {"X": joined.drop(columns=list(own))}
+    extras = {name: part if name == "y" else part.iloc[:, 0] for name, part in others.items()}
+    return extras | {"X": joined.drop(columns=list(added))}
 
 
 def _is_cut_from(x: Any, values: Any) -> bool:
@@ -115,7 +115,8 @@ def _pieces(given: dict[str, Any]) -> list[Any]:
         return [dask.delayed(dict)(**dict(zip(given, piece, strict=True))) for piece in each]
     if not all(_is_cut_from(x, values) for values in given.values()):
         return _pieces_by_label(given)
-    layout, added = dict[str, Any](), dict[str, Any]()
+    layout = dict[str, Any]()
+    added = dict[str, Any]()
     for name, values in list(given.items())[1:]:
         columns = (
             {c: values[c] for c in values.columns}
@@ -153,8 +154,10 @@ def _take(usable: tuple[Part, int], rows: np.ndarray) -> Part:
 
 
 def _sample(usable: tuple[Part, int], intake: Intake, factor: float) -> Sample:
-    (frame, targets, weight, seen), schema = usable[0], intake.schema
-    codes, classes = Codes(schema.missing), intake.classes
+    frame, targets, weight, seen = usable[0]
+    schema = intake.schema
+    codes = Codes(schema.missing)
+    classes = intake.classes
     values = real_values(targets, codes) if classes is None else class_codes(targets, classes)
     given = given_values(frame, intake.role, intake.given, codes) if intake.given else seen
     return Sample(schema.codes(frame), values, factor * weight, given)
@@ -170,24 +173,21 @@ def take_in(
     x: Any, y: Any, weight: Any, censored: Any, classify: bool, options: dict[str, Any]
 ) -> tuple[Intake, Everything | None]:
     given = {"X": x, "y": y, "sample_weight": weight, "censored": censored}
-    pieces, codes = (
-        _pieces({n: v for n, v in given.items() if v is not None}),
-        Codes(as_list(options["missing"])),
-    )
+    pieces = _pieces({n: v for n, v in given.items() if v is not None})
+    codes = Codes(as_list(options["missing"]))
     parts = [dask.delayed(_usable)(piece, classify, codes) for piece in pieces]
     counts = dask.compute(*map(dask.delayed(_counts), parts))
     sizes, totals, squares, absent = zip(*counts, strict=True)
-    starts, chosen = np.cumsum([0, *sizes]), chosen_rows(sum(sizes), SAMPLE_ROWS)
+    starts = np.cumsum([0, *sizes])
+    chosen = chosen_rows(sum(sizes), SAMPLE_ROWS)
     rows = np.split(chosen, np.searchsorted(chosen, starts[1:-1]))
     taken = [
         dask.delayed(_take)(*each)
         for each in zip(parts, map(np.subtract, rows, starts), strict=True)
     ]
     frames, targets, weights, seen = zip(*dask.compute(*taken), strict=True)
-    frame, censored = (
-        pd.concat(frames).set_axis(chosen),
-        None if censored is None else 1 - np.concatenate(seen),
-    )
+    frame = pd.concat(frames).set_axis(chosen)
+    censored = None if censored is None else 1 - np.concatenate(seen)
     intake = Intake.of(
         frame, pd.concat(targets), np.concatenate(weights), censored, classify, options
     )

@@ -56,10 +56,8 @@ def _device(device: Any) -> str:
 
 def _likelihood(given: dict[str, Any]) -> Any:
     """Only the regressor has `noise`."""
-    asked, noise = (
-        given["likelihood"],
-        one_of("noise", given.get("noise"), ("auto", *NOISES), None),
-    )
+    asked = given["likelihood"]
+    noise = one_of("noise", given.get("noise"), ("auto", *NOISES), None)
     if asked is not None and noise not in (None, "auto", asked):
         raise ValueError("Give noise or likelihood, not both")
     names = FOR_NUMBERS if "noise" in given else FOR_CLASSES
@@ -107,7 +105,8 @@ class Settings:
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> "Settings":
-        search, restarts = as_procedure(given["search"]), given["restarts"]
+        search = as_procedure(given["search"])
+        restarts = given["restarts"]
         if given["n_jobs"] is not None and not whole("n_jobs", given["n_jobs"], -1024, 1024):
             raise ValueError("n_jobs must not be 0")
         effort = EFFORTS[one_of("effort", given["effort"], tuple(EFFORTS), "normal")]

@@ -42,13 +42,15 @@ def fit_table(
         for name, values in (("y", y), ("sample_weight", weight), ("censored", censored)):
             if isinstance(x, pd.DataFrame) and values is not None and not structured:
                 check_index(name, values, x.index)
-        intake, everything = Intake.of(as_frame(x), y, weight, censored, classify, options), None
+        intake = Intake.of(as_frame(x), y, weight, censored, classify, options)
+        everything = None
     whole = given = intake.sample
     if len(whole.weight) > SAMPLE_ROWS:
         given = whole.take(chosen_rows(len(whole.weight), SAMPLE_ROWS))
         everything = Everything.in_memory(whole, worker_count(settings.n_jobs, True))
     fitted = train(settings, intake, given, watch, everything)
-    notes, outliers = [*intake.notes, *intake.wild_notes()], discounted(fitted.small, whole)
+    notes = [*intake.notes, *intake.wild_notes()]
+    outliers = discounted(fitted.small, whole)
     notes += poor_mixing(fitted.predictor, fitted.sample)
     if len(outliers):
         rows = listed(place(intake.index, at) for at in outliers)

@@ -39,10 +39,8 @@ def network(kind, links, items=5):
 
 def brute_force(model, weights):
     """The probability of each row of EVERY, straight from the definitions."""
-    (w, b, c, links), centred = (
-        (part.numpy() for part in model.layout.split(weights)),
-        EVERY - model.centre.numpy(),
-    )
+    w, b, c, links = (part.numpy() for part in model.layout.split(weights))
+    centred = EVERY - model.centre.numpy()
     total = 0
     for h in np.array(list(itertools.product([-0.5, 0.5], repeat=2))):
         if isinstance(model, Belief):
@@ -100,10 +98,8 @@ def test_the_fit_and_its_gradient_are_pyros_by_enumeration(kind, links, gaps):
 @pytest.mark.parametrize("kind", [BeliefNetwork, BoltzmannMachine])
 def test_the_second_order_elbo_is_near_pyros(kind, planted):
     found = kind(random_state=0).fit(planted)._fitted
-    answers, guide = (
-        Answers.of(found.items.codes(planted))[0],
-        CausesGuide(Diagonal(*found.posterior)),
-    )
+    answers = Answers.of(found.items.codes(planted))[0]
+    guide = CausesGuide(Diagonal(*found.posterior))
     with seeded(0):
         sampled = TraceEnum_ELBO(num_particles=150, max_plate_nesting=1).loss(
             found.model, guide, answers

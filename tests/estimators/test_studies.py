@@ -202,9 +202,7 @@ def test_survey_weights_have_no_scale(curve, quick):
 def test_every_level_counts(quick):
     rng = np.random.default_rng(0)
     shop = rng.integers(100, size=800)
-    x, y = (
-        pd.DataFrame({"shop": [f"S{at}" for at in shop]}),
-        2 * rng.normal(size=100)[shop] + 0.3 * rng.normal(size=800),
-    )
+    x = pd.DataFrame({"shop": [f"S{at}" for at in shop]})
+    y = 2 * rng.normal(size=100)[shop] + 0.3 * rng.normal(size=800)
     model = quick().fit(x, y)
     assert model.score(x, y) > 0.97 and model.best_network().score(x, y) > 0.97

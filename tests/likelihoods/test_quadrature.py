@@ -66,10 +66,8 @@ def test_quadrature_is_near_the_sampled_elbo_and_the_reported_bound_is_below(lik
     (x, f), outputs = tensors, likelihood.outputs(1)
     given = (1 + torch.arange(60.0)[:, None] % 4).double() % (2 if likelihood == Survival() else 9)
     with seeded(0):
-        output, latents = (
-            1.5 * f[:, None].expand(-1, outputs),
-            likelihood.initial(torch.ones(outputs).double()),
-        )
+        output = 1.5 * f[:, None].expand(-1, outputs)
+        latents = likelihood.initial(torch.ones(outputs).double())
         y = likelihood.observe(output, 0 * output, latents, given)[0].sample().double()
     y = torch.cat([y, given], 1) if likelihood.conditioned else y
     model = Network(Structure.full(3, 2, outputs, skip=True), "nrd", likelihood)

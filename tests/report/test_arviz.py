@@ -64,10 +64,8 @@ def test_the_prior_predicts_usable_numbers(quick, curve):
 
 
 def test_arviz_functions(house_model, houses, quick, tmp_path):
-    data, poor = (
-        house_model.to_arviz(draws=300),
-        quick(drop=["floor area"]).fit(*houses).to_arviz(draws=300),
-    )
+    data = house_model.to_arviz(draws=300)
+    poor = quick(drop=["floor area"]).fit(*houses).to_arviz(draws=300)
     assert "input_precision[age]" in az.summary(data, kind="stats").index
     loo = az.loo(data)
     folds = cross_validate(

@@ -52,10 +52,8 @@ def test_a_kept_effect_is_that_of_least_squares(quick):
     x = np.column_stack([rng.integers(0, 2, 200), rng.normal(size=(200, 3))])
     y = 0.2 * x[:, 0] + x[:, 1] + rng.normal(size=200)
     design = np.column_stack([x, np.ones(200)])
-    estimate, error = (
-        np.linalg.lstsq(design, y, rcond=None)[0][0],
-        np.linalg.inv(design.T @ design)[0, 0] ** 0.5,
-    )
+    estimate = np.linalg.lstsq(design, y, rcond=None)[0][0]
+    error = np.linalg.inv(design.T @ design)[0, 0] ** 0.5
     found = quick(keep=[0], effort="normal").fit(x, y).contrast(0, 0, 1)
     assert found.estimate == pytest.approx(estimate, abs=0.4 * error)
     assert found.upper - found.lower == pytest.approx(3.92 * error, rel=0.25)
@@ -107,10 +105,8 @@ def test_leave_one_out_holds_for_classes_that_are_well_apart():
 
 def test_weights_and_repeats_give_one_answer(quick, curve):
     (x, y), counts = curve, 1 + 4 * (curve[0][:, 0] > 1)
-    weighted, repeated = (
-        quick().fit(x, y, counts),
-        quick().fit(x.repeat(counts, 0), y.repeat(counts)),
-    )
+    weighted = quick().fit(x, y, counts)
+    repeated = quick().fit(x.repeat(counts, 0), y.repeat(counts))
     assert weighted.effects().equals(repeated.effects()) and weighted.relevance().equals(
         repeated.relevance()
     )

@@ -109,14 +109,10 @@ def test_a_failed_save_leaves_the_old_file(flower_model, path, monkeypatch):
 )
 def test_models_of_format_1_open_whole(name):
     """These files are never regenerated. A new format adds its own beside them."""
-    model, record = (
-        nrd_pyro.load(SAVED / f"1-{name}.nrd"),
-        json.loads((SAVED / f"1-{name}.json").read_text()),
-    )
-    table, expected = (
-        model.predict_table(pd.DataFrame(record["x"])),
-        pd.DataFrame(record["predictions"]),
-    )
+    model = nrd_pyro.load(SAVED / f"1-{name}.nrd")
+    record = json.loads((SAVED / f"1-{name}.json").read_text())
+    table = model.predict_table(pd.DataFrame(record["x"]))
+    expected = pd.DataFrame(record["predictions"])
     pd.testing.assert_frame_equal(table, expected, check_dtype=False, rtol=1e-6)
     assert (model.elbo_, model.get_support().tolist()) == (record["elbo"], record["support"])
     assert str(model.structure_) in model.summary() and len(model.trials_) == record["trials"]
@@ -124,10 +120,8 @@ def test_models_of_format_1_open_whole(name):
 
 
 def test_a_model_of_format_1_can_be_saved_again(tmp_path):
-    old, x = (
-        nrd_pyro.load(SAVED / "1-table.nrd"),
-        pd.DataFrame(json.loads((SAVED / "1-table.json").read_text())["x"]),
-    )
+    old = nrd_pyro.load(SAVED / "1-table.nrd")
+    x = pd.DataFrame(json.loads((SAVED / "1-table.json").read_text())["x"])
     old.save(tmp_path / "new.nrd")
     assert nrd_pyro.load(tmp_path / "new.nrd").predict_table(x).equals(old.predict_table(x))
 

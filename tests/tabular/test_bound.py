@@ -110,10 +110,8 @@ def test_the_joint_estimate_is_close_where_linearising_is_exact(name, tolerance,
 
 def test_joint_variance_and_curvature_match_the_jacobian(tensors):
     model, x, y = problem("two outputs", tensors)
-    posterior, rows = (
-        trained(model, "joint", x, y)[0].posterior(),
-        Rows.of(x, y).map(narrowing(model.structure)),
-    )
+    posterior = trained(model, "joint", x, y)[0].posterior()
+    rows = Rows.of(x, y).map(narrowing(model.structure))
     jacobian = torch.autograd.functional.jacobian(lambda w: model.function(w, x)[0], posterior.mean)
     objective, tau = objective_for(posterior), posterior.noise["shape"] / posterior.noise["rate"]
     variance = ((jacobian @ posterior.dense_root()) ** 2).sum(-1).T
@@ -130,10 +128,8 @@ def test_gradients_match_autograd(name, family, tensors):
     model, *data = problem(name, tensors)
     posterior, rows = trained(model, family, *data, steps=4)[0].posterior(), Rows.of(*data)
     sums = objective_for(posterior).start(posterior, rows.map(narrowing(model.structure))).sums
-    mean, root = (
-        posterior.mean.clone().requires_grad_(),
-        posterior.roots[0].clone().requires_grad_(),
-    )
+    mean = posterior.mean.clone().requires_grad_()
+    root = posterior.roots[0].clone().requires_grad_()
     expected_fit(replace(posterior, mean=mean, roots=(root, *posterior.roots[1:])), rows).backward()
     assert torch.allclose(model.structure.masked(sums.gradient), mean.grad, atol=1e-3)
     by_covariance = posterior.masked(unfold(sums.extra, root.shape[1]), 0)

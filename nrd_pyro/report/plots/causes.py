@@ -9,9 +9,10 @@ from nrd_pyro.report.plots.style import labelled, named_rows, remark, short
 _MOST_NAMES = 70
 
 
-def network(found: Causes, ax: Axes) -> Axes:
+def network(fitted: Causes, ax: Axes) -> Axes:
     """Items by causes, and beside them items by items. Items of one cause stand together."""
-    loadings, links = found.matrices.loadings.numpy(), found.matrices.links.numpy()
+    loadings = fitted.matrices.loadings.numpy()
+    links = fitted.matrices.links.numpy()
     if not len(loadings) and not links.any():
         return remark(ax, "The items are independent")
     sizes = np.vstack([np.abs(loadings), np.full(len(links), 1e-9)])
@@ -23,15 +24,15 @@ def network(found: Causes, ax: Axes) -> Axes:
         table, cmap="RdBu", vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest"
     )
     ax.figure.colorbar(shown, ax=ax, label="log odds of a yes", shrink=0.7)
-    names = [found.items.names[id] for id in order]
-    columns = [*found.names, *names[: len(linked)]]
+    names = [fitted.items.names[id] for id in order]
+    columns = [*fitted.names, *names[: len(linked)]]
     if len(names) <= _MOST_NAMES:
         named_rows(ax, names)
-    columns = columns if len(columns) <= _MOST_NAMES else found.names
+    columns = columns if len(columns) <= _MOST_NAMES else fitted.names
     ax.set_xticks(
         range(len(columns)), [short(name, 14) for name in columns], rotation=90, parse_math=False
     )
     ax.tick_params(labelsize=min(9, 400 / len(names)))
     if len(loadings) and len(linked):
         ax.axvline(len(loadings) - 0.5, color="black", lw=1)
-    return labelled(ax, title=str(found.model.layout))
+    return labelled(ax, title=str(fitted.model.layout))

@@ -90,11 +90,9 @@ def pair(fitted: Fitted, first: int, second: int, target: int, ax: Axes) -> Axes
     """The prediction along one input, at a few values of the other, where such rows exist."""
     if points(fitted, first) and not points(fitted, second):
         first, second = second, first
-    seen, (places, _, names), (others, _, labels) = (
-        probe(fitted, 150, 100),
-        curve(fitted, first),
-        curve(fitted, second),
-    )
+    seen = probe(fitted, 150, 100)
+    places, _, names = curve(fitted, first)
+    others, _, labels = curve(fitted, second)
     chosen = (
         others[: len(_COLOURS)]
         if labels
@@ -103,7 +101,8 @@ def pair(fitted: Fitted, first: int, second: int, target: int, ax: Axes) -> Axes
     codes = fitted.sample.codes
     nearest = np.abs(codes[:, second, None] - chosen).argmin(1)
     for at, value in enumerate(chosen):
-        x, beside = seen.with_codes(second, value), codes[nearest == at, first]
+        x = seen.with_codes(second, value)
+        beside = codes[nearest == at, first]
         grid = (
             places
             if names or np.isnan(beside).all()

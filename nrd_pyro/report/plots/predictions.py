@@ -12,23 +12,23 @@ from nrd_pyro.tables.targets import Targets
 from nrd_pyro.tabular.prediction.held_out import Checked
 
 
-def predictions(found: Checked, targets: Targets, target: int, rows: str, ax: Axes) -> Axes:
-    sample, classes = found.sample, targets.classes
-    if found.rank is None:
+def predictions(checked: Checked, targets: Targets, target: int, rows: str, ax: Axes) -> Axes:
+    sample = checked.sample
+    classes = targets.classes
+    if checked.rank is None:
         counts = np.zeros((len(classes), len(classes)))
-        np.add.at(counts, (sample.values[:, 0].astype(int), found.mean.argmax(0)), sample.weight)
+        np.add.at(counts, (sample.values[:, 0].astype(int), checked.mean.argmax(0)), sample.weight)
         ax.imshow(counts, cmap="Blues", vmax=2 * counts.max(), aspect="auto")
         for row, column in np.argwhere(counts):
             ax.text(column, row, f"{counts[row, column]:.0f}", ha="center", va="center", fontsize=8)
         named_rows(ax, classes)
         ax.set_xticks(range(len(classes)), [short(name, 12) for name in classes], parse_math=False)
         return labelled(ax, "predicted", "observed", f"Classes, {rows}")
-    observed, mean, name = (
-        sample.values[:, target],
-        found.mean[target],
-        short(targets.names[target]),
-    )
-    inside, seen = np.abs(found.rank[target] - 0.5) <= 0.45, sample.given > 0
+    observed = sample.values[:, target]
+    mean = checked.mean[target]
+    name = short(targets.names[target])
+    inside = np.abs(checked.rank[target] - 0.5) <= 0.45
+    seen = sample.given > 0
     areas = 10 * (sample.weight / np.median(sample.weight)).clip(0.2, 20)
     for shown, colour, words in [
         (inside & seen, BLUE, "inside the 90% interval"),
@@ -89,14 +89,14 @@ def roc(checked: Checked, targets: Targets, rows: str, ax: Axes) -> Axes:
     return labelled(ax, "share of false positives", "share of true positives", f"ROC, {rows}")
 
 
-def calibration(found: Checked, rows: str, ax: Axes) -> Axes:
-    weight = found.sample.weight
+def calibration(checked: Checked, rows: str, ax: Axes) -> Axes:
+    weight = checked.sample.weight
     ax.plot([0, 1], [0, 1], color=GREY, lw=1)
-    if found.rank is None:
-        _calibration_of_classes(found, ax)
+    if checked.rank is None:
+        _calibration_of_classes(checked, ax)
         return labelled(ax, "predicted probability", "observed share", f"Calibration, {rows}")
     levels = np.linspace(0, 1, 21)
-    covered = np.average(2 * np.abs(found.rank - 0.5) <= levels[:, None, None], 2, weight).mean(1)
+    covered = np.average(2 * np.abs(checked.rank - 0.5) <= levels[:, None, None], 2, weight).mean(1)
     error = 2 * np.sqrt(levels * (1 - levels) * (weight @ weight)) / weight.sum()
     ax.fill_between(
         levels,
@@ -117,7 +117,8 @@ def calibration(found: Checked, rows: str, ax: Axes) -> Axes:
 def fan(history: pd.Series, future: pd.Index, paths: np.ndarray, ax: Axes) -> Axes:
     recent = history.iloc[-max(60, 3 * len(future)) :]
     ax.plot(recent.index, recent, color="#333", lw=1.2, label="observed")
-    times, joined = recent.index[-1:].append(future), np.insert(paths, 0, recent.iloc[-1], axis=1)
+    times = recent.index[-1:].append(future)
+    joined = np.insert(paths, 0, recent.iloc[-1], axis=1)
     for coverage, alpha in [(0.9, 0.18), (0.5, 0.35)]:
         low, high = np.quantile(joined, [(1 - coverage) / 2, (1 + coverage) / 2], axis=0)
         ax.fill_between(

@@ -27,7 +27,8 @@ _MOST_ROWS = 20
 
 def _shown_inputs(fitted: Fitted) -> list[int]:
     """Kept inputs and then dropped ones, each by size, as far as room allows."""
-    rows, size = fitted.relevance, sizes(fitted)
+    rows = fitted.relevance
+    size = sizes(fitted)
     ranked = sorted(range(len(rows)), key=lambda id: (not rows[id].kept, -size[id]))
     return ranked[: min(40, max(_MOST_ROWS, len(fitted.kept)))]
 
@@ -37,7 +38,8 @@ def _title(fitted: Fitted, title: str, shown: int) -> str:
 
 
 def network(fitted: Fitted, ax: Axes) -> Axes:
-    structure, targets = fitted.best.structure, fitted.predictor.targets
+    structure = fitted.best.structure
+    targets = fitted.predictor.targets
     shown = sorted(_shown_inputs(fitted))
     pruned = min(12, max(0, int(fitted.start.split("×")[1]) - len(structure.hidden)))
     faded = [Node("hidden", -1 - number) for number in range(pruned)]
@@ -115,10 +117,12 @@ def network(fitted: Fitted, ax: Axes) -> Axes:
 
 
 def relevance(fitted: Fitted, ax: Axes) -> Axes:
-    shown, targets = _shown_inputs(fitted), fitted.predictor.targets
+    shown = _shown_inputs(fitted)
+    targets = fitted.predictor.targets
     if not shown:
         return remark(ax, "There is no usable input")
-    rows, size = [fitted.relevance[id] for id in shown], sizes(fitted)[shown]
+    rows = [fitted.relevance[id] for id in shown]
+    size = sizes(fitted)[shown]
     ax.barh(range(len(rows)), size, 0.65, color=[BLUE if row.kept else GREY for row in rows])
     for at, row in enumerate(rows):
         words = ([] if row.kept else ["dropped"]) + (
@@ -152,10 +156,10 @@ def search(fitted: Fitted, ax: Axes) -> Axes:
     moves = fitted.moves
     if not moves:
         return remark(ax, "No change of structure was tried")
-    held = np.array([moves[0].before, *(m.after if m.accepted else m.before for m in moves)])
+    standing = np.array([moves[0].before, *(m.after if m.accepted else m.before for m in moves)])
     # A refused move can lie far below, and would flatten the rest.
-    floor = held.min() - 0.4 * max(np.ptp(held), 10)
-    ax.step(range(len(held)), held, where="post", color="#333", lw=1.2)
+    floor = standing.min() - 0.4 * max(np.ptp(standing), 10)
+    ax.step(range(len(standing)), standing, where="post", color="#333", lw=1.2)
     for kind, accepted, marker, colour, label in [
         ("remove", True, "v", BLUE, "removed"),
         ("grow", True, "^", GREEN, "grown"),
@@ -174,7 +178,7 @@ def search(fitted: Fitted, ax: Axes) -> Axes:
     for at in taken[:: -max(1, len(taken) // 5)]:
         ax.annotate(
             moves[at - 1].structure,
-            (at, held[at]),
+            (at, standing[at]),
             (2, 7),
             textcoords="offset points",
             ha="right",

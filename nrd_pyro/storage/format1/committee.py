@@ -12,8 +12,10 @@ from nrd_pyro.tabular.prediction.posteriors import Variational
 from nrd_pyro.tabular.prediction.predictor import Predictor
 from nrd_pyro.tabular.variational.posterior import Posterior
 
-_DOUBT_GAIN, _MOST_DOUBT = 1.5, 1.5
-_GAUSSIAN_FREEDOM, _LEAST_FREEDOM = 1e6, 3.0
+_DOUBT_GAIN = 1.5
+_MOST_DOUBT = 1.5
+_GAUSSIAN_FREEDOM = 1e6
+_LEAST_FREEDOM = 3.0
 
 
 class _Parts(RealMixture):
@@ -50,7 +52,9 @@ class Committee(Predictor):
         return mean - mean.clamp(low, high)
 
     def _beliefs(self, codes: np.ndarray) -> list[Belief]:
-        x, doubt, found = self.held(codes), np.zeros(len(codes)), []
+        x = self.encoded(codes)
+        doubt = np.zeros(len(codes))
+        beliefs = []
         if near := self.neighbourhood:
             past = near.distances(self.encoder.encode(codes).T).min(1) - near.radius
             doubt = (_DOUBT_GAIN * past).clip(0, _MOST_DOUBT)
@@ -58,8 +62,8 @@ class Committee(Predictor):
             belief = Variational(member).belief(x)
             over = self._overshoot(belief.mean)
             variance = belief.variance + torch.from_numpy(doubt**2) + over * over
-            found.append(belief._replace(mean=belief.mean - over, variance=variance))
-        return found
+            beliefs.append(belief._replace(mean=belief.mean - over, variance=variance))
+        return beliefs
 
     def mixture(self, codes: np.ndarray, given: np.ndarray | None = None) -> Mixture:
         pairs = list(zip(self.members, self._beliefs(codes), strict=True))

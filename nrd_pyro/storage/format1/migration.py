@@ -58,8 +58,10 @@ def _doubt(old: Data) -> Data:
     structures = [member["structure"] for member in old["members"]]
     read = np.zeros(len(widths), bool)
     read[[id for each in structures for id in each["inputs"] + each["spread"]]] = True
-    read, doubt = np.repeat(read, widths), old["doubt"]
-    slopes, anchors = np.zeros(len(read)), np.zeros((len(doubt["anchors"]), len(read)))
+    read = np.repeat(read, widths)
+    doubt = old["doubt"]
+    slopes = np.zeros(len(read))
+    anchors = np.zeros((len(doubt["anchors"]), len(read)))
     slopes[read], anchors[:, read] = doubt["slopes"], doubt["anchors"]
     return {"slopes": slopes, "anchors": anchors, "radius": doubt["radius"], "correlations": None}
 

@@ -24,7 +24,7 @@ from nrd_pyro.tabular.infinite.covariance import (
 
 
 @dataclass(frozen=True)
-class Schedule:
+class ChainLengths:
     """Chosen on simulators with other designs than the benchmark's."""
 
     starts: int = 3
@@ -40,7 +40,7 @@ class Schedule:
     acceptance: float = 0.7
 
 
-SCHEDULE = Schedule()
+SCHEDULE = ChainLengths()
 # A point lies within so many of the prior's sds of its mean.
 _BOX = 4.0
 
@@ -167,7 +167,9 @@ def _chain(
     for number in range(schedule.warm_up + schedule.draws_each * schedule.trajectories_between):
         push = rng.standard_normal(len(point))
         size = step * rng.uniform(0.6, 1.3)
-        new, new_gradient, momentum = point, gradient, push
+        new = point
+        new_gradient = gradient
+        momentum = push
         for _ in range(schedule.leaps):
             momentum = momentum + size / 2 * new_gradient @ root
             new = new + size * root @ momentum
@@ -177,7 +179,9 @@ def _chain(
             new_value - value + (push @ push - momentum @ momentum) / 2, nan=-np.inf
         )
         if gain > -rng.exponential():
-            point, value, gradient = new, new_value, new_gradient
+            point = new
+            value = new_value
+            gradient = new_gradient
         if number < schedule.warm_up:
             step *= np.exp(0.7 * (np.exp(np.minimum(gain, 0.0)) - schedule.acceptance))
         points.append(point)

@@ -63,7 +63,8 @@ class OwnMoments:
         self, function: Callable[[Tensor], Tensor], centre: Tensor, spread: Tensor
     ) -> None:
         self.points, self.weights = (part.to(centre) for part in gauss_hermite(32))
-        self.function, self.sd = function, (spread + 1e-12).sqrt()
+        self.function = function
+        self.sd = (spread + 1e-12).sqrt()
         self.z = centre[..., None] + self.sd[..., None] * self.points
         values = function(self.z)
         self.mean = values @ self.weights
@@ -77,9 +78,15 @@ class OwnMoments:
         return by_z @ self.weights, by_spread, slopes @ self.weights
 
 
-def value_and_slope(z: Tensor, own: Callable[[Tensor], Tensor] | None) -> tuple[Tensor, Tensor]:
-    """Of the user's `own` activation, or else of the usual one."""
-    return (own(z), own_slope(own, z)) if own else (activation(z), slope(z))
+def value_and_slope(
+    z: Tensor, users_function: Callable[[Tensor], Tensor] | None
+) -> tuple[Tensor, Tensor]:
+    """Of the user's own activation, or else of the usual one."""
+    return (
+        (users_function(z), own_slope(users_function, z))
+        if users_function
+        else (activation(z), slope(z))
+    )
 
 
 def rectified(z: Tensor) -> Tensor:

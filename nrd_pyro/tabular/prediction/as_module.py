@@ -130,7 +130,8 @@ class PredictingModule(nn.Module):
                 real[0] if real else None,
             )
         belief = self.variational(narrowing(self.structure)(Batch(x.T, x.T[:1], x.T[:1])))
-        mean, variance = belief.mean.T[None], belief.variance.T[None]
+        mean = belief.mean.T[None]
+        variance = belief.variance.T[None]
         noise = None
         if self.likelihood.location_scale(0 * mean, self.latents):
             noise = self.likelihood.noise_variance(belief, self.variational.noise).T[None]
@@ -160,7 +161,8 @@ class PredictingModule(nn.Module):
         """Each part's mean and variance in the user's units, as `RealMixture` takes them."""
         weights = centre.new_tensor(self.point_weights)
         function = function + 0 * centre
-        means, variances = [], []
+        means = []
+        variances = []
         for k, scale in enumerate(self.targets.scales):
             middle = (
                 centre[..., k] if self.extrapolate else _within(centre[..., k], *scale.limits())
@@ -223,7 +225,8 @@ class PredictingModule(nn.Module):
             )
             its_share = centre.new_full((len(centre),), self.infinite_share / len(centre))
             share = torch.cat([share * (1 - self.infinite_share), its_share])
-            means, variances = torch.cat([means, its_means]), torch.cat([variances, its_variances])
+            means = torch.cat([means, its_means])
+            variances = torch.cat([variances, its_variances])
         mean = (share[:, None, None] * means).sum(0)
         sd = (share[:, None, None] * (variances + (means - mean) ** 2)).sum(0).sqrt()
         if self.targets.bounds:

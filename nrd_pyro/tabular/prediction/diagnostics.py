@@ -52,7 +52,7 @@ def mixing_of(predictor: Predictor, sample: Sample) -> Mixing | None:
     ):
         return None
     return mixing(
-        predictor.network, predictor.held(sample.codes[chosen_rows(len(sample.codes), _ROWS)])
+        predictor.network, predictor.encoded(sample.codes[chosen_rows(len(sample.codes), _ROWS)])
     )
 
 
@@ -69,13 +69,15 @@ def poor_mixing(predictor: Predictor, sample: Sample) -> list[str]:
 
 def discounted(small: Predictor, sample: Sample) -> np.ndarray:
     """The places of the rows that a variational network's likelihood all but ignores."""
-    network, likelihood, found = small.network, small.likelihood, [np.zeros(0, int)]
+    network = small.network
+    likelihood = small.likelihood
+    places = [np.zeros(0, int)]
     assert isinstance(network, Variational)
     if likelihood.even or not isinstance(likelihood, Student):
-        return found[0]
+        return places[0]
     for start in range(0, len(sample.weight), small.chunk_rows):
         codes, values, _, given = sample.take(slice(start, start + small.chunk_rows))
         y = observed(likelihood, small.targets, values, given).T.clamp(-1e6, 1e6)
-        trust = likelihood.trust(y, network.belief(small.held(codes)), network.posterior.noise)
-        found.append(start + np.flatnonzero(trust.amin(0).numpy() < _DISCOUNTED))
-    return np.concatenate(found)
+        trust = likelihood.trust(y, network.belief(small.encoded(codes)), network.posterior.noise)
+        places.append(start + np.flatnonzero(trust.amin(0).numpy() < _DISCOUNTED))
+    return np.concatenate(places)

@@ -22,7 +22,8 @@ from nrd_pyro.tabular.prediction.predictor import Predictor
 
 # Few draws give noisy leverages, and 1/(1 - h) magnifies that. With this cap, leave-one-out errors
 # match test errors on average. Above `_SHAKY` a row sways the fit too much to be judged.
-_MOST_LEVERAGE, _SHAKY = 0.6, 0.7
+_MOST_LEVERAGE = 0.6
+_SHAKY = 0.7
 
 
 _DRAWS = 400
@@ -53,13 +54,12 @@ def _without_own_pull(f: Tensor, fit: Tensor, gradient: Tensor) -> tuple[Tensor,
 
 def checked(predictor: Predictor, draws: Draws, sample: Sample, leave_out: bool) -> Checked:
     """`leave_out` is for training rows."""
-    likelihood, shaky = predictor.likelihood, 0.0
-    output, spread = predictor.network.outputs(draws, predictor.held(sample.codes))
+    likelihood = predictor.likelihood
+    shaky = 0.0
+    output, spread = predictor.network.outputs(draws, predictor.encoded(sample.codes))
     if leave_out:
-        count, y = (
-            output.shape[-1],
-            observed(likelihood, predictor.targets, sample.values, sample.given),
-        )
+        count = output.shape[-1]
+        y = observed(likelihood, predictor.targets, sample.values, sample.given)
         if count == len(predictor.targets.classes):
             output = output - output.mean(-1, keepdim=True)
         with torch.enable_grad():
@@ -67,16 +67,17 @@ def checked(predictor: Predictor, draws: Draws, sample: Sample, leave_out: bool)
                 torch.cat([output, spread], -1) if likelihood.has_spread else output
             ).requires_grad_()
             latents = {name: value[:, None] for name, value in draws.latents.items()}
-            found, seen = likelihood.observe(
+            distribution, seen = likelihood.observe(
                 f[..., :count],
                 f[..., -count:] * likelihood.has_spread,
                 latents,
                 y.clamp(-1e15, 1e15),
             )
-            fit = found.log_prob(seen) * torch.tensor(sample.weight)
+            fit = distribution.log_prob(seen) * torch.tensor(sample.weight)
             (gradient,) = torch.autograd.grad(fit.sum(), f)
         f, leverage = _without_own_pull(f.detach(), fit.detach(), gradient)
-        output, spread = f[..., :count], f[..., count:] if likelihood.has_spread else spread
+        output = f[..., :count]
+        spread = f[..., count:] if likelihood.has_spread else spread
         shaky = float(np.average(leverage.numpy() > _SHAKY, weights=sample.weight))
     mixture = predictor.of_outputs(draws, output, spread, sample.given)
     return _judged(mixture, sample)._replace(shaky=shaky)
@@ -133,24 +134,25 @@ def on_new_rows(predictor: Predictor, sample: Sample) -> Checked:
     return joined(parts)
 
 
-def scores(found: Checked, classes: bool) -> dict[str, list[float] | float]:
+def scores(rows: Checked, classes: bool) -> dict[str, list[float] | float]:
     """Errors leave out the rows that are censored."""
-    values, weight = found.sample.values.T, found.sample.weight
+    values = rows.sample.values.T
+    weight = rows.sample.weight
     result: dict[str, list[float] | float] = {
-        "log_density": float(np.average(found.log_density, weights=weight)),
-        "shaky_rows": found.shaky,
+        "log_density": float(np.average(rows.log_density, weights=weight)),
+        "shaky_rows": rows.shaky,
     }
-    if classes or found.rank is None:
+    if classes or rows.rank is None:
         commonest = np.bincount(values[0].astype(int), weight).max() / weight.sum()
-        right = np.average(found.mean.argmax(0) == values[0], weights=weight)
+        right = np.average(rows.mean.argmax(0) == values[0], weights=weight)
         return result | {"accuracy": float(right), "commonest_share": float(commonest)}
-    seen = weight * (found.sample.given > 0) + 1e-300
-    unit = np.ptp(np.hstack([values, found.mean]), axis=1, keepdims=True) + 1e-300
-    squares = np.average(((found.mean - values) / unit) ** 2, 1, seen)
+    seen = weight * (rows.sample.given > 0) + 1e-300
+    unit = np.ptp(np.hstack([values, rows.mean]), axis=1, keepdims=True) + 1e-300
+    squares = np.average(((rows.mean - values) / unit) ** 2, 1, seen)
     centred = (values - np.average(values, 1, seen)[:, None]) / unit
     spread = np.average(centred**2, 1, seen)
     return result | {
         "rmse": (unit[:, 0] * np.sqrt(squares)).tolist(),
         "r2": np.where(spread > 0, 1 - squares / np.maximum(spread, 1e-300), 0).tolist(),
-        "coverage": np.average(np.abs(found.rank - 0.5) <= 0.45, 1, weight).tolist(),
+        "coverage": np.average(np.abs(rows.rank - 0.5) <= 0.45, 1, weight).tolist(),
     }

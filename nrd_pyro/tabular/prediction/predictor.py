@@ -22,7 +22,8 @@ from nrd_pyro.tabular.variational.posterior import Posterior
 
 # Parts × rows, or columns × rows, in one stretch of a long table.
 _CHUNK_CELLS = 2**19
-_SLOPE_ROWS, _SLOPE_DRAWS = 300, 10
+_SLOPE_ROWS = 300
+_SLOPE_DRAWS = 10
 # An input is watched for unusual values if its slope is this share of the steepest.
 _WATCHED = 0.15
 
@@ -53,7 +54,7 @@ class Predictor:
         cells = max(parts * self.targets.count, sum(self.encoder.widths))
         return 256 * max(1, _CHUNK_CELLS // cells // 256)
 
-    def held(self, codes: np.ndarray) -> np.ndarray:
+    def encoded(self, codes: np.ndarray) -> np.ndarray:
         """Rows × columns, as the network reads them."""
         x = self.encoder.encode(codes)
         return (x.clip(-1e15, 1e15) if self.extrapolate else x.clip(*self.encoder.limits())).T
@@ -64,15 +65,16 @@ class Predictor:
 
     def drawn(self, draws: Draws, codes: np.ndarray, given: np.ndarray | None = None) -> Mixture:
         """One part for each of the draws."""
-        return self.of_outputs(draws, *self.network.outputs(draws, self.held(codes)), given)
+        return self.of_outputs(draws, *self.network.outputs(draws, self.encoded(codes)), given)
 
     def of_outputs(
         self, draws: Draws, output: Tensor, spread: Tensor, given: np.ndarray | None
     ) -> Mixture:
         latents = {name: value[:, None] for name, value in draws.latents.items()}
-        share, held = np.full(len(output), 1 / len(output)), not self.extrapolate
+        share = np.full(len(output), 1 / len(output))
+        in_range = not self.extrapolate
         return mixture_of(
-            self.targets, self.likelihood, output, spread, latents, share, given, held
+            self.targets, self.likelihood, output, spread, latents, share, given, in_range
         )
 
     def of_infinite(self, mean: np.ndarray, variance: np.ndarray, noise: np.ndarray) -> RealMixture:
@@ -84,7 +86,7 @@ class Predictor:
 
     def _blended(self, network: Blend, codes: np.ndarray) -> RealMixture:
         """The infinite network's parts are exact, as a density from its draws would be ragged."""
-        x = self.held(codes)
+        x = self.encoded(codes)
         infinite = self.of_infinite(*network.infinite.moments(x), network.infinite.noise[:, None])
         if network.share == 1:
             return infinite
@@ -93,22 +95,27 @@ class Predictor:
         return infinite.mixed_with(finite, network.share)
 
     def mixture(self, codes: np.ndarray, given: np.ndarray | None = None) -> Mixture:
-        network, likelihood = self.network, self.likelihood
+        network = self.network
+        likelihood = self.likelihood
         if isinstance(network, Blend):
             return self._blended(network, codes)
         if isinstance(network, Sampled):
             return self.drawn(network.kept, codes, given)
-        belief, noise = network.belief(self.held(codes)), network.posterior.noise
+        belief = network.belief(self.encoded(codes))
+        noise = network.posterior.noise
         latents = {name: value[None, None] for name, value in likelihood.latents(noise).items()}
-        mean, variance = belief.mean.T[None], belief.variance.T[None]
+        mean = belief.mean.T[None]
+        variance = belief.variance.T[None]
         points, weights = normal_points(len(belief.mean), network.points)
-        output, share = mean + variance.sqrt() * points[:, None], weights.numpy()
+        output = mean + variance.sqrt() * points[:, None]
+        share = weights.numpy()
         shape = likelihood.location_scale(0 * mean[:, :1], latents)
         if shape is None:
             return mixture_of(self.targets, likelihood, output, 0 * output, latents, share, given)
         # Gaussian noise absorbs the doubt about the function exactly.
         if shape[1].isinf().all():
-            output, share = mean, np.ones(1)
+            output = mean
+            share = np.ones(1)
         else:
             variance = 0 * variance[:, :1]
         scale = likelihood.noise_variance(belief, noise).T[None]
@@ -128,7 +135,8 @@ class Predictor:
 
     def column_slopes(self, x: np.ndarray) -> np.ndarray:
         """The root mean square slope of the outputs along each encoded column."""
-        network, total = self.network, torch.zeros(x.shape[1], dtype=torch.float64)
+        network = self.network
+        total = torch.zeros(x.shape[1], dtype=torch.float64)
         if isinstance(network, Sampled):
             some = network.kept.thinned(_SLOPE_DRAWS).weights.double()
         else:
@@ -154,7 +162,8 @@ class Predictor:
 
     def far(self, codes: np.ndarray, kept: tuple[int, ...]) -> np.ndarray:
         """Rows × inputs: where a row is unlike the training rows in an input that matters."""
-        flags, near = np.zeros(codes.shape, bool), self.neighbourhood
+        flags = np.zeros(codes.shape, bool)
+        near = self.neighbourhood
         if not near or not self.inputs:
             return flags
         owners = np.repeat(np.arange(codes.shape[1]), self.encoder.widths)

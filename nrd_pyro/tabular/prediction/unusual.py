@@ -11,7 +11,8 @@ _ROWS = 1000
 # A row is far once it is this much past the radius, in sds of the prediction.
 _MARGIN = 1 / 6
 # Correlations are watched among the steepest so many numbers, given enough rows to know them.
-_MOST_CORRELATED, _LEAST_ROWS = 200, 30
+_MOST_CORRELATED = 200
+_LEAST_ROWS = 30
 
 
 class Correlations(NamedTuple):
@@ -29,10 +30,10 @@ class Correlations(NamedTuple):
             return None
         # A third of the rows are held back, to show how far an ordinary new row lies.
         some = x[: 2 * len(x) // 3, columns]
-        found = cls(
+        unsized = cls(
             columns, np.linalg.inv(some.T @ some / len(some) + 1e-6 * np.eye(len(columns))), 0.0
         )
-        return found._replace(limit=1.5 * float(found.parts(x).sum(1).max()) ** 0.5)
+        return unsized._replace(limit=1.5 * float(unsized.parts(x).sum(1).max()) ** 0.5)
 
     def parts(self, x: np.ndarray) -> np.ndarray:
         """Each column's part in each row's squared distance."""
@@ -58,7 +59,8 @@ class Neighbourhood:
         size = float(np.linalg.norm(slopes))
         slopes = slopes * (min(max(size, 1.0), 4.0) / size if size else 0.0)
         rows = x * slopes
-        chosen, nearest = [], np.full(len(rows), np.inf)
+        chosen = []
+        nearest = np.full(len(rows), np.inf)
         for _ in range(min(_ANCHORS, len(rows))):
             chosen.append(int(nearest.argmax()))
             nearest = np.minimum(nearest, cdist(rows[chosen[-1:]], rows)[0])

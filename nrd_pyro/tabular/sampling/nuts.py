@@ -18,9 +18,11 @@ def run_chain(
 
     The sampler moves in coordinates in which the variational posterior is a standard normal.
     """
-    own = posterior.model.likelihood.latent_posteriors(posterior.noise)
+    of_latents = posterior.model.likelihood.latent_posteriors(posterior.noise)
     gammas = {"precisions": (posterior.shape, posterior.rate)}
-    gammas |= {n: (elementwise(g).concentration, elementwise(g).rate) for n, g in own.items()}
+    gammas |= {
+        n: (elementwise(g).concentration, elementwise(g).rate) for n, g in of_latents.items()
+    }
     start = {"weights": posterior.mean} | {
         name: shape / rate for name, (shape, rate) in gammas.items()
     }
@@ -39,7 +41,7 @@ def run_chain(
         first = {name: 0.1 * torch.randn_like(value) for name, value in start.items()}
         chain = MCMC(kernel, draws, warmup, first, disable_progbar=True)
         chain.run()
-    found = {name: value.detach() for name, value in unconstrained(chain.get_samples()).items()}
+    free = {name: value.detach() for name, value in unconstrained(chain.get_samples()).items()}
     diverged = torch.zeros(draws, dtype=torch.bool)
     diverged[chain._diagnostics[0]["divergences"]] = True
-    return found | {name: found[name].exp() for name in gammas}, diverged
+    return free | {name: free[name].exp() for name in gammas}, diverged

@@ -60,7 +60,8 @@ def _named(name: str, sample: Sample, intake: Intake) -> Likelihood:
 
 def _encoded(likelihood: Likelihood, intake: Intake, sample: Sample, free_range: bool) -> Targets:
     """Scaled as far as the likelihood's support allows, and checked against that."""
-    support, values = likelihood.support(len(intake.names)), sample.values
+    support = likelihood.support(len(intake.names))
+    values = sample.values
     if support is constraints.real:
         targets = real_targets(intake.names, values)
         return replace(targets, bounds=()) if free_range else targets
@@ -87,7 +88,8 @@ def _encoded(likelihood: Likelihood, intake: Intake, sample: Sample, free_range:
 
 def _for_classes(asked: str | Likelihood | None, intake: Intake) -> Likelihood:
     assert intake.classes is not None
-    count, ranks = len(intake.classes), intake.ranks
+    count = len(intake.classes)
+    ranks = intake.ranks
     if isinstance(asked, Likelihood):
         return asked
     if asked == "ordinal" and ranks is None and count > 2:
@@ -108,7 +110,8 @@ def _plain_from_the_values(values: np.ndarray) -> Likelihood | None:
     if np.isin(values, (0, 1)).all():
         return likelihoods.Binomial()
     least = max(3, _POINT_MASS * len(values))
-    zeros, ones = np.sum(values == 0), np.sum(values == 1)
+    zeros = np.sum(values == 0)
+    ones = np.sum(values == 1)
     if values.max() == 1 and max(zeros, ones) >= least:
         return likelihoods.Proportion(ends=True)
     return likelihoods.Positive(zeros=True) if zeros >= least and (values % 1).any() else None

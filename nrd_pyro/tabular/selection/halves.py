@@ -25,7 +25,8 @@ def _kept(settings: Settings, view: View, half: Sample, number: int) -> np.ndarr
 
 
 def half_sample_shares(fitted: Fitted, parameters: dict[str, Any], count: int) -> np.ndarray:
-    settings, rows = Settings.of(parameters), len(fitted.sample.weight)
+    settings = Settings.of(parameters)
+    rows = len(fitted.sample.weight)
     view = fitted_view(fitted)
     rng = np.random.default_rng([settings.seed, Stream.HALVES])
     halves = (fitted.sample.take(rng.permutation(rows)[: (rows + 1) // 2]) for _ in range(count))

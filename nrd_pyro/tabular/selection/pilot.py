@@ -44,7 +44,9 @@ class Pilot(NamedTuple):
 
 class _Chooser:
     def __init__(self, settings: Settings, sample: Sample, watch: Watch) -> None:
-        self.settings, self.sample, self.watch = settings, sample, watch
+        self.settings = settings
+        self.sample = sample
+        self.watch = watch
         # A warp, or noise that varies, is one more fitted number, and pays for it as in the BIC.
         self.price = 0.5 * math.log(max(sample.weight.sum(), 2.0))
 
@@ -58,7 +60,8 @@ class _Chooser:
     def refitted(self, old: Pilot, view: View) -> Pilot | None:
         if view == old.view or self.watch.expired():
             return None
-        search, posterior = self.search(view), old.fit.posterior
+        search = self.search(view)
+        posterior = old.fit.posterior
         space = search.space
         start = posterior.moved(posterior.model.rebuilt(likelihood=view.likelihood), space.rng)
         new_spread = view.likelihood.has_spread and not old.view.likelihood.has_spread
@@ -109,15 +112,19 @@ class _Chooser:
         """A density meets a rival of whole numbers as the chance of rounding to each."""
         if self.watch.expired():
             return old
-        sample, merit = self.sample, old.merit
+        sample = self.sample
+        merit = old.merit
         if rival.likelihood.support().is_discrete:
-            own = old.predictor.numbers(sample.codes)
-            chance = own.average(own.cdfs(sample.values + 0.5) - own.cdfs(sample.values - 0.5))[0]
+            mixture = old.predictor.numbers(sample.codes)
+            chance = mixture.average(
+                mixture.cdfs(sample.values + 0.5) - mixture.cdfs(sample.values - 0.5)
+            )[0]
             merit += (
-                np.log(chance.clip(min=1e-16)) - own.log_density(sample.values)
+                np.log(chance.clip(min=1e-16)) - mixture.log_density(sample.values)
             ) @ sample.weight
         view = replace(rival, encoder=old.view.encoder)
-        search, posterior = self.search(view), old.fit.posterior
+        search = self.search(view)
+        posterior = old.fit.posterior
         structure = replace(posterior.structure, spread=())
         model = posterior.model.rebuilt(structure=structure, likelihood=view.likelihood)
         start = Fit(posterior.moved(model, search.space.rng))
@@ -128,7 +135,8 @@ class _Chooser:
         plain = pilot.view.targets
         for warped in warped_targets(plain, sample.values) if of_target else ():
             price = self.price if pilot.view.targets == plain else 0.0
-            before, pilot = pilot, self.challenge(pilot, replace(pilot.view, targets=warped), price)
+            before = pilot
+            pilot = self.challenge(pilot, replace(pilot.view, targets=warped), price)
             if pilot is before:
                 break
         if self.watch.expired():
@@ -142,10 +150,8 @@ def run_pilot(
     settings: Settings, schema: Schema, choices: Choices, sample: Sample, watch: Watch
 ) -> tuple[Pilot, list[Trial], Choices]:
     """On the sample's first rows. The trials are in the units of the choices' `first`."""
-    chooser, first = (
-        _Chooser(settings, choices.first.searched(sample, PILOT_ROWS), watch),
-        choices.first,
-    )
+    chooser = _Chooser(settings, choices.first.searched(sample, PILOT_ROWS), watch)
+    first = choices.first
     search = chooser.search(first)
     fit = settings.search.run(search, fresh_start(settings, first, search.space), True)
     pilot = chooser.pilot(first, search, fit)

@@ -45,7 +45,8 @@ def _within(structure: Structure, ranked: list[int]) -> list[int]:
 
 
 def residuals(posterior: Posterior, rows: Rows) -> tuple[Batch, Terms]:
-    batch, moments = _screening_rows(rows), objective_for(posterior).forward_pass(posterior)
+    batch = _screening_rows(rows)
+    moments = objective_for(posterior).forward_pass(posterior)
     belief = moments(narrowing(posterior.structure)(batch))
     if moments.likelihood.has_spread and belief.spread_mean is None:
         belief = belief._replace(spread_mean=0 * belief.mean, spread_variance=0 * belief.mean)
@@ -86,7 +87,8 @@ def readmitted(structure: Structure, batch: Batch, terms: Terms) -> list[Node]:
 
 def steps_along(start: Posterior, wave: Wave) -> Posterior:
     """Make the last nodes steps along one column, with precisions that allow their steepness."""
-    structure, mean = start.structure, start.mean.clone()
+    structure = start.structure
+    mean = start.mean.clone()
     nodes, columns = structure.shapes[0]
     steps = mean[: nodes * columns].view(nodes, columns)[-len(wave.places) :].zero_()
     steps[:, structure.columns(structure.fed).index(wave.column)] = wave.slope

@@ -39,7 +39,8 @@ def named_moves(trials: Sequence[Trial], names: Sequence[str], jacobian: float) 
 
 def _noise_factors(best: Posterior, x: np.ndarray) -> dict[int, float]:
     """How many times the noise's sd grows across the middle 90% of each input that drives it."""
-    factors, start = {}, 0
+    factors = {}
+    start = 0
     for id in best.structure.spread:
         columns = best.structure.columns([id])
         log_precision = best.layers.spread[:, start : start + len(columns)].numpy() @ x[columns]
@@ -75,8 +76,8 @@ def _stand_ins(
             links[id].append((strengths[other], other))
             links[other].append((strengths[other], id))
     return [
-        ", ".join(f"{names[id]} ({r:.2f})" for r, id in sorted(found, reverse=True)[:3])
-        for found in links
+        ", ".join(f"{names[id]} ({r:.2f})" for r, id in sorted(correlated, reverse=True)[:3])
+        for correlated in links
     ]
 
 
@@ -87,8 +88,10 @@ def relevances(
     names: Sequence[str],
 ) -> tuple[Relevance, ...]:
     """`sample` is training rows in random order."""
-    codes, best = sample.codes[:_ROWS], committee[0].structure
-    x, kept = predictor.encoder.for_training(codes), best.read
+    codes = sample.codes[:_ROWS]
+    best = committee[0].structure
+    x = predictor.encoder.for_training(codes)
+    kept = best.read
     factors = _noise_factors(committee[0], x)
     stand_ins = _stand_ins(best, x, predictor.encoder.marks_gaps, kept, names)
     return tuple(

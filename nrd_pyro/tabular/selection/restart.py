@@ -42,7 +42,8 @@ class TableSearch(Search[Fit]):
 def search_for(
     settings: Settings, view: View, rows: Rows, watch: Watch, *stream: int
 ) -> TableSearch:
-    rng, procedure = np.random.default_rng([settings.seed, *stream]), settings.search
+    rng = np.random.default_rng([settings.seed, *stream])
+    procedure = settings.search
     space = TableSpace(rows, rng, settings.prune, procedure.adapts, settings.skip, view.fixed)
     budget = settings.effort.work(rows.size)
     return TableSearch(space, settings.prune, procedure.schedule, watch, budget)

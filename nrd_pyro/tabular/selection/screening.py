@@ -33,7 +33,8 @@ def dependence(
 
     `x` is columns × rows. The linear test sees only what the kept inputs do not explain.
     """
-    x, columns = _standardised(x, weight), structure.columns(kept)
+    x = _standardised(x, weight)
+    columns = structure.columns(kept)
     weighted = _standardised(residual, weight).clamp(-4, 4) * weight
     known = x[columns]
     gram = algebra.plus_diagonal((known * weight) @ known.T, 1e-8 * weight.sum())
@@ -68,8 +69,11 @@ def strongest_wave(
     structure: Structure, x: Tensor, residual: Tensor, weight: Tensor
 ) -> Wave | None:
     """Test cosines of each column's rank, which random nodes are too smooth to find."""
-    x, residual, weight = x[:, :_WAVE_ROWS], residual[:, :_WAVE_ROWS], weight[:_WAVE_ROWS]
-    ordered, rows = x.sort(1).values.contiguous(), x.shape[1]
+    x = x[:, :_WAVE_ROWS]
+    residual = residual[:, :_WAVE_ROWS]
+    weight = weight[:_WAVE_ROWS]
+    ordered = x.sort(1).values.contiguous()
+    rows = x.shape[1]
     below, above = (
         torch.searchsorted(ordered, x.contiguous(), right=side) for side in (False, True)
     )

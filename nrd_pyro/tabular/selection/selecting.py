@@ -38,7 +38,9 @@ def select(
     `start` and Pyro's store are left as they were. `Guide.starting_at(selection.posterior)`
     gives a guide for the chosen network, `selection.posterior.model`.
     """
-    procedure, rows, kinds = as_procedure(search), as_rows(start.model, x, y), as_prunable(prune)
+    procedure = as_procedure(search)
+    rows = as_rows(start.model, x, y)
+    kinds = as_prunable(prune)
     space = TableSpace(
         rows, np.random.default_rng(seed), kinds, procedure.adapts, start.structure.skip
     )

@@ -29,9 +29,11 @@ _MORE_ROWS = 4 * SEARCH_ROWS
 # About what it costs to start workers, in restarts × `step_cost`.
 _WORKERS_PAY_FROM = 60
 # A restart further behind the best than this, in nats and in nats a row, is clearly bad.
-_GAP, _GAP_A_ROW = 20, 0.15
+_GAP = 20
+_GAP_A_ROW = 0.15
 # The wide network suggests a dropped input whose slope is this share of the steepest input's.
-_SUGGESTED, _MOST_SUGGESTED = 0.3, 6
+_SUGGESTED = 0.3
+_MOST_SUGGESTED = 6
 
 
 def _continued(settings: Settings, pilot: Pilot, sample: Sample, watch: Watch) -> Outcome:
@@ -50,16 +52,17 @@ def _continued(settings: Settings, pilot: Pilot, sample: Sample, watch: Watch) -
 
 def restarts(settings: Settings, pilot: Pilot, sample: Sample, watch: Watch) -> list[Outcome]:
     """Best first."""
-    like, outcomes = pilot.fit.posterior.structure, [_continued(settings, pilot, sample, watch)]
+    like = pilot.fit.posterior.structure
+    outcomes = [_continued(settings, pilot, sample, watch)]
     work = (settings.restarts - 1) * step_cost(like, min(len(sample.weight), SEARCH_ROWS))
     workers = worker_count(settings.n_jobs, work > _WORKERS_PAY_FROM)
-    own, some = (
-        watch if workers == 1 else replace(watch, listener=None),
-        sample.take(slice(SEARCH_ROWS)),
-    )
+    workers_watch = watch if workers == 1 else replace(watch, listener=None)
+    some = sample.take(slice(SEARCH_ROWS))
     numbers = () if watch.expired() else range(1, settings.restarts)
     try:
-        tasks = [partial(restart, settings, pilot.view, some, like, n, own) for n in numbers]
+        tasks = [
+            partial(restart, settings, pilot.view, some, like, n, workers_watch) for n in numbers
+        ]
         outcomes += filter(None, in_parallel(tasks, workers))
     except (BrokenExecutor, KeyboardInterrupt):
         # Ctrl-C can end a worker that is still starting.
@@ -72,7 +75,8 @@ def restarts(settings: Settings, pilot: Pilot, sample: Sample, watch: Watch) -> 
 
 def with_suggestions(search: TableSearch, fit: Fit, wide: Predictor, sample: Sample) -> Fit:
     """The wide network sees inputs that act only together, which no screen of residuals does."""
-    structure, space = fit.posterior.structure, search.space
+    structure = fit.posterior.structure
+    space = search.space
     if "inputs" not in search.prune or not structure.absent or search.watch.expired():
         return fit
     slopes = wide.column_slopes(wide.encoder.for_training(sample.codes[:PILOT_ROWS]).T)

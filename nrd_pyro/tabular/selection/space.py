@@ -89,8 +89,10 @@ class TableSpace:
         return optimise(fit, self.rows, pace, stop)
 
     def ranking(self, fit: Fit) -> LocalEstimate:
-        posterior, root = fit.posterior, fit.posterior.dense_root()
-        structure, prior = posterior.structure, self.log_prior(fit)
+        posterior = fit.posterior
+        root = fit.posterior.dense_root()
+        structure = posterior.structure
+        prior = self.log_prior(fit)
 
         def bonus(part: Part) -> float:
             return (

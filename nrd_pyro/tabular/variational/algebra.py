@@ -106,7 +106,8 @@ def curvature(within: Tensor, across: Tensor, grams: Tensor, into_output: Tensor
     lower = grams[0] if outputs == 1 else torch.block_diag(*grams)
     if nodes == 0:
         return lower
-    size, columns = len(across), len(across) // nodes
+    size = len(across)
+    columns = len(across) // nodes
     upper = unfold(within, columns).index_select(0, pairs(nodes, within.device).place)
     matrix = lower.new_empty(size + len(lower), size + len(lower))
     corner = matrix[:size, :size].view(nodes, columns, nodes, columns)

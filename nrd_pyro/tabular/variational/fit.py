@@ -27,7 +27,8 @@ class Fit(NamedTuple):
 def optimise(start: Fit, rows: Rows, pace: Pace, stop: Stop = lambda scores: False) -> Fit:
     """The best state that the sweeps pass through."""
     with isolated():
-        model, guide = start.posterior.model, Guide.starting_at(start.posterior)
+        model = start.posterior.model
+        guide = Guide.starting_at(start.posterior)
         newton = Newton(pace.hold)
         newton.damping = start.damping
         svi = SVI(model, guide, newton, newton.loss)

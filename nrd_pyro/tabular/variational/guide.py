@@ -36,7 +36,8 @@ class Guide:
         return guide
 
     def _begin(self, posterior: Posterior) -> None:
-        self.model, self.family = posterior.model, posterior.family
+        self.model = posterior.model
+        self.family = posterior.family
         self._known = posterior
         self._known_values = self._encode(posterior)
         self._first_values = self._known_values

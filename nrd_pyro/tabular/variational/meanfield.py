@@ -35,7 +35,8 @@ class MeanFieldPass(Pass):
         super().__init__(posterior)
         self.hidden_covariance = algebra.fold(posterior.covariance(0))
         self.output_covariance = posterior.covariance(1)
-        nodes, v = len(self.layers.hidden), self.into_output
+        nodes = len(self.layers.hidden)
+        v = self.into_output
         self.second_moments = v[:, :, None] * v[:, None] + self.output_covariance[:, :nodes, :nodes]
         self.squares = self.second_moments.diagonal(dim1=1, dim2=2)
 
@@ -55,8 +56,10 @@ class MeanFieldPass(Pass):
     def _output_sums(
         self, features: Tensor, moments: AnyMoments, gradient: Tensor, tau: Tensor
     ) -> tuple[Tensor, Tensor]:
-        nodes, doubt = len(moments.mean), tau @ moments.variance.T
-        by_output, grams = gradient @ features.T, algebra.gram(features, tau)
+        nodes = len(moments.mean)
+        doubt = tau @ moments.variance.T
+        by_output = gradient @ features.T
+        grams = algebra.gram(features, tau)
         by_output[:, :nodes] -= doubt * self.into_output
         grams.diagonal(dim1=1, dim2=2)[:, :nodes] += doubt
         return by_output, grams
@@ -70,7 +73,8 @@ class MeanFieldPass(Pass):
     def sums(self, batch: Batch) -> Sums:
         products, moments, features, carried, belief = self.forward(batch)
         terms = self.terms(belief, batch)
-        nodes, tau = len(moments.mean), terms.tau
+        nodes = len(moments.mean)
+        tau = terms.tau
         by_mean = self.into_output.T @ terms.gradient - (tau[:, None] * carried[:, :nodes]).sum(0)
         by_centre, by_spread, slopes = moments.pull_back(by_mean, (-0.5 * self.squares.T) @ tau)
         by_output, grams = self._output_sums(features, moments, terms.gradient, tau)
@@ -97,7 +101,8 @@ def precision_step(root: Tensor, target: Tensor, share: float, diagonal: bool) -
     carried = change @ root
     # The second-order term overshoots when a precision is far too low, so long steps are cut.
     length = (root.mT @ carried).flatten(1).norm(dim=1).clamp(min=1.0)[:, None, None].sqrt()
-    change, carried = change / length, carried / length
+    change = change / length
+    carried = carried / length
     return algebra.root_of(precision + change + 0.5 * carried @ carried.mT, diagonal)
 
 
@@ -120,21 +125,25 @@ class MeanField:
                 self.start(_refit_outputs(state.posterior, state.rows)[0], state.rows), share=1.0
             )
         base = state.posterior if hold else _conjugate_updates(state)
-        damping, share = state.damping, min(1.0, 1.5 * (state.share or 1.0))
+        damping = state.damping
+        share = min(1.0, 1.5 * (state.share or 1.0))
         for attempt in range(ATTEMPTS):
             trial, bound = _refit_outputs(_trial(state, base, damping, share), state.rows)
             if bound >= state.score.total:
                 damping = damping if attempt else eased(damping)
                 break
-            damping, share = stiffened(damping, attempt), share / 2
+            damping = stiffened(damping, attempt)
+            share = share / 2
         else:
-            trial, share = _refit_outputs(base, state.rows)[0], 0.1
+            trial = _refit_outputs(base, state.rows)[0]
+            share = 0.1
         return replace(self.start(trial, state.rows), damping=damping, share=share)
 
 
 def _conjugate_updates(state: State) -> Posterior:
     old = state.posterior
-    tying, squares = old.model.tying, old.mean**2 + old.variance
+    tying = old.model.tying
+    squares = old.mean**2 + old.variance
     shape, rate = precisions.update(tying, old.precisions, squares, tying.counts)
     noise = old.model.likelihood.update(state.sums.noise, state.rows.count, old.noise)
     return replace(old, shape=shape, rate=rate, noise=noise)

@@ -133,7 +133,8 @@ def damped_mean(
 
     Only hidden weights are damped: the objective is quadratic in the output weights.
     """
-    structure, size = posterior.structure, len(state.curvature)
+    structure = posterior.structure
+    size = len(state.curvature)
     gradient = structure.masked(state.sums.gradient) - prior * posterior.mean
     hidden = structure.shapes[0][0] * structure.shapes[0][1]
     diagonal = prior[:size].clone()
@@ -163,10 +164,12 @@ def solve_outputs(
     start = structure.shapes[0][0] * structure.shapes[0][1]
     place = slice(start, start + sums.gradient.numel())
     prior = prior[place].view_as(sums.gradient)
-    gradient, grams = sums.gradient, sums.grams
+    gradient = sums.gradient
+    grams = sums.grams
     if structure.cut:
         mask = structure.mask[place].view_as(gradient).to(gradient)
-        gradient, grams = gradient * mask, grams * mask[:, None] * mask[:, :, None]
+        gradient = gradient * mask
+        grams = grams * mask[:, None] * mask[:, :, None]
     gradient = gradient - prior * posterior.mean[place].view_as(gradient)
     precision = algebra.plus_diagonal(grams, prior)
     step = algebra.solve(precision, gradient).reshape(-1)

@@ -33,7 +33,8 @@ class _SharedLoss(ClosedFormELBO):
         same_data = [(id(p), v) for p, v in given] == [(id(p), v) for p, v in self._data]
         if self.state is None or self.state.posterior is not posterior or not same_data:
             rows = as_rows(posterior.model, *data, **named).map(narrowing(posterior.structure))
-            self.state, self._data = objective_for(posterior).start(posterior, rows), given
+            self.state = objective_for(posterior).start(posterior, rows)
+            self._data = given
         return self.state
 
     def score(self, model: Network, guide: Guide, *data: Any, **named: Any) -> Score:
@@ -46,7 +47,8 @@ class _SharedLoss(ClosedFormELBO):
             raise TypeError(_PAIRING)
         parameters = guide.parameters()
         state = self._state(guide, parameters, data, named)
-        self.waiting, guide.linearised = (guide, parameters), guide.family == "joint"
+        self.waiting = (guide, parameters)
+        guide.linearised = guide.family == "joint"
         return -state.score.total
 
 
@@ -67,7 +69,9 @@ class Newton(PyroOptim):
         self.damping = FIRST_DAMPING
 
     def __call__(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        waiting, state, self.loss.waiting = self.loss.waiting, self.loss.state, None
+        waiting = self.loss.waiting
+        state = self.loss.state
+        self.loss.waiting = None
         if waiting is None or state is None:
             raise TypeError(_PAIRING)
         guide, parameters = waiting
@@ -83,4 +87,5 @@ class Newton(PyroOptim):
         return {"steps": self.steps, "damping": self.damping}
 
     def set_state(self, state_dict: dict[str, Any]) -> None:
-        self.steps, self.damping = state_dict["steps"], state_dict["damping"]
+        self.steps = state_dict["steps"]
+        self.damping = state_dict["damping"]
