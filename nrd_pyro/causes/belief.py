@@ -17,7 +17,7 @@ class Belief(CausesNetwork):
         return self.states @ m.cause_bias
 
     def _parts(self, m: Matrices, values: Tensor) -> tuple[Tensor, Tensor]:
-        return kernels.encoded(self.states @ m.loadings), kernels.encoded(
+        return kernels.bounded(self.states @ m.loadings), kernels.bounded(
             m.item_bias + (values - self.centre) @ m.links.T
         )
 

@@ -17,6 +17,8 @@ MOST_RUNS = 50
 _SEED_ROWS = 300
 # Each draw's own optimum is sought among so many of the best rows, and as many others.
 _CONTENDERS = 400
+# And among so many along each input, through the best row.
+_LINE_POINTS = 21
 
 
 def _merit(values: np.ndarray, goal: str | float) -> np.ndarray:
@@ -94,6 +96,16 @@ def next_runs(
     return runs[len(under_way) :]
 
 
+def _lines_through(region: Region, row: np.ndarray) -> list[np.ndarray]:
+    """For each input, the allowed rows that differ from this one in that input alone."""
+    lines = []
+    for id, span in enumerate(region.ranges):
+        line = np.tile(row, (_LINE_POINTS + 1, 1))
+        line[1:, id] = span.at((np.arange(_LINE_POINTS) + 0.5) / _LINE_POINTS)
+        lines.append(line[region.allows(line)])
+    return lines
+
+
 def best_setting(
     surface: Surface,
     region: Region,
@@ -118,10 +130,14 @@ def best_setting(
     contenders = np.vstack(
         [ranked[:_CONTENDERS], others[chosen_rows(len(others), 2 * _CONTENDERS)]]
     )
-    winners = contenders[_merit(surface.draws(contenders), aim).argmax(1)]
-    lower, upper = np.quantile(winners, tails(coverage), axis=0, method="nearest")
     best = ranked[0]
-    settings = region.frame(np.array([best, np.minimum(lower, best), np.maximum(upper, best)]))
+    # The search crowds its rows at one value of an idle input, which a line along it makes up for.
+    lines = _lines_through(region, best) if candidates is None else []
+    ends = [best]
+    for rows in (contenders, *lines):
+        winners = rows[_merit(surface.draws(rows), aim).argmax(1)]
+        ends.extend(np.quantile(winners, tails(coverage), axis=0, method="nearest"))
+    settings = region.frame(np.array([best, np.min(ends, 0), np.max(ends, 0)]))
 
     predictor = region.fitted.predictor
     values = predictor.drawn(surface.drawn, best[None]).means()[:, surface.target, 0]

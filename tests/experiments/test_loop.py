@@ -50,6 +50,15 @@ def test_the_optimum_has_intervals_that_hold_the_truth(runs):
     assert best.estimate["strength"] == pytest.approx(11, abs=0.05)
 
 
+def test_an_idle_input_has_no_sure_optimum():
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.random((30, 4)), columns=[*"abcd"])
+    y = -((x.a - 0.6) ** 2) + rng.normal(0, 0.002, 30)
+    best = NRDRegressor(random_state=0).fit(x, y).optimum()
+    widths = best.upper - best.lower
+    assert widths["a"] < 0.1 and (widths[[*"bcd"]] > 0.6).all()
+
+
 def test_sobol_indices_match_a_closed_form_and_correlation_is_warned_of():
     x = pd.DataFrame(np.random.default_rng(0).uniform(-1, 1, (50, 3)), columns=[*"abc"])
     model = NRDRegressor(random_state=0).fit(x, x.a + 3**0.5 * x.a * x.b)

@@ -143,7 +143,9 @@ def test_models_of_formats_2_and_3_open_whole(path):
     expected = pd.DataFrame(record["predictions"])
     pd.testing.assert_frame_equal(model.predict_table(x), expected, check_dtype=False, rtol=1e-3)
     assert (model.elbo_, model.get_support().tolist()) == (record["elbo"], record["support"])
-    assert np.isfinite(model.to_arviz(draws=6).log_likelihood["y"]).all()
+    assert str(model.structure_) in model.summary()
+    rows = (x, expected["mean"]) if "no-rows" in path.name else ()
+    assert np.isfinite(model.to_arviz(*rows, draws=6).log_likelihood["y"]).all()
 
 
 def test_a_model_of_format_1_reads_percentages_as_it_did(tmp_path):
