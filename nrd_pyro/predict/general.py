@@ -150,6 +150,14 @@ def _end(support: object, side: str, otherwise: float) -> float:
     return otherwise if isinstance(bound, Tensor) else float(bound)
 
 
+def under_ceiling(targets: Targets, output: Tensor) -> Tensor:
+    """The outputs, with each target's logarithm held. Any further outputs are left alone."""
+    if np.isinf(targets.ceiling):
+        return output
+    logarithms = output[..., : targets.count].clamp(max=targets.ceiling)
+    return torch.cat([logarithms, output[..., targets.count :]], -1)
+
+
 def mixture_of(
     targets: Targets,
     likelihood: Likelihood,
@@ -168,4 +176,6 @@ def mixture_of(
             targets, share, output, output.new_zeros(1, 1, targets.count), *noise, in_range
         )
     given = np.ones(output.shape[1]) if given is None else given
-    return GeneralMixture(targets, share, likelihood, output, latents, given)
+    return GeneralMixture(
+        targets, share, likelihood, under_ceiling(targets, output), latents, given
+    )

@@ -83,7 +83,7 @@ class Builder:
         self.fitted = fitted
         self.digits = digits
         self.ascii_names = ascii_names
-        self.held = not fitted.predictor.extrapolate
+        self.stays_in_range = not fitted.predictor.extrapolate
         self.taken = set(_RESERVED)
         self.rows = typical_rows(fitted)
         self.inputs: list[Input] = []
@@ -171,7 +171,7 @@ class Builder:
         value: Expression = Name(name)
         if coder.width == 2:
             value = call("filled", value, self.number(coder.median, span))
-        if self.held:
+        if self.stays_in_range:
             value = call(
                 "clip",
                 value,
@@ -217,7 +217,7 @@ class Builder:
             return self.line(constant, slopes, terms, scale.spread)
         pivot, sign, near, far = scale.bend
         value = self.line(sign * constant, sign * slopes, terms, scale.spread)
-        if self.held:
+        if self.stays_in_range:
             top = max(sign * (scale.centre + scale.spread * end) for end in scale.limits())
             value = self.clipped(value, -math.inf, top, scale.spread)
         logged = self.let(f"{name}_log", value)

@@ -140,7 +140,10 @@ def _linked(
         if link == "log":
             shift, squares = _doubt(builder, output, features)
             constant *= np.exp(shift)
-            factors.append(call("exp", call("+", lines[output], *squares)))
+            logarithm = call("+", lines[output], *squares)
+            if np.isfinite(targets.ceiling):
+                logarithm = builder.clipped(logarithm, -np.inf, targets.ceiling - shift)
+            factors.append(call("exp", logarithm))
         else:
             constant *= 2
             factors.append(_logistic(lines[output]))

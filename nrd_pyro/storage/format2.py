@@ -26,5 +26,6 @@ def migrated(whole: Data) -> Data:
         "predicts": _with_network(predicts),
         "survey": whole["estimator"]["parameters"].get("weight_kind") == "survey",
         "recorded": {},
+        "targets": old["targets"] | {"ceiling": float("inf")},
     }
     return whole | {"fitted": fitted}

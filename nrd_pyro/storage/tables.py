@@ -43,7 +43,7 @@ _FIELDS: dict[type, tuple[str, ...]] = {
     LevelCoder: ("shown", "shares", "gain", "grouping"),
     Column: ("name", "levels", "dated"),
     Schema: ("names", "aside", "missing"),
-    Targets: ("names", "classes", "bounds", "given", "given_scale"),
+    Targets: ("names", "classes", "bounds", "given", "given_scale", "ceiling"),
     Neighbourhood: ("slopes", "anchors", "radius"),
     Fitted: ("start", "rows", "notes", "discounted", "stopped_early", "labels", "survey"),
 }

@@ -17,7 +17,8 @@ class Targets:
     """Real targets have a scale each. A target of classes has their labels, and codes from 0.
 
     No prediction of a target leaves its pair of `bounds`. `given` names a column of X that the
-    likelihood reads, such as an exposure, and `given_scale` multiplies it.
+    likelihood reads, such as an exposure, and `given_scale` multiplies it. Where an output is the
+    logarithm of a mean, predictions hold it under `ceiling`, as an exponential magnifies errors.
     """
 
     names: tuple[str, ...]
@@ -26,6 +27,7 @@ class Targets:
     bounds: tuple[tuple[float, float], ...] = ()
     given: str | None = None
     given_scale: float = 1.0
+    ceiling: float = np.inf
 
     @property
     def count(self) -> int:

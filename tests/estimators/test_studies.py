@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy.special import expit
 
 import nrd_pyro
@@ -206,3 +207,30 @@ def test_every_level_counts(quick):
     y = 2 * rng.normal(size=100)[shop] + 0.3 * rng.normal(size=800)
     model = quick().fit(x, y)
     assert model.score(x, y) > 0.97 and model.best_network().score(x, y) > 0.97
+
+
+@pytest.mark.parametrize("likelihood", ["counts", "positive"])
+def test_no_prediction_runs_away_under_a_log_link(likelihood, quick):
+    """The target grows with each input in turn, so its logarithm adds up at an unseen corner."""
+    rng = np.random.default_rng(0)
+    x = np.zeros((300, 4))
+    x[np.arange(300), rng.integers(4, size=300)] = rng.random(300)
+    y = 1 + rng.poisson(np.exp(4.5 * x.sum(1)))
+    corner = np.ones((1, 4))
+    model = quick(likelihood=likelihood, noise="auto").fit(x, y)
+    for network in (model, model.best_network()):
+        assert y.mean() < network.predict(corner)[0] <= 2.001 * y.max()
+        assert network.to_torch()(torch.tensor(corner))[0].item() == pytest.approx(
+            network.predict(corner)[0]
+        )
+    free = quick(likelihood=likelihood, noise="auto", extrapolate=True).fit(x, y)
+    assert free.best_network().predict(corner)[0] > 10 * y.max()
+
+
+def test_a_score_that_piles_at_its_top_is_no_count(quick):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(400, 2))
+    y = 10 * np.round(8 * x[:, 0] - 2 + rng.normal(size=400)).clip(0, 10)
+    model = quick(noise="auto").fit(x, y)
+    assert model.noise_ != "counts"
+    assert model.score(x, y) > 0.9

@@ -200,3 +200,20 @@ def test_langevins_function_has_the_exact_samplers_mean_and_sd(rows, batch):
     sd = exact.std(0)
     assert ((approximate.mean(0) - exact.mean(0)) / sd).square().mean().sqrt() < 0.4
     assert float((approximate.std(0) / sd).median()) == pytest.approx(1, abs=0.2)
+
+
+def test_noise_varies_only_once_the_mean_has_had_half_of_the_warm_up():
+    rng = np.random.default_rng(0)
+    x = torch.tensor(rng.normal(size=(300, 1)))
+    y = x[:, 0].exp() * torch.tensor(rng.normal(size=300))
+    structure = replace(Structure.full(1, 2), spread=(0,))
+    kernel = Langevin(Network(structure, likelihood=Gaussian(varying=True)), seed=0)
+    kernel.setup(20, x, y)
+    sites = kernel.initial_params
+    slopes = []
+    for _ in range(30):
+        sites = kernel.sample(sites)
+        spread = kernel.model.function(sites["weights"], x)[1]
+        slopes.append(float(spread.std()))
+    assert max(slopes[2:10]) < 0.1
+    assert slopes[-1] == pytest.approx(2, abs=0.4)

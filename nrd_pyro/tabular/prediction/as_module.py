@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from nrd_pyro.likelihoods import Ordinal, Survival
 from nrd_pyro.likelihoods.quadrature import normal_points
 from nrd_pyro.likelihoods.values import Latents, elementwise
+from nrd_pyro.predict.general import under_ceiling
 from nrd_pyro.predict.mixture import LEAST_FREEDOM, noise_points
 from nrd_pyro.tables.encoding import LevelCoder, NumberCoder
 from nrd_pyro.tables.scaling import Scale
@@ -196,6 +197,7 @@ class PredictingModule(nn.Module):
             if targets.given
             else output.new_ones(1, 1)
         )
+        output = under_ceiling(targets, output)
         parts = self.likelihood.observe(
             output, 0 * output, self.latents, given * targets.given_scale
         )[0]

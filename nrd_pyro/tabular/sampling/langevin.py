@@ -15,6 +15,8 @@ from nrd_pyro.tabular.sampling.state import State
 # A step takes its normal numbers from one of so many places in a pool, since making them anew
 # would cost a third of the step.
 _POOL_PLACES = 2**16
+# A prior precision that pins a weight to zero.
+_PINNED = 1e5
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,9 @@ class Dynamics:
     adam_rate: float = 0.0
     # The share of the warm-up in which weights find the data before precisions may drop them.
     held_share: float = 0.1
+    # The share of the warm-up in which the noise is the same on every row. Noise that could vary
+    # from the start would explain away whatever the mean has not yet learned.
+    even_share: float = 0.5
     # Steps between draws of the precisions and of the likelihood's parameters.
     stretch: int = 40
     # With mini-batches, the likelihood's parameters are drawn given this many rows at a time.
@@ -81,6 +86,9 @@ class Langevin(NetworkKernel):
         self._pool = self._rng.standard_normal(size, np.float32)
         # Each weight's momentum and curvature.
         self._motion = np.zeros((2, *np.atleast_2d(self.initial_params["weights"].cpu()).shape))
+        self._drives_noise = np.array(
+            [weight.target.kind == "noise" for weight in self.model.structure.weights]
+        )
         self._steps_taken = 0
         self._divergences: list[int] = []
 
@@ -106,6 +114,8 @@ class Langevin(NetworkKernel):
 
     def _glide(self, state: State, prior: np.ndarray, steps: int) -> State:
         """A stretch of steps. A chain that overflows goes back, and starts again from rest."""
+        if self.warmed < self._dynamics.even_share:
+            prior = np.where(self._drives_noise, _PINNED, prior)
         moving = np.array([state.weights, *self._motion, prior], np.float32)
         moved = self.engine.glide(moving, state.theta, self._pool, self._stretch(steps, len(prior)))
         self._steps_taken += steps

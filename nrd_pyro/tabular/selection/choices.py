@@ -30,6 +30,8 @@ _LEAST_TO_CHOOSE = 10
 _LEAST_FOR_SHARES = 100
 # The binomial's usual prior reaches the plain binomial for up to about so many trials.
 _USUAL_TRIALS = 100
+# A predicted mean is at most this many times the largest count or amount that was seen.
+_MOST_MEAN = 2.0
 
 
 class Choices(NamedTuple):
@@ -79,11 +81,19 @@ def _encoded(likelihood: Likelihood, intake: Intake, sample: Sample, free_range:
         float(np.mean(column[column > 0])) if free and column.any() else 1.0 for column in values.T
     ]
     targets = Targets(intake.names, tuple(Scale(0.0, each) for each in typical), given=intake.given)
-    if not isinstance(likelihood, likelihoods.Counts):
-        return targets
-    # The output is then near zero, as its prior expects.
-    rate = (sample.weight @ values.mean(1) + 0.5) / (sample.weight @ sample.given)
-    return replace(targets, given_scale=float(rate))
+    if isinstance(likelihood, likelihoods.Counts):
+        # The output is then near zero, as its prior expects.
+        rate = (sample.weight @ values.mean(1) + 0.5) / (sample.weight @ sample.given)
+        targets = replace(targets, given_scale=float(rate))
+    if isinstance(likelihood, likelihoods.Counts | likelihoods.Positive) and not free_range:
+        targets = replace(targets, ceiling=_ceiling(targets, whole))
+    return targets
+
+
+def _ceiling(targets: Targets, sample: Sample) -> float:
+    """The largest output that a prediction may use, where that is the logarithm of a mean."""
+    rates = targets.forward(sample.values) / (targets.given_scale * sample.given[:, None])
+    return math.log(_MOST_MEAN * max(1.0, rates.max()))
 
 
 def _for_classes(asked: str | Likelihood | None, intake: Intake) -> Likelihood:
@@ -117,12 +127,18 @@ def _plain_from_the_values(values: np.ndarray) -> Likelihood | None:
     return likelihoods.Positive(zeros=True) if zeros >= least and (values % 1).any() else None
 
 
+def _piles_at_the_top(values: np.ndarray) -> bool:
+    """Whether a scale ends at its largest value, as a score out of 100 does. No count's does."""
+    counts = np.unique(values, return_counts=True)[1]
+    return bool(counts[-1] >= max(3, _POINT_MASS * len(values), 2 * counts[-2]))
+
+
 def _rival(values: np.ndarray) -> Likelihood | None:
     """Only near the end of its range does a target need more than a log scale."""
     if values.shape[1] > 1 or values.min() < 0 or values.min() >= np.std(values):
         return None
     if not (values % 1).any() and values.max() < 2**24:
-        return likelihoods.Counts()
+        return None if _piles_at_the_top(values) else likelihoods.Counts()
     # Only rows that crowd against 1 tell a share from a measurement in small units.
     crowded = np.mean(values > _NEAR_ONE) > _POINT_MASS and len(values) >= _LEAST_FOR_SHARES
     return likelihoods.Proportion() if crowded and values.min() > 0 and values.max() < 1 else None
