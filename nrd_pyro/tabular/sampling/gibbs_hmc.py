@@ -13,7 +13,8 @@ from nrd_pyro.tabular.sampling.state import State
 
 # Sweeps in which weights find the data before the precisions may switch them off.
 _HELD_SWEEPS = 3
-_ACCEPTANCE = 0.8
+# The curvature moves with the precisions. At the usual 0.8, two short runs in five diverged.
+_ACCEPTANCE = 0.9
 _FIRST_STEP = 0.1
 # A random factor on the step keeps trajectories from falling into a period.
 _JITTER = (0.6, 1.2)
