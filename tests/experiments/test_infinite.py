@@ -79,3 +79,14 @@ def test_units_do_not_change_an_answer(smooth):
     other = NRDRegressor(random_state=0).fit(1000 * x[:25] + 5, 50 * y[:25])
     assert other.predict(1000 * x + 5) / 50 == pytest.approx(model.predict(x), abs=0.003)
     assert model.predict([[1.08, 0.3]]) > 1
+
+
+def test_copied_rows_do_not_prove_that_there_is_no_noise():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(40, 3))
+    y = x[:, 0] + 0.5 * rng.normal(size=40)
+    rows = np.r_[:40, :25]
+    with pytest.warns(UserWarning, match="cop|repeat"):
+        model = NRDRegressor(effort="quick", random_state=0).fit(x[rows], y[rows])
+    noise = np.median(model._fitted.predictor.network.infinite.noise) ** 0.5 * y.std()
+    assert noise == pytest.approx(0.5, rel=0.4)

@@ -217,3 +217,13 @@ def test_noise_varies_only_once_the_mean_has_had_half_of_the_warm_up():
         slopes.append(float(spread.std()))
     assert max(slopes[2:10]) < 0.1
     assert slopes[-1] == pytest.approx(2, abs=0.4)
+
+
+def test_a_chain_from_afar_finds_small_noise_within_a_short_warm_up():
+    rng = np.random.default_rng(0)
+    x = torch.tensor(rng.normal(size=(200, 2)))
+    y = x[:, 0].tanh() + 0.02 * torch.tensor(rng.normal(size=200))
+    for seed in range(4):
+        kernel = Langevin(Network(Structure.full(2, 6, skip=True)), 45, seed=seed)
+        draws = run(kernel, x, y, draws=5, warm_up=27).get_samples()
+        assert draws["noise_precision"].rsqrt().mean() < 0.04

@@ -90,15 +90,14 @@ class Density:
             return -np.inf, np.zeros(len(point))
 
         solved = lapack.dpotrs(factor, self.y, lower=1)[0]
-        repeats = self.weight.sum() - len(self.y)
         standard = (point - self.mean) / self.sd
-        value = self.y @ solved + repeats * np.log(noise) + np.log(self.weight).sum()
-        value += standard @ standard + (self.weight.sum() + len(point)) * np.log(2 * np.pi)
+        value = self.y @ solved + standard @ standard
+        value += (len(self.y) + len(point)) * np.log(2 * np.pi)
         value = -0.5 * value - np.log(factor.diagonal()).sum() - np.log(self.sd).sum()
 
         by_matrix = np.outer(solved, solved) - lapack.dpotri(factor, lower=1)[0]
         by_pair = by_matrix[self.later, self.earlier]
-        by_noise = 0.5 * (by_matrix.diagonal() @ (1 / self.weight) - repeats / noise)
+        by_noise = 0.5 * by_matrix.diagonal() @ (1 / self.weight)
         by_variances = correlations @ by_pair + 0.5 * by_matrix.trace() + JITTER * by_noise
         by_total = -by_pair * (
             variances[0] / 2 * gaussian + variances[1] * 5 / 6 * (1 + root) * np.exp(-root)

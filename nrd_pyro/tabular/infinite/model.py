@@ -22,6 +22,9 @@ class InfiniteNetwork:
 
     Given y, that is observed under its marginal. Without y, it is drawn given the `training` rows'
     x, y and weights, so that `Predictive` gives the posterior predictive distribution.
+
+    A weight divides a row's noise variance, and says nothing more. Were it to stand for that many
+    equal targets, a few copied rows would prove that there is no noise.
     """
 
     def __init__(self, inputs: Inputs, training: Rows) -> None:
@@ -56,11 +59,6 @@ class InfiniteNetwork:
             carried = torch.linalg.solve(self._noisy(known_x, known_weight, scales), across)
             mean = known_y[:, 0] @ carried
             matrix = matrix - across.mT @ carried
-        else:
-            # A row of weight w stands for w rows with that target.
-            spread = (weight - 1).sum() * (2 * torch.pi * noise_variance(scales)).log()
-            if (weight != 1).any():
-                pyro.factor("repeats", -0.5 * (spread + weight.log().sum()))
         rows = dist.MultivariateNormal(mean, scale_tril=torch.linalg.cholesky(matrix))
         as_column = dist.transforms.ReshapeTransform(torch.Size([len(x)]), torch.Size([len(x), 1]))
         observed = None if y is None else y.double().reshape(len(x), 1)

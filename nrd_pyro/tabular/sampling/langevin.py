@@ -40,6 +40,9 @@ class Dynamics:
     even_share: float = 0.5
     # Steps between draws of the precisions and of the likelihood's parameters.
     stretch: int = 40
+    # Moves of the likelihood's parameters after each stretch of the warm-up. A chain from the prior
+    # may have to shrink its noise fiftyfold, and it learns no faster than that happens.
+    warm_up_moves: int = 8
     # With mini-batches, the likelihood's parameters are drawn given this many rows at a time.
     parameter_rows: int = 1024
 
@@ -137,7 +140,9 @@ class Langevin(NetworkKernel):
                 rows = None
                 if self._batch and self.engine.rows > dynamics.parameter_rows:
                     rows = self._rng.integers(self.engine.rows, size=dynamics.parameter_rows)
-                state = self._walk_parameters(state, self.engine.outputs(state.weights, rows))
+                outputs = self.engine.outputs(state.weights, rows)
+                for _ in range(dynamics.warm_up_moves if self.warmed < 1 else 1):
+                    state = self._walk_parameters(state, outputs)
             if self.warmed >= dynamics.held_share:
                 state, prior = self._draw_precisions(state)
         return state
