@@ -49,8 +49,8 @@ class Binomial(Likelihood):
         shapes = size * logit.sigmoid(), size * (-logit).sigmoid()
         return dist.BetaBinomial(*shapes, latents["given"], validate_args=False).to_event(1)
 
-    def cdf(self, distribution: dist.TorchDistribution, y: Tensor) -> Tensor:
-        each = elementwise(distribution)
+    def cdf(self, found: dist.TorchDistribution, y: Tensor) -> Tensor:
+        each = elementwise(found)
         if each.total_count.max() > _MOST_SUMMED:
             raise NotImplementedError
         top = torch.minimum(y, each.total_count)

@@ -31,8 +31,8 @@ class Counts(Likelihood):
         logits = output.clamp(-MOST_LOG, MOST_LOG) + (latents["given"] / count).log()
         return dist.NegativeBinomial(count, logits=logits).to_event(1)
 
-    def cdf(self, distribution: dist.TorchDistribution, y: Tensor) -> Tensor:
-        each = elementwise(distribution)
+    def cdf(self, found: dist.TorchDistribution, y: Tensor) -> Tensor:
+        each = elementwise(found)
         return by_scipy(
             special.betainc,
             each.total_count,

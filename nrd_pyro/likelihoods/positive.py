@@ -42,8 +42,8 @@ class Positive(Likelihood):
     def is_density(self, y: Tensor, given: Tensor) -> Tensor:
         return y > 0
 
-    def cdf(self, distribution: dist.TorchDistribution, y: Tensor) -> Tensor:
-        each = elementwise(distribution)
+    def cdf(self, found: dist.TorchDistribution, y: Tensor) -> Tensor:
+        each = elementwise(found)
         return each.cdf_from(
             by_scipy(special.gammainc, each.inner.concentration, each.inner.rate * y.clamp(min=0)),
             y,

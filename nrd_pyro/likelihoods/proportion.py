@@ -44,8 +44,8 @@ class Proportion(Likelihood):
     def is_density(self, y: Tensor, given: Tensor) -> Tensor:
         return (y > 0) & (y < 1)
 
-    def cdf(self, distribution: dist.TorchDistribution, y: Tensor) -> Tensor:
-        each = elementwise(distribution)
+    def cdf(self, found: dist.TorchDistribution, y: Tensor) -> Tensor:
+        each = elementwise(found)
         shapes = each.inner.concentration1, each.inner.concentration0
         return each.cdf_from(by_scipy(special.betainc, *shapes, y.clamp(0, 1)), y)
 

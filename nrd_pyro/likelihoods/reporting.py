@@ -28,9 +28,9 @@ class Reporting(Expectations):
         """If y is the output plus Student noise: its squared scale, and degrees of freedom."""
         return None
 
-    def cdf(self, distribution: dist.TorchDistribution, y: Tensor) -> Tensor:
-        """Of one of `distribution`'s. Without it, intervals come from draws."""
-        return elementwise(distribution).cdf(y)
+    def cdf(self, found: dist.TorchDistribution, y: Tensor) -> Tensor:
+        """P(Y ≤ y) under `found`, a result of `distribution`. Without it, intervals use draws."""
+        return elementwise(found).cdf(y)
 
     def log_chances(self, output: Tensor, latents: Latents, count: int) -> Tensor:
         """For a target of classes: … × rows × classes."""

@@ -166,13 +166,16 @@ def subjects():
 
 def test_a_new_group_gets_a_wider_interval(subjects):
     x, y = subjects
-    model = NRDRegressor(groups="subject", noise="gaussian", random_state=0).fit(x, y)
-    known = model.predict_table(x)
-    new = model.predict_table(x.assign(subject=99))
+    # Short chains leave the groups' scale about a tenth uncertain, so seeds are averaged.
+    sds = []
+    for seed in range(4):
+        model = NRDRegressor(groups="subject", noise="gaussian", random_state=seed).fit(x, y)
+        new = model.predict_table(x.assign(subject=99))
+        assert model.get_support().tolist() == [True, True, False] and (new["far"] == "").all()
+        assert model.predict_table(x)["sd"].mean() == pytest.approx(0.33, rel=0.25)
+        sds.append(new["sd"].mean())
     among_subjects = (y - x["dose"]).groupby(x["subject"]).mean().std()
-    assert model.get_support().tolist() == [True, True, False] and (new["far"] == "").all()
-    assert known["sd"].mean() == pytest.approx(0.33, rel=0.25)
-    assert new["sd"].mean() == pytest.approx(among_subjects, rel=0.15)
+    assert np.mean(sds) == pytest.approx(among_subjects, rel=0.15)
 
 
 def test_unnamed_groups_are_noticed_and_folds_hold_out_whole_ones(subjects, quick):

@@ -94,12 +94,10 @@ def test_survival_has_its_usual_outputs(rng, tmp_path):
 
 def test_too_little_information_gets_honest_widths(rng):
     x, y = rng.normal(size=(508, 3)), rng.normal(size=508)
-    model = NRDRegressor(**QUICK).fit(x[:8], y[:8])
+    model = NRDRegressor(random_state=0).fit(x[:8], y[:8])
     lower, upper = model.predict_interval(x[8:])
-    assert (
-        np.mean(upper - lower) > 0.9 * 2 * 2.01 * y[:8].std(ddof=1)
-        and "only 8 rows" in model.summary()
-    )
+    assert np.mean(upper - lower) > 0.9 * 2 * 2.01 * y[:8].std(ddof=1)
+    assert "only 8 rows" in model.summary()
     alone = pd.DataFrame({"id": np.arange(100), "a": x[:100, 0]})
     model = NRDRegressor(groups="id", width=8, **QUICK).fit(alone, alone.a + y[:100])
     assert model.predict_table(alone).noise_sd.mean() == pytest.approx(1, abs=0.25)

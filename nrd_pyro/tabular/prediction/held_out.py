@@ -49,7 +49,10 @@ def _without_own_pull(f: Tensor, fit: Tensor, gradient: Tensor) -> tuple[Tensor,
     # For Gaussian draws this is their covariance times the mean gradient (Stein's lemma), but
     # that product runs wild on the skewed logits of classes that are well apart.
     shift = torch.linalg.solve(left, (apart * fit[..., None]).mean(0))
-    return f.mean(0) - shift + apart * left.diagonal(dim1=1, dim2=2).rsqrt(), total
+    widening = left.diagonal(dim1=1, dim2=2).rsqrt()
+    # Widened about their mean, the smaller of skewed logits would change their sign.
+    centre = f.median(0).values
+    return centre - shift + (f - centre) * widening, total
 
 
 def checked(predictor: Predictor, draws: Draws, sample: Sample, leave_out: bool) -> Checked:
