@@ -8,6 +8,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from sklearn.covariance import ledoit_wolf
 
+from nrd_pyro.core.isolation import one_thread
 from nrd_pyro.predict.draws import Draws
 from nrd_pyro.tabular.prediction.fitted import Fitted, Sample
 from nrd_pyro.tabular.views import canonical
@@ -25,7 +26,9 @@ def remembered(function: Callable[..., _Result]) -> Callable[..., _Result]:
     def wrapper(fitted: Fitted, *given: Any) -> Any:
         key = (function.__name__, *given)
         if key not in fitted.cache:
-            fitted.cache[key] = function(fitted, *given)
+            # These arrays are small, and on a busy machine a second thread is mostly waited for.
+            with one_thread():
+                fitted.cache[key] = function(fitted, *given)
         return fitted.cache[key]
 
     return wrapper
