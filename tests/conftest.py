@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import matplotlib
@@ -14,6 +15,11 @@ matplotlib.use("Agg")
 torch.set_num_threads(1)
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    # Or every full collection searches all that torch and the rest imported.
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

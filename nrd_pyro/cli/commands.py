@@ -1,5 +1,6 @@
 """The commands."""
 
+import gc
 import io
 import signal
 import sys
@@ -8,6 +9,7 @@ import warnings
 from enum import StrEnum
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Annotated, Any
 
 import typer
@@ -23,6 +25,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _imported(name: str) -> ModuleType:
+    """Import without searching torch's many objects for garbage, then or at exit."""
+    if name not in sys.modules:
+        gc.disable()
+        import_module(name)
+        gc.freeze()
+        gc.enable()
+    return sys.modules[name]
 
 
 def _run(command: str, given: dict[str, Any]) -> None:
@@ -44,7 +56,7 @@ def _run(command: str, given: dict[str, Any]) -> None:
         "suggest": "experiments",
         "export": "experiments",
     }.get(command, "work")
-    getattr(import_module(f"nrd_pyro.cli.{module}"), command)(options)
+    getattr(_imported(f"nrd_pyro.cli.{module}"), command)(options)
     # A stray word in a cell that was needed has ended the command by now, with its own message.
     for stray in options.get("strays", ()):
         note(stray)
