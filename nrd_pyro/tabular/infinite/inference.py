@@ -182,7 +182,8 @@ def _chain(
             value = new_value
             gradient = new_gradient
         if number < schedule.warm_up:
-            step *= np.exp(0.7 * (np.exp(np.minimum(gain, 0.0)) - schedule.acceptance))
+            accepted = np.exp(np.minimum(gain, 0.0))
+            step *= float(np.exp(0.7 * (accepted - schedule.acceptance)))
         points.append(point)
     return np.array(
         points[
