@@ -140,7 +140,7 @@ def _linked(
         if link == "log":
             shift, squares = _doubt(builder, output, features)
             constant *= np.exp(shift)
-            logarithm = call("+", lines[output], *squares)
+            logarithm: Expression = call("+", lines[output], *squares)
             if np.isfinite(targets.ceiling):
                 logarithm = builder.clipped(logarithm, -np.inf, targets.ceiling - shift)
             factors.append(call("exp", logarithm))
