@@ -90,3 +90,15 @@ def test_copied_rows_do_not_prove_that_there_is_no_noise():
         model = NRDRegressor(effort="quick", random_state=0).fit(x[rows], y[rows])
     noise = np.median(model._fitted.predictor.network.infinite.noise) ** 0.5 * y.std()
     assert noise == pytest.approx(0.5, rel=0.4)
+
+
+@pytest.mark.parametrize("sample", [0, 100, 104])
+def test_steep_nodes_do_not_imitate_the_noise(sample):
+    rng = np.random.default_rng(sample)
+    x = rng.random((150, 3))
+    y = 0.4 * np.sin(2 * np.pi * x[:, 0]) + 0.05 * rng.normal(size=150)
+    each_alone = Inputs(np.eye(3), np.eye(3), np.eye(3))
+    standard_x = (x - x.mean(0)) / x.std(0)
+    density = Density(each_alone, standard_x, (y - y.mean()) / y.std(), np.ones(150))
+    precision = scales_at(density.first_mode().point, each_alone).noise_precision[0]
+    assert y.std() / np.sqrt(precision) == pytest.approx(0.05, rel=0.2)

@@ -29,6 +29,8 @@ class ChainLengths:
 
     starts: int = 3
     iterations: int = 60
+    # One climb starts with a tenth of the target's variance as noise.
+    noisy_start_precision: float = 10.0
     # A mode gets a chain of its own if it is within so many nats of the best.
     rival_mode: float = 4.0
     chains: int = 2
@@ -136,6 +138,17 @@ class Density:
             options={"maxiter": SCHEDULE.iterations, "ftol": 1e-4},
         )
         return Mode(-float(result.fun), self.mean + self.sd * result.x)
+
+    def first_mode(self) -> Mode:
+        """The better of two climbs: from the prior's mean, and from there with much noise.
+
+        The prior's mean has next to no noise, and a climb from it may end in a mode where steep
+        nodes imitate the noise.
+        """
+        prior_means = prior_of(self.inputs)[0]
+        noisy = prior_means._replace(noise_precision=np.log([SCHEDULE.noisy_start_precision]))
+        climbs = [self.climbed(np.concatenate(start)) for start in (prior_means, noisy)]
+        return max(climbs, key=lambda mode: mode.log_density)
 
     def modes(self, known: Mode, rng: np.random.Generator) -> list[Mode]:
         """The known one, and those from random starts. The best is first."""

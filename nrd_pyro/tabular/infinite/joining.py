@@ -79,9 +79,10 @@ class _Candidate(NamedTuple):
 def _candidate(view: View, sample: Sample, prior: Prior, start: np.ndarray | None) -> _Candidate:
     x, y, weight = (part.numpy() for part in view.tensors(sample))
     density = Density(inputs_of(view.encoder, prior, x), x, y[:, 0], weight)
-    mode = density.climbed(
-        start if start is not None and len(start) == len(density.mean) else density.mean
-    )
+    if start is not None and len(start) == len(density.mean):
+        mode = density.climbed(start)
+    else:
+        mode = density.first_mode()
     return _Candidate(view, density, mode, mode.log_density + view.log_jacobian(sample))
 
 
