@@ -12,9 +12,10 @@ from nrd_pyro.tabular.prediction.fitted import Fitted
 
 _ROWS_AND_DRAWS = 400, 120
 _MOST_INPUTS = 8
-# A pair is claimed if it is so many posterior sds from nothing, and this share of the fit's sd.
-_CLEAR = 4.0
+# A pair is claimed if all but a few of the draws give it this share of the fit's sd. The draws
+# may blend two networks, so they are counted, and not summed up by a mean and an sd.
 _LEAST_SHARE = 0.1
+_DISSENTING_DRAWS = 0.05
 # Knots in each input's curve. Too few would pass a wiggle off as an interaction.
 _KNOTS = 6, 24
 
@@ -39,7 +40,7 @@ def _strengths(seen: Probe, twist: np.ndarray) -> np.ndarray:
 
 def _is_clear(strengths: np.ndarray, spread: np.ndarray) -> np.ndarray:
     share = strengths / (spread + 1e-300)
-    return np.asarray((share.mean(0) > _CLEAR * share.std(0)) & (share.mean(0) > _LEAST_SHARE))
+    return np.asarray(np.quantile(share, _DISSENTING_DRAWS, axis=0) > _LEAST_SHARE)
 
 
 @remembered

@@ -41,10 +41,11 @@ def test_the_fast_density_and_its_gradient_are_the_pyro_models():
     assert gradient == pytest.approx(torch.cat(by_point).numpy(), rel=1e-4, abs=1e-6)
 
 
-def test_montgomerys_factorial():
+@pytest.mark.parametrize("seed", range(4))
+def test_montgomerys_factorial(seed):
     x = pd.DataFrame([row[::-1] for row in itertools.product([-1, 1], repeat=4)], columns=[*"ABCD"])
     y = [45, 71, 48, 65, 68, 60, 80, 65, 43, 100, 45, 104, 75, 86, 70, 96]
-    model = NRDRegressor(random_state=0).fit(x, y)
+    model = NRDRegressor(random_state=seed).fit(x, y)
     effects = model.effects()
     assert list(effects.index[effects.direction == "up"]) == [*"ACD"]
     assert effects.estimate["A"] == pytest.approx(21.6, abs=0.5)
