@@ -140,8 +140,13 @@ def test_it_is_a_pyro_kernel_and_pickles(kind, tensors):
     assert draws["noise_precision"].rsqrt().mean() == pytest.approx(0.1, rel=0.3)
     assert new.shape == (100, 60, 1) and (new.mean(0)[:, 0] - y).std() < 0.12
     assert mcmc.diagnostics()["divergences"]["chain 0"] == []
-    if kind is GibbsHMC:
-        assert 0.5 < mcmc.diagnostics()["acceptance rate"]["chain 0"] < 0.95
+
+
+def test_warm_up_tunes_the_step_to_accept_nine_moves_in_ten(tensors):
+    kernel = GibbsHMC(Network(Structure.full(3, 6, skip=True)))
+    # After 100 sweeps the precisions are still moving, and the rate may be up to 0.96.
+    mcmc = run(kernel, *tensors, draws=400, warm_up=400)
+    assert 0.85 < mcmc.diagnostics()["acceptance rate"]["chain 0"] < 0.95
 
 
 @pytest.mark.parametrize("kind", KERNELS)
