@@ -39,7 +39,12 @@ RULES = {
     "suggestions": lambda: patch(f"{SELECTION}.small.with_suggestions", lambda _, fit, *rest: fit),
     "growth": _without_growth,
 }
-SYNTHETIC = ("Friedman 300×100", "a product of three 400×30", "a wave 300×5")
+SYNTHETIC = (
+    "Friedman 300×100",
+    "a product of three 400×30",
+    "a wave 300×5",
+    "a sum of thirty 400×100",
+)
 
 
 def _synthetic(name: str, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -51,6 +56,11 @@ def _synthetic(name: str, rng: np.random.Generator) -> tuple[np.ndarray, np.ndar
         x = rng.normal(size=(400, 30))
         y = x[:, :3].prod(1) + 0.3 * rng.normal(size=400)
         true = 3
+    elif "sum" in name:
+        # More true inputs than the first screen lets in.
+        x = rng.normal(size=(400, 100))
+        y = x[:, :30].sum(1) + rng.normal(size=400)
+        true = 30
     else:
         x = rng.uniform(-1, 1, (300, 5))
         y = np.sin(12 * x[:, 0]) + 0.3 * rng.normal(size=300)
