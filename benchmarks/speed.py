@@ -102,6 +102,8 @@ def products(nodes: int = 16, sources: int = 20, rows: int = 256) -> Record:
 
 def cores(effort: str) -> Record:
     x, y, new, _ = uci_split("concrete", 0)
+    # Or the first timed fit alone would pay to load the kernels that the warm-up does not use.
+    NRDRegressor(random_state=0).fit(x, y)
     models = (NRDRegressor(effort=effort, n_jobs=n, random_state=0) for n in (2, 1))
     two, one = (timed(lambda model=model: model.fit(x, y)) for model in models)
     same = np.array_equal(two[0].predict(new), one[0].predict(new))
