@@ -1,6 +1,8 @@
 """Formats that store their columns' types: Parquet, JSON, Stata, SPSS and SAS."""
 
 import io
+import json
+import math
 import re
 import tempfile
 from collections.abc import Callable
@@ -15,27 +17,27 @@ from nrd_pyro.tables.files import not_a_table
 Reader = Callable[[bytes], pd.DataFrame]
 
 
+def _by_lines(text: str) -> bool:
+    """One object on a line is a row, unless it is the whole file and holds the columns."""
+    first, _, rest = text.strip().partition("\n")
+    holds_columns = not rest and re.search(r":\s*[\[{]", first)
+    return first.rstrip().endswith("}") and not holds_columns
+
+
 def _json(data: bytes) -> pd.DataFrame:
-    # One object on a line is a row, unless it is the whole file and holds the columns.
-    first, _, rest = data.strip().partition(b"\n")
-    by_lines = first.rstrip().endswith(b"}") and (
-        rest.strip() or not re.search(rb":\s*[\[{]", first)
-    )
-    frame = pd.read_json(
-        io.BytesIO(data),
-        lines=bool(by_lines),
-        dtype=False,
-        convert_axes=False,
-        convert_dates=False,
-        precise_float=True,
-        encoding="utf-8-sig",
-    )
+    text = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
+    if _by_lines(text):
+        # As one array with its lines in place, so that an error names the file's own line.
+        text = "[" + re.sub(r"\}(?=\s*\n\s*\{)", "},", text) + "]"
+    # Not pandas.read_json, which takes numbers for dates by the name of their column.
+    frame = pd.DataFrame(json.loads(text, strict=False))
     for name, cells in frame.select_dtypes(object).items():
         if cells.map(lambda cell: isinstance(cell, dict | list)).any():
             raise TableError(
                 f"The JSON is nested under {name!r}. A table needs one value to a cell."
             )
-    return frame.infer_objects()
+        frame[name] = cells.map(lambda cell: math.nan if cell is None else cell)
+    return frame
 
 
 def _labelled(cells: pd.Series, labels: dict[object, str]) -> pd.Series:

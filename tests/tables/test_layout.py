@@ -63,6 +63,24 @@ def test_formats(name, write, tmp_path):
     assert np.allclose(read_table(tmp_path / name)[list(TABLE)], TABLE)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("lines", [False, True])
+def test_json_numbers_stay_numbers_whatever_their_column_is_called(lines, tmp_path):
+    table = pd.DataFrame({"date": [1_700_000_000, 1_700_086_400], "sold_at": [1.5e9, 1.6e9]})
+    table.to_json(tmp_path / "t.json", orient="records", lines=lines)
+    assert read_table(tmp_path / "t.json").to_dict("list") == table.to_dict("list")
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_json_nulls_are_missing_numbers_and_damage_names_its_line(newline, tmp_path):
+    path, rows = tmp_path / "t.jsonl", '{"a": 1, "b": null}\n\n{"a": 2, "b": null}\n'
+    path.write_text(rows, newline=newline)
+    assert np.isnan(read_table(path)["b"]).tolist() == [True, True]
+    path.write_text(rows + '{"a": 3 "b": null}\n', newline=newline)
+    with pytest.raises(ValueError, match="damaged.*line 4"):
+        read_table(path)
+
+
 @pytest.mark.parametrize("suffix", ["sav", "dta"])
 def test_labels_make_a_category_only_if_they_cover_it_and_give_no_order(suffix, tmp_path):
     import pyreadstat
