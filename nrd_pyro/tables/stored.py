@@ -64,7 +64,8 @@ def _statistical(function: str, data: bytes) -> pd.DataFrame:
 # By how a file starts: its format's name, and its reader if there is one.
 _FORMATS: list[tuple[bytes, str, Reader | None]] = [
     (rb"PAR1", "Parquet", lambda data: pd.read_parquet(io.BytesIO(data))),
-    (rb'(\xef\xbb\xbf)?\s*(\{\s*"|\[\s*[\[{])', "JSON", _json),
+    # JSON under a comment or a Markdown fence is damaged, but its commas would pass for CSV.
+    (rb'(\xef\xbb\xbf)?\s*((#|//|```).*\n\s*)*(\{\s*"|\[\s*[\[{])', "JSON", _json),
     (rb"<stata_dta>|[n-s][\x01\x02]\x01", "Stata", partial(_statistical, "read_dta")),
     (rb"\$FL[23]", "SPSS", partial(_statistical, "read_sav")),
     (rb"\x00{12}\xc2\xea\x81\x60", "SAS", partial(_statistical, "read_sas7bdat")),

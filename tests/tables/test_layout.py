@@ -81,6 +81,14 @@ def test_json_nulls_are_missing_numbers_and_damage_names_its_line(newline, tmp_p
         read_table(path)
 
 
+@pytest.mark.parametrize("above", ["```json", "// exported today", "# runs"])
+def test_json_under_another_line_is_not_taken_for_csv(above, tmp_path):
+    path = tmp_path / "t.jsonl"
+    path.write_text(above + "\n" + TABLE.to_json(orient="records", lines=True))
+    with pytest.raises(TableError, match="JSON file is damaged.*line 1 "):
+        read_table(path)
+
+
 @pytest.mark.parametrize("suffix", ["sav", "dta"])
 def test_labels_make_a_category_only_if_they_cover_it_and_give_no_order(suffix, tmp_path):
     import pyreadstat
