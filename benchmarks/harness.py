@@ -63,11 +63,13 @@ def uci_split(name: str, split: int) -> tuple[np.ndarray, np.ndarray, np.ndarray
     return table[~test, :-1], table[~test, -1], table[test, :-1], table[test, -1]
 
 
-def friedman(rows: int, inputs: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Friedman's first function with noise of sd 1. The first five inputs matter."""
+def friedman(
+    rows: int, inputs: int, seed: int, noise: float = 1.0
+) -> tuple[np.ndarray, np.ndarray]:
+    """Friedman's first function, with noise of this sd. The first five inputs matter."""
     from sklearn.datasets import make_friedman1
 
-    return make_friedman1(rows, inputs, noise=1.0, random_state=seed)
+    return make_friedman1(rows, inputs, noise=noise, random_state=seed)
 
 
 def rmse(predicted: Any, observed: Any) -> float:

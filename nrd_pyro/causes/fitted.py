@@ -14,6 +14,8 @@ from nrd_pyro.core.score import Score
 from nrd_pyro.search.trials import Move
 from nrd_pyro.tables.items import Items
 
+STOPPED = "The search was stopped early."
+
 
 @dataclass(frozen=True, eq=False)
 class Causes:
@@ -53,3 +55,7 @@ class Causes:
         return self.posterior.mean + (
             normal * self.posterior.log_sd.exp() if self.root is None else normal @ self.root.T
         )
+
+    @property
+    def stopped_early(self) -> bool:
+        return STOPPED in self.notes

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from nrd_pyro.causes.answers import MOST_ENUMERATED, Answers
-from nrd_pyro.causes.fitted import Causes
+from nrd_pyro.causes.fitted import STOPPED, Causes
 from nrd_pyro.causes.laplace import joint_root
 from nrd_pyro.causes.layout import Layout
 from nrd_pyro.causes.model import CausesNetwork
@@ -140,7 +140,7 @@ def fit_causes(
             f"In rows with over {MOST_ENUMERATED} missing cells, "
             "their sum is estimated by sampling."
         )
-    notes += ["The search was stopped early."] if watch.missed else []
+    notes += [STOPPED] if watch.missed else []
     m = model.layout.split(fit.posterior.mean)
     share = answers.count / answers.count.sum()
     return Causes(

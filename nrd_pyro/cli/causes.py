@@ -1,5 +1,7 @@
 """`nrd causes`."""
 
+from functools import partial
+
 from nrd_pyro.cli.output import print_json
 from nrd_pyro.cli.reading import Options, table
 from nrd_pyro.cli.stopping import fit_and_save
@@ -13,7 +15,7 @@ def present(model: CausesEstimator, options: Options) -> None:
         raise ValueError("A model of causes has no formula")
     print_json(as_data(model._fitted)) if options["json"] else print(model.summary())
     if options["report"]:
-        model.report(options["report"])
+        model.report(options["report"], force=options["force"])
 
 
 def causes(options: Options) -> None:
@@ -22,6 +24,4 @@ def causes(options: Options) -> None:
     frame = frame.drop(columns=[find_column(name, list(frame)) for name in options["drop"] or ()])
     given = {name: options[name] for name in ("prior", "hidden", "links", "missing", "max_time")}
     model = kind(random_state=options["seed"], **given)
-    fit_and_save(
-        lambda watch: model._fit(frame, watch), options["out"], lambda _: present(model, options)
-    )
+    fit_and_save(lambda watch: model._fit(frame, watch), options, partial(present, model))

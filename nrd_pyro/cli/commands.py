@@ -17,6 +17,7 @@ from typer import Argument, Option
 
 from nrd_pyro import __version__
 from nrd_pyro.cli import flags
+from nrd_pyro.cli.destinations import check_destinations
 from nrd_pyro.cli.messages import fail, note
 
 app = typer.Typer(
@@ -41,13 +42,7 @@ def _run(command: str, given: dict[str, Any]) -> None:
     options: dict[str, Any] = {
         name: value.value if isinstance(value, StrEnum) else value for name, value in given.items()
     }
-    files = [
-        options[name]
-        for name in ("table", "model", "out", "report", "plot", "candidates", "path")
-        if options.get(name)
-    ]
-    if len({path.resolve() for path in files}) < len(files):
-        fail("One file is named twice, and would be overwritten")
+    check_destinations(command, options)
     if not options.get("lags") and (options.get("inputs") or options.get("time")):
         fail("--input and --time need --lags", 2)
     module = {
@@ -119,6 +114,10 @@ def fit(
     device: Annotated[str, Option(help="A torch device, such as cuda.")] = "cpu",
     seed: flags.Seed = 0,
     out: flags.ModelOut = None,
+    force: flags.Force = False,
+    rows: Annotated[
+        bool, Option("--rows", help="Keep the training rows and their labels in the model file.")
+    ] = False,
     report: flags.Report = None,
     formula: flags.Formula = False,
     language: flags.Language = None,
@@ -133,6 +132,7 @@ def fit(
 def show(
     model: flags.ModelFile,
     report: flags.Report = None,
+    force: flags.Force = False,
     formula: flags.Formula = False,
     language: flags.Language = None,
     details: flags.Details = False,
@@ -205,6 +205,7 @@ def causes(
     max_time: flags.MaxTime = None,
     seed: flags.Seed = 0,
     out: flags.ModelOut = None,
+    force: flags.Force = False,
     report: flags.Report = None,
     json: flags.Json = False,
 ) -> None:
@@ -217,6 +218,7 @@ def predict(
     model: flags.ModelFile,
     table: flags.Table,
     out: flags.CsvOut = None,
+    force: flags.Force = False,
     coverage: flags.Coverage = 0.9,
     at: Annotated[
         list[float] | None, Option(help="Add the chance of surviving past this time. Repeatable.")
@@ -323,6 +325,7 @@ def compare(
         Path | None,
         Option(help="Draw the comparison: .png, .svg or .pdf.", callback=flags.writable),
     ] = None,
+    force: flags.Force = False,
     json: flags.Json = False,
 ) -> None:
     """Rank priors by held-out log density."""
@@ -357,6 +360,7 @@ def forecast(
     jobs: flags.Jobs = None,
     seed: flags.Seed = 0,
     out: flags.CsvOut = None,
+    force: flags.Force = False,
     plot: Annotated[
         Path | None, Option(help="Draw a fan chart: .png, .svg or .pdf.", callback=flags.writable)
     ] = None,
@@ -403,6 +407,7 @@ def suggest(
     jobs: flags.Jobs = None,
     seed: flags.Seed = 0,
     out: flags.CsvOut = None,
+    force: flags.Force = False,
 ) -> None:
     """Fit the runs so far, and write the next ones as CSV."""
     _run("suggest", locals())
@@ -420,8 +425,10 @@ def export(
     out: Annotated[
         Path | None, Option(help="The ONNX file, as an option.", callback=flags.writable)
     ] = None,
+    force: flags.Force = False,
 ) -> None:
     """Write a saved model's network as ONNX."""
+    out = out or path or model.with_suffix(".onnx")
     _run("export", locals())
 
 

@@ -56,8 +56,5 @@ def suggest(options: Options) -> None:
 
 
 def export(options: Options) -> None:
-    path = options["out"] or options["path"] or options["model"].with_suffix(".onnx")
-    if path.resolve() == options["model"].resolve():
-        fail("One file is named twice, and would be overwritten")
-    table_model(options["model"]).export(path)
-    note(f"Wrote {path}.")
+    table_model(options["model"]).export(options["out"], force=options["force"])
+    note(f"Wrote {options['out']}.")

@@ -156,6 +156,7 @@ Jobs = Annotated[int | None, Option(help="Workers. By default, every core where 
 Seed = Annotated[int, Option(min=0, help="The random seed.")]
 Folds = Annotated[int, Option(min=2, help="Cross-validation folds.")]
 Coverage = Annotated[float, Option(help="The interval's coverage.", callback=_share)]
+Force = Annotated[bool, Option("--force", help="Let an output replace a file of another kind.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 CsvOut = Annotated[
     Path | None, Option(help="Write the CSV here, not to standard output.", callback=writable)

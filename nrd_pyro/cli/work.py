@@ -149,7 +149,7 @@ def _present(model: Model, options: Options) -> None:
     if formula is not None and not options["json"]:
         print(("" if language else "\n") + "\n".join(map(printable, formula.split("\n"))))
     if options["report"]:
-        model.report(options["report"])
+        model.report(options["report"], force=options["force"])
 
 
 def fit(options: Options) -> None:
@@ -163,10 +163,7 @@ def fit(options: Options) -> None:
         model._lagging = options.get("lagging")
         return model
 
-    def present(interrupted: bool) -> None:
-        _present(model, options | {"half_samples": 0} if interrupted else options)
-
-    fit_and_save(fitted, options["out"], present)
+    fit_and_save(fitted, options, partial(_present, model))
 
 
 def show(options: Options) -> None:
@@ -214,7 +211,7 @@ def effects(options: Options) -> None:
     title += f"\nMean times are restricted to {said['horizon']:g}" if "horizon" in said else ""
     title += f"\nA ratio is for {said['ratio_is_for']}" if "ratio_is_for" in said else ""
     titles = {"effects": title}
-    if len(model._fitted.sample.weight):
+    if model._fitted.has_rows or model._fitted.stand_ins:
         pairs = model.interactions(coverage)
         said["additive"] = pairs.attrs["additive"]
         tables["interactions"] = pairs.drop(columns="clear").set_index("first")

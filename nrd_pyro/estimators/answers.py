@@ -1,7 +1,6 @@
 """What a fitted estimator can tell a person."""
 
 import os
-import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -14,17 +13,19 @@ from sklearn.utils.validation import check_is_fitted
 from nrd_pyro.core.arguments import whole
 from nrd_pyro.report import average_effects, effects, interactions, languages, summary, text
 from nrd_pyro.report.population import population_of
+from nrd_pyro.report.recording import recorded_answers
+from nrd_pyro.storage import outputs
 from nrd_pyro.storage.writing import write_atomically
-from nrd_pyro.tables.errors import TableWarning
-from nrd_pyro.tabular.prediction.blend import Blend
+from nrd_pyro.tabular.prediction.anonymous import without_rows
 from nrd_pyro.tabular.prediction.fitted import Fitted
-from nrd_pyro.tabular.refitting import cross_validated, intake_of
+from nrd_pyro.tabular.refitting import cross_validated, intake_of, linear_beside
 from nrd_pyro.tabular.selection.halves import half_sample_shares
 from nrd_pyro.tabular.selection.stakes import with_stakes
 
 # A summary cross-validates, by quick fits, tables of up to so many rows.
 _REFITTED_ROWS = 1000
 _FOLDS = 4
+_ROWS_A_SLOPE = 4
 
 
 class Explainer:
@@ -44,7 +45,7 @@ class Explainer:
 
     def _with_trusted_estimate(self, fitted: Fitted) -> Fitted:
         """Where leave-one-out cannot be trusted, a short table is cross-validated in its place."""
-        if "cross-validated" in fitted.cache or not len(fitted.sample.weight):
+        if "cross-validated" in fitted.cache or not fitted.has_rows:
             return fitted
         fitted.cache["cross-validated"] = None
         if not summary.doubt_of_leave_one_out(fitted) or fitted.stopped_early:
@@ -130,26 +131,18 @@ class Explainer:
     def _to_record(self, rows: bool) -> Fitted:
         """The fit as a file holds it, with the answers that need rows which the file will lack."""
         fitted = self._staked
-        if (rows and not fitted.all_rows) or not len(fitted.sample.weight):
+        if rows and not fitted.all_rows:
             return fitted
-        if not rows and isinstance(fitted.predictor.network, Blend):
-            message = (
-                "The infinitely wide network is made of its rows, so the file holds them in "
-                "standard units. Fit with width= for a model that needs none."
-            )
-            warnings.warn(message, TableWarning, stacklevel=3)
-        table = self.effects().reset_index()
-        recorded = {
-            "effects": {
-                "columns": list(table),
-                "rows": table.to_numpy().tolist(),
-                "attrs": table.attrs,
-            },
-            "summary": text.as_plain_data(self._blocks()),
-            "details": text.as_plain_data(self._blocks(details=True)),
-            "data": summary.as_data(fitted),
-        }
-        return replace(fitted if rows else fitted.without_rows(), recorded=recorded)
+        if not fitted.has_rows:
+            return without_rows(fitted)
+        recorded = fitted.recorded or recorded_answers(self._with_trusted_estimate(fitted))
+        if rows:
+            return replace(fitted, recorded=recorded)
+        sample = fitted.all_rows or fitted.sample
+        # With many columns for its rows, a linear model's slopes would give the targets back.
+        is_coarse = _ROWS_A_SLOPE * sum(fitted.predictor.encoder.widths) <= len(sample.weight)
+        linear = linear_beside(fitted, sample) if is_coarse else None
+        return replace(without_rows(fitted), recorded=recorded, linear=linear)
 
     def interactions(self, coverage: float = 0.95, *, unclear: bool = False) -> pd.DataFrame:
         """The pairs among the eight largest inputs that clearly act together, strongest first.
@@ -189,8 +182,12 @@ class Explainer:
         """
         return text.Text(languages.written(self._fitted, whole("digits", digits, 1, 17), language))
 
-    def report(self, path: str | os.PathLike[str]) -> None:
-        """Write one self-contained HTML page with the summary and the pictures."""
+    def report(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Write one self-contained HTML page with the summary and the pictures.
+
+        It names no row and no subject. It replaces only an earlier report, unless `force`.
+        """
         from nrd_pyro.report.page import page
 
+        outputs.check(path, outputs.REPORT, force)
         write_atomically(path, page(self._with_trusted_estimate(self._staked)).encode())

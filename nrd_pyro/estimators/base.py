@@ -20,10 +20,11 @@ from nrd_pyro.estimators.answers import Explainer
 from nrd_pyro.likelihoods import Likelihood
 from nrd_pyro.progress import progress_bar
 from nrd_pyro.report import text
+from nrd_pyro.report.recording import OF_THE_ROWS
 from nrd_pyro.report.validation import resampled, validation_table
 from nrd_pyro.search.trials import Move
 from nrd_pyro.search.watch import Watch
-from nrd_pyro.storage import model_file
+from nrd_pyro.storage import model_file, outputs
 from nrd_pyro.storage.format1.committee import Committee
 from nrd_pyro.storage.onnx import onnx_bytes
 from nrd_pyro.storage.tables import fitted_data
@@ -31,14 +32,27 @@ from nrd_pyro.storage.writing import write_atomically
 from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.errors import TableError, TableWarning, as_list, listed, place
 from nrd_pyro.tables.frames import as_frame, column_names, has_names, target_frame
-from nrd_pyro.tables.row_facts import event_seen, given_values, row_weights, times_and_censoring
+from nrd_pyro.tables.row_facts import (
+    event_seen,
+    given_values,
+    row_weights,
+    times_and_censoring,
+    weight_factor,
+)
 from nrd_pyro.tabular.intake import class_codes, real_values
 from nrd_pyro.tabular.network.structure import Structure
+from nrd_pyro.tabular.prediction.anonymous import anonymous_predictor, unlabelled
 from nrd_pyro.tabular.prediction.as_module import PredictingModule
-from nrd_pyro.tabular.prediction.fitted import Fitted, Sample
+from nrd_pyro.tabular.prediction.fitted import Fitted, Sample, chosen_rows
 from nrd_pyro.tabular.prediction.held_out import on_new_rows
 from nrd_pyro.tabular.prediction.to_pyro import PyroFit, as_pyro
-from nrd_pyro.tabular.refitting import Tested, beside_linear, cross_validated, intake_of
+from nrd_pyro.tabular.recipe import STORED_ROWS
+from nrd_pyro.tabular.refitting import (
+    Tested,
+    cross_validated,
+    intake_of,
+    linear_beside,
+)
 from nrd_pyro.tabular.settings import Settled
 from nrd_pyro.tabular.table import fit_table
 from nrd_pyro.tabular.variational.posterior import Posterior
@@ -183,7 +197,9 @@ class Estimator(Explainer, BaseEstimator):
     def _sample(self, x: Any = None, y: Any = None, censored: Any = None) -> Sample:
         """The given rows, or else the training rows that the model keeps."""
         if x is None:
-            return self._fitted.stored
+            if not self._fitted.has_rows:
+                raise ValueError("The model file holds no training rows: pass X and y")
+            return self._fitted.sample
         y, censored = times_and_censoring(y, censored)
         frame = self._frame(x)
         chunks = [(codes, given) for _, codes, given in self._chunks(frame)]
@@ -202,12 +218,13 @@ class Estimator(Explainer, BaseEstimator):
         sample = self._sample(x, y, censored)
         sample = sample._replace(weight=row_weights(weight, pd.RangeIndex(len(sample.weight))))
         network = on_new_rows(fitted.predictor, sample)
-        if not len(fitted.sample.weight):
+        linear = fitted.linear
+        if fitted.has_rows:
+            linear = linear_beside(fitted, fitted.all_rows or fitted.sample)
+        if linear is None:
             message = "The model was saved without its rows, so no linear model stands beside it."
             warnings.warn(message, TableWarning, stacklevel=3)
-            return Tested(network, None)
-        intake = intake_of(fitted)
-        return beside_linear(intake, network, intake.sample, intake.role == "censored")
+        return Tested(network, linear.on(sample) if linear else None)
 
     def _validation(self, tested: Tested, coverage: float, x: Any) -> pd.DataFrame:
         fitted = self._fitted
@@ -279,12 +296,31 @@ class Estimator(Explainer, BaseEstimator):
         """A copy that predicts with the small network, the one that `formula` writes out."""
         single = copy.copy(self)
         fitted = self._fitted
-        codes = fitted.sample.codes
+        codes = (fitted.stand_ins or fitted.sample).codes
         predictor = fitted.small.calibrated(codes) if len(codes) else fitted.small
+        recorded = {key: fitted.recorded[key] for key in OF_THE_ROWS if key in fitted.recorded}
         single._result = replace(
-            fitted, predictor=predictor, committee=fitted.committee[:1], recorded={}
+            fitted, predictor=predictor, committee=fitted.committee[:1], recorded=recorded
         )
         return single
+
+    def with_rows(self, X: Any, y: Any, sample_weight: Any = None, censored: Any = None) -> Self:
+        """A copy that has its training rows again, after a model file left them out."""
+        sample = self._sample(X, y, censored)
+        weight = row_weights(sample_weight, pd.RangeIndex(len(sample.weight)))
+        weight = weight * weight_factor(weight, "survey" if self._fitted.survey else "repeats")
+        used = np.flatnonzero(weight > 0)
+        sample = sample._replace(weight=weight).take(used)
+        stored = chosen_rows(len(used), STORED_ROWS)
+        restored = copy.copy(self)
+        restored._result = replace(
+            self._fitted,
+            sample=sample.take(stored),
+            all_rows=sample if len(stored) < len(used) else None,
+            labels=tuple(self._frame(X).index[used[stored]].tolist()),
+            stand_ins=None,
+        )
+        return restored
 
     def _labelled_rows(self, x: Any, y: Any) -> tuple[Sample, Sequence[Any]]:
         sample = self._sample(x, y)
@@ -333,7 +369,7 @@ class Estimator(Explainer, BaseEstimator):
         )
 
     def _warn_of_stored_rows(self) -> None:
-        if not self._fitted.keeps_all_rows:
+        if self._fitted.has_rows and not self._fitted.keeps_all_rows:
             message = (
                 f"The model keeps only {len(self._fitted.labels):,} of its training rows, so only "
                 "those are exported. Pass X and y."
@@ -368,11 +404,15 @@ class Estimator(Explainer, BaseEstimator):
         drawn = nuts_draws(fitted, sample, *counts, rng)
         return exported(fitted, fitted.small, drawn, sample, labels, rng)
 
-    def save(self, path: str | os.PathLike[str], *, rows: bool = True) -> None:
-        """Write a model file, for `nrd_pyro.load`. It holds up to 5,000 training rows.
+    def save(
+        self, path: str | os.PathLike[str], *, rows: bool = False, force: bool = False
+    ) -> None:
+        """Write a model file, for `nrd_pyro.load`. It holds no training row and names nobody.
 
-        With `rows=False` it holds none. It then predicts, and has its summary, effects and formula.
+        With `rows=True` it holds up to 5,000 rows, with their labels. Unless `force`, it replaces
+        only an earlier model file, and a stopped fit replaces no finished one.
         """
+        model_file.check_destination(path, self._fitted.stopped_early, force)
         classes = getattr(self, "classes_", None)
         estimator = {
             "parameters": saved_parameters(self),
@@ -386,24 +426,24 @@ class Estimator(Explainer, BaseEstimator):
         """The network that predicts, as a differentiable module of a tensor of X's columns.
 
         It gives the mean and sd, or the classes' probabilities. A category is the place of its
-        level in `module.levels[name]`. Columns that the fit set aside may hold any number.
+        level in `module.levels[name]`, or `module.code(name, label)`, which serves for groups too.
+        Columns that the fit set aside may hold any number.
         """
-        fitted = self._fitted
+        fitted = unlabelled(self._fitted)
         if isinstance(fitted.predictor, Committee):
             raise ValueError(
                 "A model of format 1 predicts by a committee. Fit it again to export it."
             )
-        levels = {
-            column.name: list(column.levels) for column in fitted.schema.columns if column.levels
-        }
-        return PredictingModule(
-            fitted.predictor, list(fitted.schema.names), fitted.names, levels
-        ).eval()
+        return PredictingModule(anonymous_predictor(self._fitted), fitted.schema).eval()
 
-    def export(self, path: str | os.PathLike[str]) -> None:
-        """Write `to_torch()` as an ONNX file. This needs the `onnx` extra."""
+    def export(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Write `to_torch()` as an ONNX file. This needs the `onnx` extra.
+
+        It replaces only an earlier export, unless `force`.
+        """
         if Path(path).suffix.lower() != ".onnx":
             raise ValueError(f"The file's name must end in .onnx, not {Path(path).name!r}")
+        outputs.check(path, outputs.EXPORT, force)
         write_atomically(path, onnx_bytes(self.to_torch()))
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:

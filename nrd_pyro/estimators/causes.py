@@ -30,7 +30,7 @@ from nrd_pyro.progress import progress_bar
 from nrd_pyro.report import causes, text
 from nrd_pyro.search.trials import Move
 from nrd_pyro.search.watch import Watch
-from nrd_pyro.storage import model_file
+from nrd_pyro.storage import model_file, outputs
 from nrd_pyro.storage.causes import causes_data
 from nrd_pyro.storage.writing import write_atomically
 from nrd_pyro.tables.errors import TableWarning, as_list
@@ -217,10 +217,11 @@ class CausesEstimator(TransformerMixin, DensityMixin, BaseEstimator):
         height = min(10.0, 2.2 + 0.16 * self.n_features_in_)
         return height + 2 if self._fitted.model.layout.links else 6.0, height
 
-    def report(self, path: str | os.PathLike[str]) -> None:
-        """Write one self-contained HTML page."""
+    def report(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Write one self-contained HTML page. It replaces only an earlier one, unless `force`."""
         from nrd_pyro.report.page import document, image
 
+        outputs.check(path, outputs.REPORT, force)
         body = text.as_html(causes.blocks(self._fitted)) + image(
             self.plot, "The loadings and links", self._size()
         )
@@ -265,8 +266,12 @@ class CausesEstimator(TransformerMixin, DensityMixin, BaseEstimator):
             1,
         )
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a model file, for `nrd_pyro.load`. It holds no training rows."""
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Write a model file, for `nrd_pyro.load`. It holds no training rows.
+
+        Unless `force`, it replaces only an earlier model file, and a stopped fit no finished one.
+        """
+        model_file.check_destination(path, self._fitted.stopped_early, force)
         estimator = {
             "parameters": saved_parameters(self),
             "named": hasattr(self, "feature_names_in_"),

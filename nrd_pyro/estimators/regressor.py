@@ -220,4 +220,6 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Experimenter):
     @property
     def discounted_rows_(self) -> np.ndarray:
         """The places of the training rows that Student noise all but ignored."""
+        if not self._fitted.has_rows:
+            raise AttributeError("The model file holds no rows, so it names no outliers")
         return np.array(self._fitted.discounted, int)

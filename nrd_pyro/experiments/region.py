@@ -50,7 +50,7 @@ def _training_range(fitted: Fitted, id: int) -> Range:
         return Range(
             codes=np.array([at for at, name in enumerate(column.levels) if name != NO_LEVEL], float)
         )
-    values = fitted.stored.codes[:, id]
+    values = fitted.typical.codes[:, id]
     distinct = np.unique(values[~np.isnan(values)])
     coder: Any = fitted.predictor.encoder.coders[id]
     return Range(coder.low, coder.high, not (distinct % 1).any())

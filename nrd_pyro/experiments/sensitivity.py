@@ -74,7 +74,7 @@ def sensitivity(
     power = int(np.clip(np.log2(_EVALUATIONS / (count + 2)), *_POWERS))
     shares = stats.qmc.Sobol(2 * count, seed=rng).random_base2(power).reshape(-1, count, 2)
     designs = np.empty((2, len(shares), count))
-    for id, (each, values) in enumerate(zip(region.ranges, fitted.stored.codes.T, strict=True)):
+    for id, (each, values) in enumerate(zip(region.ranges, fitted.typical.codes.T, strict=True)):
         method: Any = "inverted_cdf" if each.whole or each.codes is not None else "linear"
         share = shares[:, id].T
         designs[..., id] = (
@@ -83,7 +83,7 @@ def sensitivity(
 
     predictor = fitted.predictor
     draws = predictor.network.draws(_DRAWS, rng)
-    unit = np.abs(fitted.stored.values[:, place]).max() or 1.0
+    unit = np.abs(predictor.mixture(designs[0]).mean()[place]).max() or 1.0
 
     def evaluated(codes: np.ndarray) -> np.ndarray:
         return predictor.drawn(draws, codes).means()[:, place] / unit

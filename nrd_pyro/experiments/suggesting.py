@@ -55,7 +55,7 @@ def _is_among(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def _known(region: Region) -> np.ndarray:
-    codes = region.fitted.stored.codes
+    codes = region.fitted.typical.codes
     return codes[chosen_rows(len(codes), _SEED_ROWS)]
 
 

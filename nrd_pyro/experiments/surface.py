@@ -50,7 +50,7 @@ class Surface:
         self.target = target_place(fitted, target)
         self.predictor = replace(fitted.predictor, extrapolate=True)
         self.drawn = self.predictor.network.draws(_DRAWS, np.random.default_rng(0))
-        self.is_real = isinstance(self.predictor.mixture(fitted.stored.codes[:1]), RealMixture)
+        self.is_real = isinstance(self.predictor.mixture(fitted.typical.codes[:1]), RealMixture)
 
     def on_own_scale(self, value: float) -> float:
         scale = self.predictor.targets.scales[self.target]

@@ -21,7 +21,7 @@ from nrd_pyro.report.effects import (
 from nrd_pyro.report.population import Population, Residuals
 from nrd_pyro.report.probe import probe
 from nrd_pyro.tables.errors import TableError
-from nrd_pyro.tabular.prediction.fitted import chosen_rows
+from nrd_pyro.tabular.prediction.fitted import NEEDS_ROWS, chosen_rows
 
 _MOST_WITHIN = 50
 # A group's level is judged on so many rows, for at most so many groups.
@@ -98,10 +98,93 @@ def _slopes(
     return slopes * (change.step / spread), influence * (change.step / spread)
 
 
+def _usual_changes(rows: Population, id: int) -> list[Change]:
+    return [change for _, change in _changes(rows, id, None, None)]
+
+
+def recorded_effects(rows: Population, id: int) -> list[Record]:
+    """For a model file: the mean and variance of each of an input's usual, corrected effects."""
+
+    def summed_up(estimate: Estimate | None) -> Record | None:
+        if estimate is None:
+            return None
+        sd = estimate.distribution().kwds["scale"]
+        return {"mean": estimate.draws.mean(0).tolist(), "sd": sd.tolist(), "units": estimate.units}
+
+    records = []
+    for change in _usual_changes(rows, id):
+        effect = usual_effect(rows, change)
+        is_pair = np.ndim(change.before) == 0
+        records.append(
+            {
+                "pair": [change.before, change.after] if is_pair else None,
+                "step": change.step,
+                "difference": summed_up(effect.difference),
+                "log_ratio": summed_up(effect.log_ratio),
+                "rows": effect.rows,
+            }
+        )
+    return records
+
+
+def _shares_of_recorded(rows: Population, change: Change) -> list[tuple[float, Record]]:
+    """Multiples of the recorded changes that add up to this one."""
+    records = rows.fitted.recorded.get("usual", {}).get(str(change.id))
+    if not records or rows.horizon != rows.fitted.recorded.get("horizon"):
+        raise ValueError(NEEDS_ROWS)
+    if not rows.fitted.schema.columns[change.id].levels and np.isfinite(change.after).all():
+        return [(change.step / records[0]["step"], records[0])]
+    ends = [(1.0, change.after), (-1.0, change.before)]
+    return [
+        (sign, record)
+        for sign, code in ends
+        for record in records
+        if record["pair"] and np.isclose(record["pair"][1], code, 0, 0, True)
+    ]
+
+
+def _carried_over(rows: Population, change: Change) -> Effect:
+    """The corrected effect without the rows, from the recorded ones.
+
+    What this change does beyond its multiples of those is the model's own, on the stand-ins.
+    """
+    effect = effect_of(rows, change, False)
+    for share, record in _shares_of_recorded(rows, change):
+        if record["pair"]:
+            usual_change = between(rows, change.id, *record["pair"])
+        else:
+            usual_change = _about_each_row(rows, change.id, record["step"])
+        usual = effect_of(rows, usual_change, False)
+        for name in ("difference", "log_ratio"):
+            if known := record[name]:
+                estimate = getattr(effect, name)
+                draws = estimate.draws + share * (known["mean"] - getattr(usual, name).draws)
+                # The recorded sd has been widened for few units already.
+                narrowing = max(known["units"] - 1, 1.0) / known["units"]
+                variance = narrowing * (share * np.array(known["sd"])) ** 2
+                moved = Estimate(draws, estimate.sampling_variance + variance, known["units"])
+                effect = effect._replace(**{name: moved}, rows=record["rows"])
+    return effect
+
+
+def usual_effect(rows: Population, change: Change) -> Effect:
+    """The corrected effect over all the rows, worked out once."""
+    pair = (change.before, change.after) if np.ndim(change.before) == 0 else None
+    key = change.id, change.step, repr(pair)
+    if key not in rows.effects:
+        rows.effects[key] = effect_of(rows, change, True)
+    effect: Effect = rows.effects[key]
+    return effect
+
+
 def effect_of(
     rows: Population, change: Change, corrected: bool, among: np.ndarray | None = None
 ) -> Effect:
     """Uncorrected, it is the model's own average over the rows, whatever their residuals."""
+    if corrected and not rows.fitted.has_rows:
+        if among is not None:
+            raise ValueError(f"{NEEDS_ROWS}. The uncorrected effect needs none")
+        return _carried_over(rows, change)
     used = np.ones(len(rows.size), bool) if among is None else among
     if not rows.fitted.schema.columns[change.id].levels and change.t.any():
         known = used & rows.is_known(change.id)
@@ -263,7 +346,7 @@ def effects(
             records += [head | record for record in _group_variance(rows, id, coverage)]
             continue
         for words, change in _changes(rows, id, steps.get(id), most_levels):
-            effect = effect_of(rows, change, corrected)
+            effect = usual_effect(rows, change) if corrected else effect_of(rows, change, False)
             records += [head | words | r for r in _records(rows, effect, coverage, corrected)]
     table = pd.DataFrame(records)
     last = ["rows", "direction"]

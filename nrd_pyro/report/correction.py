@@ -52,7 +52,7 @@ class Estimate(NamedTuple):
         """Student's, which few units widen."""
         freedom = max(self.units - 1, 1.0)
         variance = self.draws.var(0, ddof=1) + self.sampling_variance * self.units / freedom
-        return stats.t(freedom, self.draws.mean(0), np.sqrt(variance) + 1e-300)
+        return stats.t(freedom, loc=self.draws.mean(0), scale=np.sqrt(variance) + 1e-300)
 
 
 def ridge_coefficients(basis: np.ndarray, t: np.ndarray, weight: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from nrd_pyro.report.probe import Probe, distinct_rows, probe, remembered
+from nrd_pyro.report.probe import Probe, distinct_rows, probe, recorded_as, remembered
 from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.errors import TableError, find_column, listed
 from nrd_pyro.tables.schema import NO_LEVEL
@@ -47,10 +47,13 @@ def _quantiles(fitted: Fitted, id: int, levels: Any) -> np.ndarray:
 def points(fitted: Fitted, id: int) -> dict[float, str] | None:
     """For a category or an input of two values: each code with its name, in order."""
     column = fitted.schema.columns[id]
-    codes = fitted.sample.codes[:, id]
+    codes = fitted.typical.codes[:, id]
     if column.levels:
         return {float(code): level for code, level in enumerate(column.levels)}
-    values = np.unique(codes[~np.isnan(codes)]).tolist()
+    coder: Any = fitted.predictor.encoder.coders[id]
+    # Stand-ins may lack a rare value.
+    ends = [coder.low, coder.high] if fitted.stand_ins else []
+    values = np.unique([*codes[~np.isnan(codes)], *ends]).tolist()
     if column.reading.kind == "truth":
         return {0.0: "False", 1.0: "True"}
     if len(values) < 2:
@@ -64,6 +67,8 @@ def _rounded(value: float) -> float:
 
 def usual_step(seen: Probe, id: int) -> float:
     """The quartiles' distance, less as far as the other inputs hold this one in place."""
+    if step := seen.fitted.recorded.get("steps", {}).get(str(id)):
+        return float(step)
     least, low, high, most = _quantiles(seen.fitted, id, [0.02, 0.25, 0.75, 0.98])
     coder = seen.predictor.encoder.coders[id]
     column = seen.starts[id]
@@ -99,6 +104,7 @@ def code_of(fitted: Fitted, id: int, value: Any) -> float:
     return float(code)
 
 
+@recorded_as("sizes", np.array)
 @remembered
 def sizes(fitted: Fitted) -> np.ndarray:
     """The root of half the mean squared change when an input is shuffled among like rows.

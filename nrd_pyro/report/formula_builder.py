@@ -139,20 +139,18 @@ class Builder:
         )
 
     def _level_terms(self, id: int, name: str, coder: LevelCoder) -> Terms:
+        if coder.grouping:
+            # The formula is for a new group, since a term for each would list the subjects.
+            of_new = np.array(coder.encode(np.array([-1.0])))
+            return Terms([], of_new[:, :0], of_new[:, 0])
         column = self.fitted.schema.columns[id]
         values = level_values(column.levels)
         codes = self.rows.codes[:, id].astype(int)
         self.inputs.append(
             Input(name, column, isinstance(values[0], str), np.array(values, object)[codes])
         )
-        # Every other value falls to the reference, so that is the missing level, or a new group.
-        reference = (
-            -1
-            if coder.grouping
-            else column.levels.index(NO_LEVEL)
-            if NO_LEVEL in column.levels
-            else 0
-        )
+        # Every other value falls to the reference, so that is the missing level if there is one.
+        reference = column.levels.index(NO_LEVEL) if NO_LEVEL in column.levels else 0
         others = [
             code
             for code, level in enumerate(column.levels)
@@ -243,9 +241,9 @@ def in_terms(
 
 
 def typical_rows(fitted: Fitted) -> Sample:
-    """The stored rows. A model without any gets random ones from within each input's range."""
-    if len(fitted.sample.weight):
-        return fitted.sample
+    """The rows or their stand-ins. A file of format 3 may have neither, and gets random ones."""
+    if fitted.has_rows or fitted.stand_ins:
+        return fitted.typical
     rng = np.random.default_rng(0)
     codes = np.empty((_MADE_ROWS, len(fitted.names)))
     for id, (column, coder) in enumerate(

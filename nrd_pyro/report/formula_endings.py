@@ -88,7 +88,9 @@ def _doubt(builder: Builder, output: int, features: list[Terms]) -> tuple[float,
     """
     fitted = builder.fitted
     posterior = fitted.best
-    x = fitted.predictor.encoded(builder.rows.codes[:_ROWS])
+    codes = builder.rows.codes[:_ROWS].copy()
+    codes[:, fitted.group_ids] = -1
+    x = fitted.predictor.encoded(codes)
     half = Variational(posterior).belief(x).variance[output].numpy() / 2
     if np.ptp(half) < 2 * _CLOSE_ENOUGH:
         return float(half.max() + half.min()) / 2, []

@@ -237,6 +237,7 @@ def written(fitted: Fitted, digits: int, language: str) -> str:
         raise ValueError(f"language must be one of {', '.join(LANGUAGES)}, not {language!r}")
     language = language.lower()
     remarks = [caution] if (caution := poor_summary(fitted)) else []
+    remarks += [f"It is for a new group of {fitted.names[id]!r}." for id in fitted.group_ids]
     network = formula(fitted, digits, language == "c")
     exact = formula(fitted, 17).values()
     error = np.abs(network.values() - exact).max()

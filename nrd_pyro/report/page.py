@@ -15,6 +15,7 @@ from nrd_pyro.report.interactions import interactions
 from nrd_pyro.report.languages import written
 from nrd_pyro.report.plots import effects, predictions, structure, survival
 from nrd_pyro.report.text import as_html, escaped
+from nrd_pyro.tabular.prediction.anonymous import unlabelled
 from nrd_pyro.tabular.prediction.fitted import Fitted
 
 _MOST_EFFECTS = 12
@@ -36,7 +37,7 @@ def picture(draw: Callable[[Axes], object], size: tuple[float, float], form: str
     draw(figure.subplots())
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
-        figure.savefig(buffer, format=form, dpi=150)
+        figure.savefig(buffer, format=form, dpi=150, metadata={"Creator": "nrd_pyro"})
     return buffer.getvalue()
 
 
@@ -69,7 +70,8 @@ def document(title: str, body: str) -> str:
 
 def _curves(fitted: Fitted) -> list[str]:
     targets = list(outcomes(fitted))[:4]
-    ids = summary.shown_inputs(fitted)[: _MOST_EFFECTS // len(targets)]
+    ids = [id for id in summary.shown_inputs(fitted) if id not in fitted.group_ids]
+    ids = ids[: _MOST_EFFECTS // len(targets)]
     return [
         image(
             partial(effects.effect, fitted, id, target, effects.shared_limits(fitted, ids, target)),
@@ -100,7 +102,7 @@ def _pairs(fitted: Fitted) -> list[str]:
     ]
 
 
-def page(fitted: Fitted) -> str:
+def _fits(fitted: Fitted) -> list[str]:
     targets = fitted.predictor.targets
     checked, method = summary.best_check(fitted)
     rows = method or "hopeful"
@@ -116,12 +118,20 @@ def page(fitted: Fitted) -> str:
         fits.append(image(partial(predictions.roc, checked, targets, rows), "ROC curves"))
     if fitted.predictor.likelihood.ratio() == "time":
         fits.append(image(partial(survival.curves, fitted), "Survival beside Kaplan-Meier"))
+    return fits
+
+
+def page(fitted: Fitted) -> str:
+    fitted = unlabelled(fitted)
+    targets = fitted.predictor.targets
+    fits = _fits(fitted) if fitted.has_rows else []
     tall = (5.4, 4.0 if len(fitted.names) < 14 else 5.2)
     small = [
         image(partial(structure.network, fitted), "The network", tall),
         image(partial(structure.relevance, fitted), "Each input's relevance", tall),
     ]
-    networks, notes = summary.workings(fitted)
+    networks = summary.workings(fitted)
+    notes = summary.notes(fitted)
     evidence = summary.details(fitted)
     formula = "\n".join(map(escaped, written(fitted, 6, "python").split("\n")))
     sections = [

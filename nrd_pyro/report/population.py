@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -55,7 +55,9 @@ class Residuals(NamedTuple):
 
 def usual_horizon(fitted: Fitted) -> float:
     """A round time that a tenth of the rows outlast, so that the data still say something of it."""
-    times = fitted.sample.values[:, 0]
+    if "horizon" in fitted.recorded:
+        return float(fitted.recorded["horizon"])
+    times = fitted.stored.values[:, 0]
     return min(float(f"{np.quantile(times, 0.9):.2g}"), float(times.max()))
 
 
@@ -79,7 +81,8 @@ class Population:
         self.fitted = fitted
         self.predictor = predictor = fitted.predictor
         self.horizon = horizon
-        sample = fitted.all_rows or fitted.stored
+        self.effects: dict[tuple[Any, ...], Any] = {}
+        sample = fitted.all_rows or fitted.typical
         merges = not fitted.survey and len(sample.weight) <= _PROJECTED_ROWS
         self.sample = sample = canonical(sample) if merges else sample
         rows = len(sample.weight)
@@ -260,6 +263,8 @@ class Population:
     def described(self) -> str:
         """Which rows were used, and what they stand for."""
         fitted = self.fitted
+        if not fitted.has_rows:
+            return f"stand-ins for the {fitted.rows:,} rows, which the model file does not hold"
         count = round(self.sample.weight.sum())
         rows = (
             f"all {fitted.rows:,} rows"

@@ -34,9 +34,22 @@ def remembered(function: Callable[..., _Result]) -> Callable[..., _Result]:
     return wrapper
 
 
+def recorded_as(key: str, rebuild: Callable[[Any], Any]) -> Callable[..., Any]:
+    """The fit's own answer, where a model file has recorded it, in place of the stand-ins'."""
+
+    def decorate(function: Callable[[Fitted], _Result]) -> Callable[[Fitted], _Result]:
+        @wraps(function)
+        def wrapper(fitted: Fitted) -> Any:
+            return rebuild(fitted.recorded[key]) if key in fitted.recorded else function(fitted)
+
+        return wrapper
+
+    return decorate
+
+
 @remembered
 def distinct_rows(fitted: Fitted) -> Sample:
-    return canonical(fitted.stored)
+    return canonical(fitted.typical)
 
 
 def representative(sample: Sample, most: int) -> Sample:

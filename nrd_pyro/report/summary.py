@@ -10,7 +10,7 @@ from nrd_pyro.report.average_effects import effects
 from nrd_pyro.report.effects import outcomes, sizes
 from nrd_pyro.report.interactions import additive_share, interactions
 from nrd_pyro.report.population import population_of
-from nrd_pyro.report.probe import distinct_rows, probe, remembered, representative
+from nrd_pyro.report.probe import distinct_rows, probe, recorded_as, remembered, representative
 from nrd_pyro.report.text import Block, Facts, Grid, figure, from_plain_data
 from nrd_pyro.report.validation import measures_for
 from nrd_pyro.tables.encoding import NumberCoder
@@ -19,6 +19,7 @@ from nrd_pyro.tables.repeats import repeat_notice
 from nrd_pyro.tabular.prediction.diagnostics import mixing_of
 from nrd_pyro.tabular.prediction.fitted import Fitted, Relevance
 from nrd_pyro.tabular.prediction.held_out import Checked, scores, training_rows_left_out
+from nrd_pyro.tabular.views import canonical
 
 _MOST_INPUTS = 15
 _MOST_LEVELS = 5
@@ -44,6 +45,7 @@ def relevance_table(fitted: Fitted) -> pd.DataFrame:
     return table if varying else table.drop(columns=["noise_factor", "noise_nats"])
 
 
+@recorded_as("noise_sd", np.array)
 def noise_sd(fitted: Fitted) -> np.ndarray:
     """For each target, the median over training rows of the small network's noise scale."""
     sample = representative(distinct_rows(fitted), _CHECKED_ROWS)
@@ -59,12 +61,14 @@ def noise_sd(fitted: Fitted) -> np.ndarray:
 def left_out(fitted: Fitted) -> Checked:
     """The training rows, each as predicted without it."""
     return training_rows_left_out(
-        fitted.predictor, distinct_rows(fitted).take(slice(_CHECKED_ROWS))
+        fitted.predictor, canonical(fitted.stored).take(slice(_CHECKED_ROWS))
     )
 
 
 def held_out(fitted: Fitted) -> dict[str, Any]:
     """`method` is None where the figures are not to be trusted."""
+    if not fitted.has_rows:
+        return {"method": None}
     rows, method = best_check(fitted)
     return scores(rows, bool(fitted.predictor.targets.classes)) | {"method": method}
 
@@ -163,6 +167,10 @@ def _headline(fitted: Fitted) -> Facts:
         )
     elif targets.classes:
         lines.append(("Classes", listed(targets.classes, 12)))
+    if not fitted.has_rows:
+        return Facts(
+            [*lines, ("Held out", "unknown without the rows; validate(X, y) tests new ones")]
+        )
     rows, method = best_check(fitted)
     if method is None:
         reason = doubt_of_leave_one_out(fitted)
@@ -176,12 +184,8 @@ def _headline(fitted: Fitted) -> Facts:
     if predictor.likelihood.ratio() == "time":
         sample = fitted.all_rows or fitted.sample
         events = round(sample.weight @ sample.given)
-        lines.append(
-            (
-                "Times",
-                f"{events:,} events, and {round(sample.weight.sum()) - events:,} censored rows",
-            )
-        )
+        censored = round(sample.weight.sum()) - events
+        lines.append(("Times", f"{events:,} events, and {censored:,} censored rows"))
     return Facts(lines)
 
 
@@ -272,10 +276,10 @@ def _counted(count: int, noun: str) -> str:
 
 def poor_summary(fitted: Fitted) -> str | None:
     """A caution, where the small network has missed most of what the fit knows."""
-    if not len(fitted.sample.weight):
-        return fitted.recorded["data"]["caution"]
     if fitted.predictor.network.structure == fitted.best.structure or not fitted.names:
         return None
+    if "data" in fitted.recorded:
+        return fitted.recorded["data"]["caution"]
     share = closeness(fitted)
     if share > _LEAST_CLOSENESS or not knows_something(fitted):
         return None
@@ -327,7 +331,7 @@ def _noise(fitted: Fitted) -> list[tuple[str, str]]:
 
 
 def _draws(fitted: Fitted) -> list[tuple[str, str]]:
-    chains = mixing_of(fitted.predictor, fitted.sample)
+    chains = mixing_of(fitted.predictor, fitted.typical)
     if chains is None:
         return []
     agreement = (
@@ -394,11 +398,13 @@ def notes(fitted: Fitted) -> list[str]:
         reasons.setdefault(reason, []).append(repr(name))
     return [
         *(f"Set aside ({why}): {listed(names, 12)}." for why, names in reasons.items()),
-        *fitted.notes,
+        *(note.text for note in fitted.notes),
     ]
 
 
 def answer(fitted: Fitted) -> list[Block]:
+    if "answer" in fitted.recorded:
+        return from_plain_data(fitted.recorded["answer"])
     more = len(fitted.names) - len(shown_inputs(fitted))
     rest = [("Also", f"{more:,} smaller inputs; `nrd effects` lists all")] if more else []
     return [
@@ -408,27 +414,30 @@ def answer(fitted: Fitted) -> list[Block]:
     ]
 
 
-def workings(fitted: Fitted) -> list[Block]:
-    return [Facts([*_smallest(fitted), *_noise(fitted), *_draws(fitted)]), notes(fitted)]
+def workings(fitted: Fitted) -> Block:
+    if "workings" in fitted.recorded:
+        return from_plain_data(fitted.recorded["workings"])[0]
+    return Facts([*_smallest(fitted), *_noise(fitted), *_draws(fitted)])
 
 
-def details(fitted: Fitted) -> Facts:
+def details(fitted: Fitted) -> Block:
+    if "details" in fitted.recorded:
+        return from_plain_data(fitted.recorded["details"])[0]
     return Facts([*_predicting(fitted), *_evidence(fitted).lines])
 
 
 def blocks(fitted: Fitted, with_details: bool) -> list[Block]:
-    if recorded := fitted.recorded.get("details" if with_details else "summary"):
-        return from_plain_data(recorded)
-    return [*answer(fitted), *workings(fitted), *([details(fitted)] if with_details else [])]
+    usual = [*answer(fitted), workings(fitted), notes(fitted)]
+    return [*usual, details(fitted)] if with_details else usual
 
 
 def as_data(fitted: Fitted) -> dict[str, Any]:
     if "data" in fitted.recorded:
-        return dict(fitted.recorded["data"])
+        return dict(fitted.recorded["data"]) | {"notes": [note.text for note in fitted.notes]}
     targets = fitted.predictor.targets
     structure = fitted.best.structure
     logged_targets, logged_inputs = warped(fitted)
-    chains = mixing_of(fitted.predictor, fitted.sample)
+    chains = mixing_of(fitted.predictor, fitted.typical)
     inputs = zip(fitted.names, sizes(fitted).tolist(), fitted.relevance, strict=True)
     return {
         "rows": fitted.rows,
@@ -454,5 +463,5 @@ def as_data(fitted: Fitted) -> dict[str, Any]:
         "set_aside": fitted.schema.aside,
         "stopped_early": fitted.stopped_early,
         "caution": poor_summary(fitted),
-        "notes": list(fitted.notes),
+        "notes": [note.text for note in fitted.notes],
     }

@@ -1,5 +1,6 @@
 """Model files: a NumPy archive of number arrays and one JSON text. Loading runs no code."""
 
+import errno
 import io
 import json
 import os
@@ -11,13 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from nrd_pyro.storage import format2
+from nrd_pyro.causes.fitted import STOPPED
+from nrd_pyro.storage import format2, format3, outputs
 from nrd_pyro.storage.format1 import migration as format1
 from nrd_pyro.storage.writing import write_atomically
 
 FORMAT = "nrd_pyro model"
-VERSION = 3
-_MIGRATIONS = (format1.migrated, format2.migrated)
+VERSION = 4
+_MIGRATIONS = (format1.migrated, format2.migrated, format3.migrated)
 _MOST_BYTES = 2**31
 _DAMAGE = (zipfile.BadZipFile, zlib.error, OSError, EOFError, ValueError, LookupError, TypeError)
 Data = dict[str, Any]
@@ -79,3 +81,22 @@ def read(path: str | os.PathLike[str]) -> Data:
         for migrated in _MIGRATIONS[whole["version"] - 1 :]:
             whole = migrated(whole)
         return whole
+
+
+def holds_a_finished_fit(path: str | os.PathLike[str]) -> bool:
+    """A model file that this release cannot read is taken to."""
+    if not os.path.isfile(path) or not os.path.getsize(path):
+        return False
+    try:
+        fitted = read(path)["fitted"]
+    except ModelFileError:
+        return True
+    return not (fitted.get("stopped_early") or STOPPED in fitted["notes"])
+
+
+def check_destination(path: str | os.PathLike[str], stopped_early: bool, force: bool) -> None:
+    """Raise `FileExistsError` if saving a fit there would destroy something better."""
+    outputs.check(path, outputs.MODEL, force)
+    if stopped_early and not force and holds_a_finished_fit(path):
+        reason = "It holds a finished model, and this fit was stopped early"
+        raise FileExistsError(errno.EEXIST, reason, str(path))

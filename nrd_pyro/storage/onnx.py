@@ -56,6 +56,7 @@ def onnx_bytes(module: PredictingModule) -> bytes:
     for key, entries in {
         "columns": module.columns,
         "levels": module.levels,
+        "salts": {column.name: column.salt for column in module.schema.columns if column.salt},
         "classes": classes,
     }.items():
         proto.metadata_props.add(key=key, value=json.dumps(entries))

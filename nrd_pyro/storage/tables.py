@@ -1,4 +1,4 @@
-"""A fitted table as data, and back. The names spelt out here are format 3."""
+"""A fitted table as data, and back. The names spelt out here are format 4."""
 
 from dataclasses import asdict
 from typing import Any
@@ -26,7 +26,8 @@ from nrd_pyro.tabular.network.model import Network
 from nrd_pyro.tabular.network.steps import Step
 from nrd_pyro.tabular.network.structure import Structure
 from nrd_pyro.tabular.prediction.blend import Blend
-from nrd_pyro.tabular.prediction.fitted import Fitted, Relevance, Sample
+from nrd_pyro.tabular.prediction.fitted import Fitted, Note, Relevance, Sample
+from nrd_pyro.tabular.prediction.linear import LinearModel
 from nrd_pyro.tabular.prediction.posteriors import Sampled, Variational
 from nrd_pyro.tabular.prediction.predictor import Predictor
 from nrd_pyro.tabular.prediction.unusual import Correlations, Neighbourhood
@@ -41,11 +42,11 @@ _FIELDS: dict[type, tuple[str, ...]] = {
     InfiniteFit: ("x", "y", "weight", "points"),
     NumberCoder: ("low", "high", "median", "share_missing"),
     LevelCoder: ("shown", "shares", "gain", "grouping"),
-    Column: ("name", "levels", "dated"),
+    Column: ("name", "levels", "dated", "salt"),
     Schema: ("names", "aside", "missing"),
     Targets: ("names", "classes", "bounds", "given", "given_scale", "ceiling"),
-    Neighbourhood: ("slopes", "anchors", "radius"),
-    Fitted: ("start", "rows", "notes", "discounted", "stopped_early", "labels", "survey"),
+    Neighbourhood: ("slopes", "anchors", "radius", "anchors_are_rows"),
+    Fitted: ("start", "rows", "discounted", "stopped_early", "labels", "survey"),
 }
 
 
@@ -197,6 +198,16 @@ def _coder(data: Data) -> Any:
     )
 
 
+def _linear_data(model: LinearModel) -> Data:
+    coders = [_coder_data(coder) for coder in model.encoder.coders]
+    return {"kind": model.kind, "coders": coders, "slopes": model.slopes, "noise": model.noise}
+
+
+def _linear(data: Data) -> LinearModel:
+    encoder = Encoder(tuple(map(_coder, data["coders"])))
+    return LinearModel(data["kind"], encoder, data["slopes"], data["noise"])
+
+
 def fitted_data(fitted: Fitted) -> Data:
     predictor = fitted.predictor
     schema = fitted.schema
@@ -218,7 +229,10 @@ def fitted_data(fitted: Fitted) -> Data:
         bound=fitted.bound,
         relevance=fitted.relevance,
         moves=fitted.moves,
+        notes=fitted.notes,
         sample=fitted.sample,
+        stand_ins=fitted.stand_ins,
+        linear=fitted.linear and _linear_data(fitted.linear),
         recorded=fitted.recorded,
     )
 
@@ -258,7 +272,10 @@ def fitted_from(data: Data, users_likelihood: Likelihood | None) -> Fitted:
         bound=Score(*data["bound"]),
         relevance=tuple(Relevance(*row) for row in data["relevance"]),
         moves=tuple(Move(*row) for row in data["moves"]),
+        notes=tuple(Note(*pair) for pair in data["notes"]),
         sample=Sample(*data["sample"]),
+        stand_ins=data["stand_ins"] and Sample(*data["stand_ins"]),
+        linear=data["linear"] and _linear(data["linear"]),
         recorded=data["recorded"],
     )
     all_missing = np.array([[-1 if column.levels else np.nan for column in columns]], float)

@@ -1,11 +1,13 @@
 """Which columns are inputs, and how their cells become a matrix of numbers and level codes."""
 
+import hashlib
 import re
+import secrets
 import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,7 @@ _IDENTIFIER = re.compile(
     r"|unnamed: \d+|.*[ _.]id|id[ _].*)"
     r"|.*[a-z]I[dD]"
 )
+_HASH_DIGITS = 24
 _DAY = pd.Timedelta(days=1)
 
 
@@ -142,25 +145,43 @@ def is_constant(values: np.ndarray) -> bool:
 
 @dataclass(frozen=True)
 class Column:
-    """An input. A category has `levels`, and its code is -1 for a level never seen."""
+    """An input. A category has `levels`, and its code is -1 for a level never seen.
+
+    With a `salt`, the levels are hashes of the labels, which recognise a label but list none.
+    """
 
     name: str
     levels: tuple[str, ...] = ()
     dated: bool = False
     reading: Reading = Reading("number")
+    salt: str = ""
+
+    def _key(self, text: str) -> str:
+        if not self.salt:
+            return text
+        return hashlib.sha256((self.salt + text).encode()).hexdigest()[:_HASH_DIGITS]
+
+    def _plain_levels(self) -> list[str]:
+        """Another reader may make 7 of 007. That is safe unless two levels come to the same."""
+        counts = Counter(map(label, self.levels))
+        return [label(level) if counts[label(level)] == 1 else level for level in self.levels]
+
+    def hashed(self) -> "Column":
+        """With hashes in place of its labels."""
+        if self.salt:
+            return self
+        salted = replace(self, salt=secrets.token_hex(8))
+        return replace(salted, levels=tuple(map(salted._key, self._plain_levels())))
 
     def codes(self, column: pd.Series, missing: Codes) -> np.ndarray:
         if not self.levels:
             advice = ", or drop the column or declare it categorical"
             return numbers(column, missing, self.reading, advice)
         which, texts = labels(column, missing, self.reading.kind == "level")
-        # Another reader may have made 7 of 007. That is safe unless two levels come to the same.
-        plain = Counter(map(label, self.levels))
-        known = {
-            label(level): at for at, level in enumerate(self.levels) if plain[label(level)] == 1
-        }
+        known = {level: code for code, level in enumerate(self._plain_levels())}
         known |= {level: code for code, level in enumerate(self.levels)}
-        return np.array([known.get(t, known.get(label(t), -1)) for t in texts], float)[which]
+        codes = [known.get(self._key(t), known.get(self._key(label(t)), -1)) for t in texts]
+        return np.array(codes, float)[which]
 
 
 @dataclass(frozen=True)

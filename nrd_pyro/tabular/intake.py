@@ -23,9 +23,10 @@ from nrd_pyro.tables.row_facts import (
 )
 from nrd_pyro.tables.scaling import without_wild
 from nrd_pyro.tables.schema import NO_LEVEL, Schema, check_size, label, labels, numbers, twins
-from nrd_pyro.tabular.prediction.fitted import Sample
+from nrd_pyro.tabular.prediction.fitted import Note, Sample
 
 LEAST_ROWS = 3
+ANONYMOUS_CODE_NOTE = "A column has a value that looks like a code for a missing one."
 # With more groups than this share of the rows, a group's level and the noise cannot be told apart.
 _MOSTLY_ALONE = 0.9
 # Rows × encoded columns, which are held in memory as 8 GB.
@@ -226,7 +227,6 @@ class Intake:
     def _doubts(self, frame: pd.DataFrame) -> list[str]:
         """These go in the summary, and those that would mislead most are warnings too."""
         sample = self.sample
-        numeric = [not column.levels for column in self.schema.columns]
         doubts = [repeat_notice(np.column_stack([sample.codes[:5000], sample.values[:5000]]))]
         doubts.append(
             None
@@ -237,29 +237,31 @@ class Intake:
         )
         for doubt in filter(None, doubts):
             warnings.warn(doubt, TableWarning, stacklevel=5)
-        names = [column.name for column in self.schema.columns if not column.levels]
-        values = np.column_stack([sample.codes[:5000, numeric], sample.values[:5000]])
-        return [
-            *filter(None, doubts),
-            *code_notices(pd.DataFrame(values, columns=[*names, *self.names])),
-        ]
+        return [*filter(None, doubts)]
 
-    def wild_notes(self) -> list[str]:
-        notes = []
+    def _code_notes(self) -> list[Note]:
+        """Of values that look like codes for a missing one."""
+        sample = self.sample.take(slice(5000))
+        numeric = [not column.levels for column in self.schema.columns]
+        names = [column.name for column in self.schema.columns if not column.levels]
+        values = np.column_stack([sample.codes[:, numeric], sample.values])
+        notices = code_notices(pd.DataFrame(values, columns=[*names, *self.names]))
+        return [Note(text, ANONYMOUS_CODE_NOTE) for text in notices]
+
+    def all_notes(self) -> list[Note]:
+        """`notes`, and those on each column's codes, gaps and wild values."""
+        notes = [*map(Note.plain, self.notes), *self._code_notes()]
         for column, codes in zip(self.schema.columns, self.sample.codes.T, strict=True):
             present = codes[~np.isnan(codes)]
             if column.levels or not len(present):
                 continue
             if len(present) < len(codes):
-                notes.append(
-                    f"{column.name!r} is missing in {len(codes) - len(present):,} of "
-                    f"{len(codes):,} rows."
-                )
+                gaps = f"{len(codes) - len(present):,} of {len(codes):,} rows"
+                notes.append(Note.plain(f"{column.name!r} is missing in {gaps}."))
             kept = without_wild(present)
             wild = np.flatnonzero((codes < kept.min()) | (codes > kept.max())).tolist()
             if len(wild):
                 cells = listed((f"{codes[at]:.6g} on {place(self.index, at)}" for at in wild), 3)
-                notes.append(
-                    f"{column.name!r} has wild values, held at the edge of its range: {cells}."
-                )
+                words = f"{column.name!r} has wild values, held at the edge of its range"
+                notes.append(Note.quoting(words, cells))
         return notes

@@ -21,7 +21,7 @@ from nrd_pyro.tables.repeats import copies
 from nrd_pyro.tabular.intake import Intake
 from nrd_pyro.tabular.prediction.fitted import Fitted, Sample
 from nrd_pyro.tabular.prediction.held_out import Checked, joined, on_new_rows
-from nrd_pyro.tabular.prediction.linear import linear_predictions
+from nrd_pyro.tabular.prediction.linear import LinearModel, linear_model
 from nrd_pyro.tabular.recipe import train
 from nrd_pyro.tabular.settings import Settings
 from nrd_pyro.tabular.views import fitted_view
@@ -82,21 +82,21 @@ def intake_of(fitted: Fitted) -> Intake:
     )
 
 
-def beside_linear(intake: Intake, network: Checked, train_rows: Sample, times: bool) -> Tested:
-    classes = 0 if intake.classes is None else len(intake.classes)
-    return Tested(
-        network, linear_predictions(intake.schema, train_rows, network.sample, classes, times)
-    )
+def linear_beside(fitted: Fitted, train_rows: Sample) -> LinearModel:
+    """The plain linear model for a fit's kind of target."""
+    predictor = fitted.predictor
+    times = predictor.likelihood.ratio() == "time"
+    return linear_model(fitted.schema, train_rows, len(predictor.targets.classes), times)
 
 
 def _fold(settings: Settings, intake: Intake, split: Split) -> Tested:
     train_rows, test_rows = map(intake.sample.take, split)
-    predictor = train(settings, intake, train_rows, Watch(), None).predictor
+    fitted = train(settings, intake, train_rows, Watch(), None)
     for id in intake.groups:
         # A group that the fold never saw is a new one.
         test_rows.codes[~np.isin(test_rows.codes[:, id], train_rows.codes[:, id]), id] = -1
-    times = predictor.likelihood.ratio() == "time"
-    tested = beside_linear(intake, on_new_rows(predictor, test_rows), train_rows, times)
+    linear = linear_beside(fitted, train_rows).on(test_rows)
+    tested = Tested(on_new_rows(fitted.predictor, test_rows), linear)
     return tested._replace(network=tested.network._replace(sample=intake.sample.take(split[1])))
 
 

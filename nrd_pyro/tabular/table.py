@@ -13,7 +13,7 @@ from nrd_pyro.tables.frames import as_frame, check_index
 from nrd_pyro.tables.row_facts import times_and_censoring
 from nrd_pyro.tabular.intake import Intake
 from nrd_pyro.tabular.prediction.diagnostics import discounted, poor_mixing
-from nrd_pyro.tabular.prediction.fitted import Fitted, chosen_rows
+from nrd_pyro.tabular.prediction.fitted import Fitted, Note, chosen_rows
 from nrd_pyro.tabular.recipe import STORED_ROWS, train
 from nrd_pyro.tabular.settings import Settings
 from nrd_pyro.tabular.views import SAMPLE_ROWS, Everything
@@ -49,19 +49,22 @@ def fit_table(
         given = whole.take(chosen_rows(len(whole.weight), SAMPLE_ROWS))
         everything = Everything.in_memory(whole, worker_count(settings.n_jobs, True))
     fitted = train(settings, intake, given, watch, everything)
-    notes = [*intake.notes, *intake.wild_notes()]
+    notes = intake.all_notes()
     outliers = discounted(fitted.small, whole)
-    notes += poor_mixing(fitted.predictor, fitted.sample)
+    notes += map(Note.plain, poor_mixing(fitted.predictor, fitted.sample))
     if len(outliers):
         rows = listed(place(intake.index, at) for at in outliers)
-        notes.append(f"Discounted as outliers ({len(outliers):,}): {rows}.")
+        notes.append(Note.quoting(f"Discounted as outliers ({len(outliers):,})", rows))
     if fitted.rows < _FEW_ROWS:
-        notes.append(f"With only {fitted.rows} rows, every interval leans on the prior.")
-    if fitted.stopped_early:
         notes.append(
+            Note.plain(f"With only {fitted.rows} rows, every interval leans on the prior.")
+        )
+    if fitted.stopped_early:
+        words = (
             f"The fit was stopped early. This is the best network so far, on {fitted.rows:,} rows, "
             "so its verdicts are unsettled and no nats are given."
         )
+        notes.append(Note.plain(words))
     stored = chosen_rows(len(whole.weight), SAMPLE_ROWS)[
         chosen_rows(len(given.weight), STORED_ROWS)
     ]

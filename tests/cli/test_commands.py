@@ -15,8 +15,10 @@ from nrd_pyro.cli import commands, flags
 from nrd_pyro.core.priors import PRIORS
 from nrd_pyro.likelihoods import FOR_CLASSES, FOR_NUMBERS, NOISES
 from nrd_pyro.report.languages import LANGUAGES
+from nrd_pyro.report.page import picture
 from nrd_pyro.search.procedures import PROCEDURES
 from nrd_pyro.search.trials import Search
+from nrd_pyro.storage import outputs
 from nrd_pyro.tabular.settings import EFFORTS
 from nrd_pyro.tabular.variational.posterior import FAMILIES
 
@@ -122,7 +124,7 @@ def test_a_signal_saves_the_best_so_far(number, nrd, monkeypatch, curve):
         return original(bench, *given)
 
     monkeypatch.setattr(Search, "judge", judge_and_interrupt)
-    printed = nrd("fit t.csv --target y")
+    printed = nrd("fit t.csv --target y", 130)
     assert "saved in interrupted.nrd" in printed.err and "stopped early" in printed.out
     assert nrd_pyro.load("interrupted.nrd").score(*curve) > 0.9
 
@@ -241,3 +243,49 @@ def test_a_failed_save_still_prints_the_summary(nrd, monkeypatch):
 def test_inspect_counts_the_labels_that_it_leaves_out(nrd):
     pd.DataFrame({"shop": list("abcdefghij") * 3, "y": range(30)}).to_csv("s.csv", index=False)
     assert "and 7 more" in nrd("inspect s.csv").out
+
+
+def test_a_stopped_fit_leaves_a_finished_model(nrd):
+    nrd(f"fit t.csv --target y {QUICK} --out m.nrd")
+    finished = Path("m.nrd").read_bytes()
+    printed = nrd("fit t.csv --target y --max-time 0.001 --out m.nrd --force", 1)
+    assert Path("m.nrd").read_bytes() == finished and "interrupted.nrd" in printed.err
+    with pytest.raises(FileExistsError, match="finished"):
+        nrd_pyro.load("interrupted.nrd").save("m.nrd")
+
+
+def test_an_output_replaces_only_its_own_kind(nrd):
+    nrd(f"fit t.csv --target y {QUICK} --out m.nrd --report r.html")
+    Path("parts").mkdir()
+    pd.read_csv("t.csv").to_parquet("parts/0.parquet")
+    before = {path: path.read_bytes() for path in Path().rglob("*.*")}
+    for line in (
+        "fit t.csv --target y --out sun.csv",
+        "fit t.csv --target y --report m.nrd",
+        "predict m.nrd t.csv --out sun.csv",
+        "predict m.nrd t.csv --out t.csv --force",
+        "predict m.nrd parts --out parts/0.parquet --force",
+        "predict m.nrd parts --out parts/new.csv",
+        "suggest t.csv --target y --out sun.csv",
+        "forecast sun.csv --target sunspots --lags 2 --steps 1 --out t.csv",
+    ):
+        assert nrd(line, 1).err.startswith("error: ")
+    assert before == {path: path.read_bytes() for path in Path().rglob("*.*")}
+    for line in ("--out p.csv", "--out p.csv", "--out sun.csv --force"):
+        nrd(f"predict m.nrd t.csv {line}")
+    nrd("show m.nrd --report r.html")
+    assert Path("sun.csv").read_bytes() == Path("p.csv").read_bytes()
+
+
+@pytest.mark.parametrize("form", ["png", "svg", "pdf"])
+def test_a_picture_is_known_for_ours(form, tmp_path):
+    (tmp_path / "picture").write_bytes(picture(lambda ax: None, (1, 1), form))
+    assert outputs.PICTURE.recognises(tmp_path / "picture")
+
+
+def test_the_readmes_command_gives_a_file_that_predicts_and_has_effects(nrd):
+    nrd("fit sun.csv --target sunspots --lags 12 --out m.nrd")
+    assert len(pd.read_csv(io.StringIO(nrd("predict m.nrd sun.csv").out))) == 297
+    found = json.loads(nrd("effects m.nrd --step sunspots_lag1=10 --json").out)["effects"][0]
+    assert found["change"] == "+10" and 5 < found["lower"] < found["upper"] < 15
+    assert "linear model" in nrd("check m.nrd sun.csv").out

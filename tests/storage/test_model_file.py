@@ -16,7 +16,7 @@ SAVED = Path(__file__).parent / "saved"
 
 @pytest.fixture
 def path(house_model, tmp_path):
-    house_model.save(tmp_path / "model.nrd")
+    house_model.save(tmp_path / "model.nrd", rows=True)
     return tmp_path / "model.nrd"
 
 
@@ -48,7 +48,7 @@ def test_a_users_prior_prunes_exports_and_loads_without_its_code(quick, curve, t
             return [weight.source]
 
     model = quick(prior=BySource()).fit(*curve)
-    model.save(tmp_path / "model")
+    model.save(tmp_path / "model", rows=True)
     loaded = nrd_pyro.load(tmp_path / "model")
     assert loaded.get_support().tolist() == [True, True, False] and "bysource" in loaded.summary()
     assert np.array_equal(loaded.predict(curve[0], True), model.predict(curve[0], True))
@@ -122,7 +122,7 @@ def test_models_of_format_1_open_whole(name):
 def test_a_model_of_format_1_can_be_saved_again(tmp_path):
     old = nrd_pyro.load(SAVED / "1-table.nrd")
     x = pd.DataFrame(json.loads((SAVED / "1-table.json").read_text())["x"])
-    old.save(tmp_path / "new.nrd")
+    old.save(tmp_path / "new.nrd", rows=True)
     assert nrd_pyro.load(tmp_path / "new.nrd").predict_table(x).equals(old.predict_table(x))
 
 
@@ -156,3 +156,14 @@ def test_a_model_of_format_1_reads_percentages_as_it_did(tmp_path):
         nrd_pyro.read_table(tmp_path / "new.csv")
     )
     assert predicted == pytest.approx(record["predictions"], rel=1e-6)
+
+
+def test_python_outputs_replace_only_their_own_kind(flower_model, tmp_path):
+    writers = {"m.nrd": flower_model.save, "r.html": flower_model.report}
+    for name, write in (writers | {"m.onnx": flower_model.export}).items():
+        (tmp_path / name).write_text("a,b\n1,2\n")
+        with pytest.raises(FileExistsError, match="force"):
+            write(tmp_path / name)
+        assert (tmp_path / name).read_text() == "a,b\n1,2\n"
+    flower_model.save(tmp_path / "m.nrd", force=True)
+    flower_model.save(tmp_path / "m.nrd")

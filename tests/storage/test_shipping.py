@@ -5,6 +5,7 @@ import torch
 
 import nrd_pyro
 from nrd_pyro import NRDRegressor
+from nrd_pyro.storage import outputs
 
 
 def as_numbers(module, x):
@@ -13,7 +14,7 @@ def as_numbers(module, x):
 
 
 @pytest.fixture(params=["sampled", "small", "infinite", "classes"])
-def shipped(request, house_model, houses, flower_model, flowers):
+def shipped(request, house_model, houses, flower_model, flowers, tmp_path):
     """A model, some rows, and what it predicts for them."""
     if request.param == "classes":
         return flower_model, flowers[0], [flower_model.predict_proba(flowers[0])]
@@ -24,6 +25,9 @@ def shipped(request, house_model, houses, flower_model, flowers):
         model = NRDRegressor(effort="quick", random_state=0).fit(
             x[:20], np.sqrt(x["floor area"][:20])
         )
+        # The module is the network as a model file holds it, without its rows.
+        model.save(tmp_path / "m.nrd")
+        model = nrd_pyro.load(tmp_path / "m.nrd")
     return model, x, model.predict(x, return_std=True)
 
 
@@ -44,6 +48,7 @@ def test_onnxruntime_predicts_alike(shipped, tmp_path):
     runtime = pytest.importorskip("onnxruntime", reason="the onnx extra is not installed")
     model, x, expected = shipped
     model.export(tmp_path / "m.onnx")
+    assert outputs.EXPORT.recognises(tmp_path / "m.onnx")
     session = runtime.InferenceSession(tmp_path / "m.onnx")
     results = session.run(None, {"x": as_numbers(model.to_torch(), x)})
     for result, wanted in zip(results, expected, strict=True):
@@ -51,7 +56,7 @@ def test_onnxruntime_predicts_alike(shipped, tmp_path):
 
 
 def test_a_file_without_rows_answers_alike_and_holds_no_target(house_model, houses, tmp_path):
-    house_model.save(tmp_path / "m.nrd", rows=False)
+    house_model.save(tmp_path / "m.nrd")
     loaded = nrd_pyro.load(tmp_path / "m.nrd")
     assert np.array_equal(loaded.predict(houses[0]), house_model.predict(houses[0]))
     assert loaded.summary() == house_model.summary()
@@ -59,4 +64,4 @@ def test_a_file_without_rows_answers_alike_and_holds_no_target(house_model, hous
     with np.load(tmp_path / "m.nrd") as arrays:
         assert not any(np.isin(houses[1], arrays[name]).any() for name in arrays)
     with pytest.raises(ValueError, match="rows"):
-        loaded.contrast("age", 10, 20)
+        loaded.contrast("age", 10, 20, within="zone")

@@ -98,7 +98,7 @@ def pair(fitted: Fitted, first: int, second: int, target: int, ax: Axes) -> Axes
         if labels
         else np.unique(np.quantile(others, [0.15, 0.5, 0.85], method="nearest"))
     )
-    codes = fitted.sample.codes
+    codes = fitted.typical.codes
     nearest = np.abs(codes[:, second, None] - chosen).argmin(1)
     for at, value in enumerate(chosen):
         x = seen.with_codes(second, value)

@@ -5,15 +5,15 @@ from matplotlib.axes import Axes
 
 from nrd_pyro.predict.measures import kaplan_meier
 from nrd_pyro.report.plots.style import BLUE, GREEN, ORANGE, labelled, short
-from nrd_pyro.report.probe import distinct_rows
 from nrd_pyro.tabular.prediction.fitted import Fitted
+from nrd_pyro.tabular.views import canonical
 
 _ROWS = 1500
 
 
 def curves(fitted: Fitted, ax: Axes) -> Axes:
     """For each third of the rows, by their predicted time."""
-    sample = distinct_rows(fitted).take(slice(_ROWS))
+    sample = canonical(fitted.stored).take(slice(_ROWS))
     predictor = fitted.predictor
     times = np.linspace(0, sample.values[:, 0].max(), 30)
     order = np.argsort(predictor.mixture(sample.codes).mean()[0], kind="stable")

@@ -54,7 +54,10 @@ class _Paths(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class InfiniteFit:
-    """`points` are draws of the precisions. The rows are in standard units."""
+    """`points` are draws of the precisions. The rows are in standard units.
+
+    Where the rows are made-up anchors, `y` and `weight` have a first axis for the draws.
+    """
 
     inputs: Inputs
     x: np.ndarray
@@ -71,7 +74,16 @@ class InfiniteFit:
         """Each draw's noise variance."""
         return np.asarray(noise_variance(self.scales))
 
-    def _scales_of(self, draw: int) -> Scales:
+    @property
+    def is_anchored(self) -> bool:
+        return self.y.ndim > 1
+
+    @cached_property
+    def row_noise(self) -> np.ndarray:
+        """Draws × rows: the noise variance of each row's target."""
+        return np.asarray(self.noise[:, None] / self.weight)
+
+    def scales_of(self, draw: int) -> Scales:
         return Scales._make(part[draw] for part in self.scales)
 
     @cached_property
@@ -81,11 +93,12 @@ class InfiniteFit:
         rows = scaled(np, self.x, self.inputs, self.scales)
         whiteners = []
         for draw, some in enumerate(rows):
-            matrix = covariance(np, some, some, self.inputs, self._scales_of(draw))
-            factor = linalg.cholesky(matrix + np.diag(self.noise[draw] / self.weight), lower=True)
+            matrix = covariance(np, some, some, self.inputs, self.scales_of(draw))
+            factor = linalg.cholesky(matrix + np.diag(self.row_noise[draw]), lower=True)
             whiteners.append(linalg.solve_triangular(factor, np.eye(len(some)), lower=True))
         whitener = np.array(whiteners)
-        return Conditioned(rows, np.einsum("si,sij->sj", whitener @ self.y, whitener), whitener)
+        white = (whitener @ self.y[..., None])[..., 0]
+        return Conditioned(rows, np.einsum("si,sij->sj", white, whitener), whitener)
 
     def _stretches(self, x: np.ndarray, draws: int) -> list[np.ndarray]:
         return np.array_split(x, min(max(1, len(x)), 1 + draws * len(x) * self.x.size // _CELLS))
@@ -114,7 +127,7 @@ class InfiniteFit:
     def _paths_of(self, draw: int) -> _Paths:
         """Pathwise conditioning (Wilson et al. 2020)."""
         rng = np.random.default_rng(draw)
-        scales = self._scales_of(draw)
+        scales = self.scales_of(draw)
         members = self.inputs.members
         gaussian, matern, curves = (rng.standard_normal((len(members), count)) for count in _NODES)
         matern /= np.sqrt(rng.gamma(2.5, 1 / 2.5, _NODES[1]))
@@ -126,7 +139,7 @@ class InfiniteFit:
         sd = np.append(np.repeat(np.sqrt(2 / scales.output_precision / _NODES), _NODES), 1)
         weights = sd[:, None] * rng.standard_normal((len(sd), FUNCTIONS_EACH // 2))
         rows, _, whitener = (part[draw] for part in self.conditioned)
-        noise = np.sqrt(self.noise[draw] / self.weight)[:, None] * rng.standard_normal(
+        noise = np.sqrt(self.row_noise[draw])[:, None] * rng.standard_normal(
             (len(rows), FUNCTIONS_EACH // 2)
         )
         at_rows = np.cos(rows @ frequencies + phases) @ weights + noise
@@ -141,7 +154,7 @@ class InfiniteFit:
         draws, places = np.divmod(numbers, FUNCTIONS_EACH)
         values = np.empty((len(numbers), len(x)))
         for draw in np.unique(draws):
-            scales = self._scales_of(draw)
+            scales = self.scales_of(draw)
             paths = self._paths[draw]
             parts = []
             for rows in self._stretches(scaled(np, x, self.inputs, scales), 1):

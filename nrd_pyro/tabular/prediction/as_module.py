@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyro
 import torch
 from scipy import special
@@ -14,8 +15,10 @@ from nrd_pyro.likelihoods.quadrature import normal_points
 from nrd_pyro.likelihoods.values import Latents, elementwise
 from nrd_pyro.predict.general import under_ceiling
 from nrd_pyro.predict.mixture import LEAST_FREEDOM, noise_points
+from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.encoding import LevelCoder, NumberCoder
 from nrd_pyro.tables.scaling import Scale
+from nrd_pyro.tables.schema import Schema
 from nrd_pyro.tabular.infinite.covariance import Inputs, Scales
 from nrd_pyro.tabular.infinite.functions import Conditioned, moments
 from nrd_pyro.tabular.network.model import forward
@@ -71,17 +74,14 @@ class PredictingModule(nn.Module):
     Inside, a mixture's tensors are parts × rows × targets.
     """
 
-    def __init__(
-        self,
-        predictor: Predictor,
-        columns: list[str],
-        inputs: list[str],
-        levels: dict[str, list[str]],
-    ) -> None:
+    def __init__(self, predictor: Predictor, schema: Schema) -> None:
         super().__init__()
-        self.columns = columns
-        self.levels = levels
-        self.places = [columns.index(name) for name in inputs]
+        self.schema = schema
+        self.columns = list(schema.names)
+        self.levels = {
+            column.name: list(column.levels) for column in schema.columns if column.levels
+        }
+        self.places = [self.columns.index(column.name) for column in schema.columns]
         self.coders = predictor.encoder.coders
         self.targets = predictor.targets
         self.likelihood = predictor.likelihood
@@ -118,6 +118,11 @@ class PredictingModule(nn.Module):
         if isinstance(self.likelihood, Survival):
             shape = self.latents["time_shape"].numpy().clip(min=0.1)
             self.time_moments = [torch.tensor(special.gamma(1 + k / shape)) for k in (1, 2)]
+
+    def code(self, name: str, label: object) -> float:
+        """The number that stands for a category's level, or for a group."""
+        column = next(column for column in self.schema.columns if column.name == name)
+        return float(column.codes(pd.Series([label]), Codes(self.schema.missing))[0])
 
     def _outputs(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor | float, Tensor | None]:
         """Each part's share and output, and a real target's function variance and noise."""

@@ -1,7 +1,7 @@
 """Everything that a fit leaves behind, as one value."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,14 @@ from nrd_pyro.search.trials import Move
 from nrd_pyro.tables.schema import Schema
 from nrd_pyro.tabular.prediction.predictor import Predictor
 from nrd_pyro.tabular.variational.posterior import Posterior
+
+if TYPE_CHECKING:
+    from nrd_pyro.tabular.prediction.linear import LinearModel
+
+NEEDS_ROWS = (
+    "This needs the training rows, which the model file does not hold. Give them with "
+    "model.with_rows(X, y), or keep them with save(path, rows=True) or nrd fit --rows"
+)
 
 
 class Sample(NamedTuple):
@@ -45,6 +53,22 @@ class Relevance(NamedTuple):
     noise_nats: float | None
 
 
+class Note(NamedTuple):
+    """A remark on the table. `anonymous` says the same with no row's label and no cell."""
+
+    text: str
+    anonymous: str
+
+    @classmethod
+    def plain(cls, text: str) -> "Note":
+        """One that quotes nothing."""
+        return cls(text, text)
+
+    @classmethod
+    def quoting(cls, words: str, quoted: str) -> "Note":
+        return cls(f"{words}: {quoted}.", f"{words}.")
+
+
 @dataclass(frozen=True)
 class Fitted:
     """`committee` has each restart's small network, best first.
@@ -62,13 +86,16 @@ class Fitted:
     moves: tuple[Move, ...]
     sample: Sample
     rows: int
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
     discounted: tuple[int, ...] = ()
     stopped_early: bool = False
     labels: tuple[Any, ...] = ()  # of the rows in `sample`
     has_stakes: bool = True  # whether `relevance` has its nats yet
     survey: bool = False  # whether weights are a survey's, and not counts of repeats
     all_rows: Sample | None = field(default=None, repr=False)  # if `sample` is only some of them
+    # Made-up rows with no targets, which serve for `sample` where a model file has left that out.
+    stand_ins: Sample | None = field(default=None, repr=False)
+    linear: "LinearModel | None" = field(default=None, repr=False)  # likewise, for `validate`
     # What a model file keeps of answers that need rows which it does not keep.
     recorded: dict[str, Any] = field(default_factory=dict, repr=False)
     cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
@@ -77,25 +104,20 @@ class Fitted:
         return vars(self) | {"cache": {}}
 
     @property
+    def has_rows(self) -> bool:
+        return bool(len(self.sample.weight))
+
+    @property
     def stored(self) -> Sample:
-        """`sample`, for an answer that cannot do without rows."""
-        if not len(self.sample.weight):
-            raise ValueError(
-                "This needs the training rows, but the model was saved with rows=False"
-            )
+        """`sample`, for an answer that cannot do without the real rows."""
+        if not self.has_rows:
+            raise ValueError(NEEDS_ROWS)
         return self.sample
 
-    def without_rows(self) -> "Fitted":
-        """With no training row, nor the anchors that flag unusual rows."""
-        near = self.predictor.neighbourhood
-        near = near and replace(near, anchors=np.zeros_like(near.anchors[:1]), radius=1e300)
-        return replace(
-            self,
-            predictor=replace(self.predictor, neighbourhood=near),
-            sample=self.sample.take(slice(0)),
-            labels=(),
-            all_rows=None,
-        )
+    @property
+    def typical(self) -> Sample:
+        """Rows whose inputs are spread like the training rows': those, or else their stand-ins."""
+        return self.stand_ins or self.stored
 
     @property
     def group_ids(self) -> list[int]:

@@ -58,7 +58,8 @@ def _model_of(posterior: Posterior) -> Network:
 def _infinite(fit: InfiniteFit, rows: tuple[Tensor, Tensor, Tensor], most_draws: int) -> PyroFit:
     """Each draw of the precisions is repeated, once for each function that goes with it."""
     x, y, weight = rows
-    training = torch.tensor(fit.x), torch.tensor(fit.y[:, None]), torch.tensor(fit.weight)
+    own_rows = torch.tensor(fit.x), torch.tensor(fit.y[..., None]), torch.tensor(fit.weight)
+    training = rows if fit.is_anchored else own_rows
     places = np.sort(fit.numbers(most_draws)) // FUNCTIONS_EACH
     draws = {
         name: torch.tensor(v[places]) for name, v in fit.scales._asdict().items() if v.shape[1]

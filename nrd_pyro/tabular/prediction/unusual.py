@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
-_ANCHORS = 96
+from nrd_pyro.tabular.prediction.stand_ins import cluster_means, clusters_of
+
 _ROWS = 1000
 # A row is far once it is this much past the radius, in sds of the prediction.
 _MARGIN = 1 / 6
@@ -43,34 +44,32 @@ class Correlations(NamedTuple):
 
 @dataclass(frozen=True)
 class Neighbourhood:
-    """Distance is to the nearest of some well-spread training rows, the `anchors`.
+    """Distance is to the nearest of the `anchors`, each the mean of some neighbouring rows.
 
     Each column counts by how steeply the prediction follows it. `radius` covers the training rows.
-    Arrays of rows are rows × encoded columns.
+    Arrays of rows are rows × encoded columns. Before format 4, `anchors_are_rows`.
     """
 
     slopes: np.ndarray
     anchors: np.ndarray
     radius: float
     correlations: Correlations | None = None
+    anchors_are_rows: bool = False
 
     @classmethod
     def of(cls, x: np.ndarray, slopes: np.ndarray, numbers: np.ndarray) -> "Neighbourhood":
         size = float(np.linalg.norm(slopes))
         slopes = slopes * (min(max(size, 1.0), 4.0) / size if size else 0.0)
         rows = x * slopes
-        chosen = []
-        nearest = np.full(len(rows), np.inf)
-        for _ in range(min(_ANCHORS, len(rows))):
-            chosen.append(int(nearest.argmax()))
-            nearest = np.minimum(nearest, cdist(rows[chosen[-1:]], rows)[0])
+        anchors = cluster_means(rows[:_ROWS], clusters_of(rows[:_ROWS], rows.var(0)))
+        nearest = cdist(rows, anchors).min(1)
         some = rows[:_ROWS]
         lengths = (some * some).sum(1)
         apart = lengths + lengths[:, None] - 2 * some @ some.T + np.diag(np.full(len(some), 1e6))
         lonely = float(np.quantile(apart.min(1).clip(0, 1e6) ** 0.5, 0.99))
         return cls(
             slopes,
-            rows[chosen],
+            anchors,
             1.2 * max(float(nearest.max()), lonely),
             Correlations.of(x, slopes * numbers),
         )

@@ -26,7 +26,7 @@ def _kept(settings: Settings, view: View, half: Sample, number: int) -> np.ndarr
 
 def half_sample_shares(fitted: Fitted, parameters: dict[str, Any], count: int) -> np.ndarray:
     settings = Settings.of(parameters)
-    rows = len(fitted.sample.weight)
+    rows = len(fitted.stored.weight)
     view = fitted_view(fitted)
     rng = np.random.default_rng([settings.seed, Stream.HALVES])
     halves = (fitted.sample.take(rng.permutation(rows)[: (rows + 1) // 2]) for _ in range(count))
