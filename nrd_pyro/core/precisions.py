@@ -92,10 +92,8 @@ def best_gauge(tying: Tying, precisions: Tensor) -> Tensor:
 
     Scaling one side by r and the other by 1/r adds d·ln r − p·r − q/r to the bound.
     """
-    for sides in tying.gauges:
+    for sides, (direction, d) in zip(tying.gauges, tying.gauge_directions, strict=True):
         p, q = (sides @ (tying.rates(precisions) * precisions)).tolist()
-        direction = sides[0] - sides[1]
-        d = float(direction @ tying.hyper_shape)
         precisions = precisions * ((d + (d * d + 4 * p * q) ** 0.5) / (2 * p)) ** direction
     return precisions
 

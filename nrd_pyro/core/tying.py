@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Hashable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 import torch
@@ -26,7 +26,13 @@ class Tying:
 
     def product(self, precisions: Tensor) -> Tensor:
         """Each weight's prior precision."""
-        return pad(precisions, (0, 1), value=1.0)[..., self.index].prod(-1)
+        padded = torch.cat([precisions, precisions.new_ones(*precisions.shape[:-1], 1)], -1)
+        return reduce(torch.mul, (padded.index_select(-1, keys) for keys in self._by_factor))
+
+    @cached_property
+    @torch.inference_mode(False)
+    def _by_factor(self) -> tuple[Tensor, ...]:
+        return tuple(self.index.T.contiguous())
 
     def total(self, per_weight: Tensor) -> Tensor:
         """For each precision, the sum over the weights that it governs."""
@@ -34,6 +40,8 @@ class Tying:
 
     def rates(self, precisions: Tensor) -> Tensor:
         """Each hyper-prior's rate, given those that are learned."""
+        if not self.learns_rates:
+            return self.hyper_rate.expand_as(precisions)
         return self.hyper_rate * pad(precisions, (0, 1), value=1.0)[..., self.rate_of]
 
     def from_children(self, per_precision: Tensor) -> Tensor:
@@ -70,6 +78,13 @@ class Tying:
         key_in_turn = np.ascontiguousarray(np.where(in_turn, index, none).min(2), np.uint32)
         hyper_rate = np.ascontiguousarray(self.hyper_rate.cpu().numpy())
         return key_in_turn, turns, hyper_rate, self.rate_of.cpu().numpy()
+
+    @cached_property
+    @torch.inference_mode(False)
+    def gauge_directions(self) -> list[tuple[Tensor, float]]:
+        """For each gauge: 1 where it scales up and -1 where down; and the shapes' signed sum."""
+        directions = self.gauges[:, 0] - self.gauges[:, 1]
+        return list(zip(directions, (directions @ self.hyper_shape).tolist(), strict=True))
 
     def taken(self, weights: Tensor) -> tuple["Tying", Tensor]:
         """For the weights at these places, with the places of the precisions that are left."""

@@ -30,7 +30,7 @@ _ROWS_A_SLOPE = 4
 
 class Explainer:
     _result: Fitted
-    get_params: Any
+    _parameters: dict[str, Any]
 
     @property
     def _fitted(self) -> Fitted:
@@ -40,7 +40,7 @@ class Explainer:
     @property
     def _staked(self) -> Fitted:
         """The fit, with the nats at stake measured if they were not yet."""
-        self._result = with_stakes(self._fitted, self.get_params(deep=False))
+        self._result = with_stakes(self._fitted, self._parameters)
         return self._result
 
     def _with_trusted_estimate(self, fitted: Fitted) -> Fitted:
@@ -62,7 +62,7 @@ class Explainer:
                 "n_jobs": 1,
                 "device": "cpu",
             }
-            parameters = self.get_params(deep=False) | quick | dict.fromkeys(("chains", "draws"))
+            parameters = self._parameters | quick | dict.fromkeys(("chains", "draws"))
             # Too few rows for folds, or a prior whose code is not here, leave the figure withheld.
             with suppress(ValueError):
                 fitted.cache["cross-validated"] = cross_validated(
@@ -163,7 +163,7 @@ class Explainer:
         """
         table = summary.relevance_table(self._staked)
         if whole("half_samples", half_samples, 0, 10_000):
-            parameters = self.get_params(deep=False)
+            parameters = self._parameters
             table["half_samples"] = half_sample_shares(self._fitted, parameters, half_samples)
         return table
 

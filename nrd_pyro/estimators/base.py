@@ -53,7 +53,6 @@ from nrd_pyro.tabular.refitting import (
     intake_of,
     linear_beside,
 )
-from nrd_pyro.tabular.settings import Settled
 from nrd_pyro.tabular.table import fit_table
 from nrd_pyro.tabular.variational.posterior import Posterior
 
@@ -78,7 +77,7 @@ def by_name(model: BaseEstimator, x: Any, names: tuple[str, ...]) -> pd.DataFram
     return frame.set_axis(names, axis=1)
 
 
-def saved_parameters(model: BaseEstimator) -> dict[str, Any]:
+def saved_parameters(parameters: dict[str, Any]) -> dict[str, Any]:
     """As plain data. Objects are kept with the fitted network, or not at all."""
 
     def plain(value: Any) -> Any:
@@ -92,7 +91,7 @@ def saved_parameters(model: BaseEstimator) -> dict[str, Any]:
             else value
         )
 
-    return {name: plain(value) for name, value in model.get_params(deep=False).items()}
+    return {name: plain(value) for name, value in parameters.items()}
 
 
 class Estimator(Explainer, BaseEstimator):
@@ -100,8 +99,6 @@ class Estimator(Explainer, BaseEstimator):
     progress: bool
     # How the command made lagged inputs from a series, if it did.
     _lagging: dict[str, Any] | None = None
-    # The likelihood and the scales, where a comparison needs them the same for every fit.
-    _settled: Settled | None = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -116,12 +113,17 @@ class Estimator(Explainer, BaseEstimator):
             return self._fit(x, y, weight, censored, Watch(listener=listener))
 
     def _fit(self, x: Any, y: Any, weight: Any, censored: Any, watch: Watch) -> Self:
-        options = self.get_params(deep=False) | {"settled": self._settled}
+        options = self.get_params(deep=False)
         fitted, intake = fit_table(x, y, weight, censored, self._classifies, options, watch)
         return self._adopt(fitted, has_names(x), intake.classes)
 
     def _adopt(self, fitted: Fitted, named: bool, classes: np.ndarray | None) -> Self:
         self._result = fitted
+        # `set_params` must not change what is worked out for this fit later.
+        self._parameters = {
+            name: copy.copy(value) if isinstance(value, list) else value
+            for name, value in self.get_params(deep=False).items()
+        }
         self.n_features_in_ = len(fitted.schema.names)
         for stale in ("feature_names_in_", "_lagging"):
             self.__dict__.pop(stale, None)
@@ -210,7 +212,7 @@ class Estimator(Explainer, BaseEstimator):
     def _tested(self, x: Any, y: Any, weight: Any, censored: Any, folds: int) -> Tested:
         fitted = self._fitted
         if x is None:
-            parameters = self.get_params(deep=False)
+            parameters = dict(self._parameters)
             parameters["random_state"] = parameters["random_state"] or 0
             return cross_validated(
                 intake_of(fitted), parameters, whole("folds", folds, 2, 1000), bool(self._lagging)
@@ -415,7 +417,7 @@ class Estimator(Explainer, BaseEstimator):
         model_file.check_destination(path, self._fitted.stopped_early, force)
         classes = getattr(self, "classes_", None)
         estimator = {
-            "parameters": saved_parameters(self),
+            "parameters": saved_parameters(self._parameters),
             "named": hasattr(self, "feature_names_in_"),
             "classes": None if classes is None else classes.tolist(),
             "lagging": self._lagging,

@@ -273,7 +273,7 @@ class CausesEstimator(TransformerMixin, DensityMixin, BaseEstimator):
         """
         model_file.check_destination(path, self._fitted.stopped_early, force)
         estimator = {
-            "parameters": saved_parameters(self),
+            "parameters": saved_parameters(self.get_params(deep=False)),
             "named": hasattr(self, "feature_names_in_"),
         }
         model_file.write(path, self._network.name, estimator, causes_data(self._fitted))

@@ -14,9 +14,7 @@ from nrd_pyro.core.workers import in_parallel
 from nrd_pyro.estimators.choosing import Model
 from nrd_pyro.estimators.folds import Folds, held_out, joined, loss_and_error, mean_and_error
 from nrd_pyro.report.summary import warped
-from nrd_pyro.tabular.prediction.fitted import Fitted
 from nrd_pyro.tabular.refitting import Split
-from nrd_pyro.tabular.settings import Settled
 
 Rows = dict[str, np.ndarray]
 
@@ -32,6 +30,8 @@ def _described(data: Folds, model: Model) -> dict[str, Any]:
         "elbo_fit": parts.fit,
         "elbo_weights": parts.weights,
         "elbo_hyper_priors": parts.hyper_priors,
+        "likelihood": model._fitted.predictor.likelihood.name,
+        "log_scale": ", ".join(name for names in warped(model._fitted) for name in names),
         "seconds": time.perf_counter() - start,
     }
 
@@ -58,16 +58,6 @@ def _scores(by_prior: list[Rows], classify: bool) -> pd.DataFrame:
     return pd.DataFrame(scores, columns=[name + end for name in measures for end in ("", "_se")])
 
 
-def _settled(reference: Fitted) -> Settled:
-    predictor = reference.predictor
-    log_inputs = any(
-        getattr(getattr(c, "scale", None), "bend", None) for c in predictor.encoder.coders
-    )
-    return Settled(
-        predictor.targets, reference.best.model.likelihood, predictor.likelihood, log_inputs
-    )
-
-
 def compare_priors(
     X: Any,
     y: Any,
@@ -82,24 +72,21 @@ def compare_priors(
 ) -> pd.DataFrame:
     """One row for each prior, best held-out log density first.
 
-    One fit under the default prior chooses the `likelihood` and the `log_scale` columns for all.
+    Each row scores what `fit` gives. That chooses the `log_scale` columns alike under any prior.
     `difference` is the log density less the best, with a paired standard error. Columns that start
     with `small_` score the small network. With `series`, each fold is tested on later rows only.
     `sample_weight` and `censored` go to `fit`, and other arguments to the estimator.
     """
-    chosen = [
-        as_prior(prior) for prior in ([priors] if isinstance(priors, str | Prior) else priors)
-    ]
+    # Names stay names, since the paper's procedure gives those its own hyper-priors.
+    chosen = [priors] if isinstance(priors, str | Prior) else list(priors)
+    names = [as_prior(prior).name for prior in chosen]
     if not chosen:
         raise ValueError("priors is empty")
     parameters |= {"restarts": restarts, "random_state": random_state}
     data = Folds.of(X, y, folds, series, classify, parameters)
-    reference = data.fitted(data.model, slice(None))._fitted
-
     tasks: list[Any] = []
     for prior in chosen:
         model = clone(data.model).set_params(prior=prior)
-        model._settled = _settled(reference)
         tasks.append(partial(_described, data, model))
         tasks += [partial(_tested, data, model, split) for split in data.splits]
     results = list(in_parallel(tasks, data.workers))
@@ -115,9 +102,8 @@ def compare_priors(
         [pd.DataFrame(results[:: folds + 1]), wide, small.add_prefix("small_")], axis=1
     )
     table["seconds"] = table.pop("seconds")
-    table["likelihood"] = reference.predictor.likelihood.name
-    table["log_scale"] = ", ".join(name for names in warped(reference) for name in names)
-    names = [prior.name for prior in chosen]
+    for name in ("likelihood", "log_scale"):
+        table[name] = table.pop(name)
     names = [f"{name} {at + 1}" if names.count(name) > 1 else name for at, name in enumerate(names)]
     table.index = pd.Index(names, name="prior")
     return table.sort_values("log_density", ascending=False, kind="stable")

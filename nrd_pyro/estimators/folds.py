@@ -79,7 +79,6 @@ class Folds(NamedTuple):
     def fitted(self, model: Model, rows: np.ndarray | slice) -> Model:
         extras = {name: values.to_numpy() for name, values in self.extras.iloc[rows].items()}
         fresh: Model = clone(model)
-        fresh._settled = model._settled
         with warnings.catch_warnings(action="ignore", category=TableWarning):
             return fresh.fit(self.x.iloc[rows], self.y.iloc[rows], **extras)
 

@@ -16,7 +16,7 @@ from nrd_pyro.likelihoods.base import Likelihood
 from nrd_pyro.likelihoods.values import Belief, Latents, Noise, Parameter, Terms
 
 # The rate floors the noise at sd(y)·√(2·rate/N). The shape keeps prior draws of y usable.
-NOISE_HYPER_PRIOR = HyperPrior(0.15, 1e-4)
+NOISE_HYPER_PRIOR = HyperPrior(0.15, 1e-6)
 PAPER_NOISE_HYPER_PRIOR = HyperPrior(math.sqrt(3) * 1e-4, 1e-4)
 
 

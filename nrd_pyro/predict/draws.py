@@ -24,6 +24,15 @@ class Draws(NamedTuple):
         """Evenly, to at most so many in all."""
         length = len(self.weights) // self.chains
         steps = np.linspace(length - 1, 0, min(length, max(1, most // self.chains)))[::-1].round()
+        return self._at(steps)
+
+    def halves(self) -> tuple["Draws", "Draws"]:
+        """The earlier half of each chain, and the later."""
+        earlier, later = np.array_split(np.arange(len(self.weights) // self.chains), 2)
+        return self._at(earlier), self._at(later)
+
+    def _at(self, steps: np.ndarray) -> "Draws":
+        length = len(self.weights) // self.chains
         places = (length * np.arange(self.chains)[:, None] + steps).astype(int).ravel()
         return self._replace(
             weights=self.weights[places],

@@ -56,14 +56,16 @@ def row_groups(
     mixture: Mixture,
     values: np.ndarray | None,
     rng: np.random.Generator,
-    weight: np.ndarray | float = 1.0,
 ) -> dict[str, Labelled]:
-    """What the draws say of some rows, and of their targets if those are given."""
+    """What the draws say of some rows, and of their targets if those are given.
+
+    A row's log likelihood is that of one repeat, so that leaving it out leaves out only one.
+    """
     groups = {"posterior_predictive": implied(mixture, rng)}
     if values is None:
         return groups
     observed = values.T.astype(int) if mixture.targets.classes else values.T
-    logs = mixture.log_likelihoods(values) * weight
+    logs = mixture.log_likelihoods(values)
     return groups | {
         "log_likelihood": {"y": _by_row(logs)},
         "observed_data": {"y": _by_row(observed)},

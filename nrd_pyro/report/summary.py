@@ -16,7 +16,7 @@ from nrd_pyro.report.validation import measures_for
 from nrd_pyro.tables.encoding import NumberCoder
 from nrd_pyro.tables.errors import listed
 from nrd_pyro.tables.repeats import repeat_notice
-from nrd_pyro.tabular.prediction.diagnostics import mixing_of
+from nrd_pyro.tabular.prediction.diagnostics import Mixing, mixing_of, poor_mixing
 from nrd_pyro.tabular.prediction.fitted import Fitted, Relevance
 from nrd_pyro.tabular.prediction.held_out import Checked, scores, training_rows_left_out
 from nrd_pyro.tabular.views import canonical
@@ -330,8 +330,13 @@ def _noise(fitted: Fitted) -> list[tuple[str, str]]:
     return lines
 
 
+@remembered
+def _mixing(fitted: Fitted) -> Mixing | None:
+    return mixing_of(fitted.predictor, fitted.typical)
+
+
 def _draws(fitted: Fitted) -> list[tuple[str, str]]:
-    chains = mixing_of(fitted.predictor, fitted.typical)
+    chains = _mixing(fitted)
     if chains is None:
         return []
     agreement = (
@@ -340,7 +345,8 @@ def _draws(fitted: Fitted) -> list[tuple[str, str]]:
         else ""
     )
     return [
-        ("Sampling", f"{chains.effective_draws:.0f} effective draws of the function{agreement}")
+        ("Sampling", f"{chains.effective_draws:.0f} effective draws of the function{agreement}"),
+        *(("", words) for words in poor_mixing(chains)),
     ]
 
 
@@ -437,7 +443,7 @@ def as_data(fitted: Fitted) -> dict[str, Any]:
     targets = fitted.predictor.targets
     structure = fitted.best.structure
     logged_targets, logged_inputs = warped(fitted)
-    chains = mixing_of(fitted.predictor, fitted.typical)
+    chains = _mixing(fitted)
     inputs = zip(fitted.names, sizes(fitted).tolist(), fitted.relevance, strict=True)
     return {
         "rows": fitted.rows,

@@ -18,6 +18,7 @@ from nrd_pyro.tables.encoding import LevelCoder
 from nrd_pyro.tabular.infinite.covariance import Scales, noise_variance
 from nrd_pyro.tabular.infinite.functions import FUNCTIONS_EACH, InfiniteFit, prior_draws
 from nrd_pyro.tabular.infinite.inference import SCHEDULE
+from nrd_pyro.tabular.infinite.joining import with_longer_chains
 from nrd_pyro.tabular.network.model import Network
 from nrd_pyro.tabular.prediction.blend import Blend
 from nrd_pyro.tabular.prediction.fitted import Fitted, Sample
@@ -122,6 +123,11 @@ def _coords(fitted: Fitted, labels: Sequence[Any]) -> dict[str, Any]:
     return coords
 
 
+def _constants(sample: Sample) -> Labelled:
+    weights: Labelled = {} if (sample.weight == 1).all() else {"weight": (sample.weight, ["row"])}
+    return {"x": (sample.codes, ["row", "table_input"])} | weights
+
+
 def _infinite_groups(
     fitted: Fitted,
     infinite: InfiniteFit,
@@ -142,7 +148,7 @@ def _infinite_groups(
     if not (scale := fitted.predictor.targets.scales[0]).bend:
         unknowns["noise_sd"] = scale.spread * np.sqrt(noise), ["output"]
     mixture = fitted.predictor.of_infinite(f, np.zeros_like(noise), noise)
-    return row_groups(mixture, sample.values, rng, sample.weight) | {"posterior": unknowns}
+    return row_groups(mixture, sample.values, rng) | {"posterior": unknowns}
 
 
 def _exported_infinite(
@@ -154,15 +160,15 @@ def _exported_infinite(
     rng: np.random.Generator,
     with_prior: bool,
 ) -> Any:
-    """Each of its few draws of the precisions is repeated, with another function."""
-    each = len(infinite.points)
-    numbers = np.sort(infinite.numbers(2 * each * max(1, count // (2 * each))))
-    scales = Scales._make(part[numbers // FUNCTIONS_EACH] for part in infinite.scales)
+    """Each draw of the precisions has one function."""
+    infinite = with_longer_chains(infinite, count, rng)
+    numbers = FUNCTIONS_EACH * np.arange(len(infinite.points))
+    scales = infinite.scales
     x = fitted.predictor.encoded(sample.codes)
     groups: dict[str, Any] = _infinite_groups(
         fitted, infinite, scales, infinite.functions(numbers, x), sample, rng
     )
-    groups["constant_data"] = {"x": (sample.codes, ["row", "table_input"])}
+    groups["constant_data"] = _constants(sample)
     groups["sample_stats"] = {"diverging": (np.zeros(len(numbers), bool), [])}
     if with_prior:
         before = _infinite_groups(
@@ -215,10 +221,10 @@ def exported(
     if isinstance(mixture, RealMixture) and not any(scale.bend for scale in targets.scales):
         spreads = np.array([scale.spread for scale in targets.scales])
         unknowns["noise_sd"] = spreads * np.sqrt(np.median(mixture.noise, 2)), ["output"]
-    groups: dict[str, Any] = row_groups(mixture, sample.values, rng, sample.weight) | {
+    groups: dict[str, Any] = row_groups(mixture, sample.values, rng) | {
         "posterior": unknowns,
         "sample_stats": {"diverging": (draws.diverging.numpy(), [])},
-        "constant_data": {"x": (sample.codes, ["row", "table_input"])},
+        "constant_data": _constants(sample),
     }
     if with_prior:
         before = _prior_draws(model, len(draws.weights), rng)

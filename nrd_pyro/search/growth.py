@@ -18,14 +18,11 @@ def try_adding(search: Search[F], fit: F, added: Sequence[Part], start: F) -> F:
     return search.judge("grow", added, fit, trial)
 
 
-def grow_and_prune(search: Search[F], start: F, fresh: bool = True) -> F:
+def grow_and_prune(search: Search[F], start: F) -> F:
     schedule = search.schedule
     space = search.space
-    if fresh:
-        fit = search.refit(start, schedule.first)
-        fit = try_empty(search, prune(search, fit, schedule.first_patience))
-    else:
-        fit = search.refit(start, schedule.settling)
+    fit = search.refit(start, schedule.first)
+    fit = try_empty(search, prune(search, fit, schedule.first_patience))
     failures = 0
     limit = search.work + search.budget
     while failures < schedule.failed_rounds and search.work < limit and not search.watch.expired():

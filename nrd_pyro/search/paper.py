@@ -4,12 +4,12 @@ from nrd_pyro.search.protocol import F
 from nrd_pyro.search.trials import Search
 
 
-def fit_only(search: Search[F], start: F, fresh: bool = True) -> F:
-    return search.refit(start, search.schedule.first if fresh else search.schedule.settling)
+def fit_only(search: Search[F], start: F) -> F:
+    return search.refit(start, search.schedule.first)
 
 
-def prune_by_gamma(search: Search[F], start: F, fresh: bool = True) -> F:
-    fit = fit_only(search, start, fresh)
+def prune_by_gamma(search: Search[F], start: F) -> F:
+    fit = fit_only(search, start)
     before = None
     while fit is not before:
         before = fit

@@ -10,7 +10,7 @@ from nrd_pyro.search.schedule import DEFAULT, PAPER, Schedule
 
 
 class Procedure(NamedTuple):
-    """`run(search, start, fresh)`. One that `adapts` weighs structures, and can add parts."""
+    """`run(search, start)`. One that `adapts` weighs structures, and can add parts."""
 
     run: Callable[..., Any]
     schedule: Schedule

@@ -33,13 +33,11 @@ class Schedule:
     trial: Pace = Pace(8)
     # Run on a baseline before it is compared, or mere training would pass for a gain.
     settling: Pace = Pace(12, tolerance=0.2)
-    # Another scale or likelihood shows its worth within this.
+    # Another kind of noise shows its worth within this.
     choice: Pace = Pace(12, tolerance=0.2)
     # A network that was chosen on fewer rows needs only small changes on more.
     more_rows: Pace = Pace(3, tolerance=1.0)
     last: Pace = Pace(1)
-    # Half of the rows move a fitted network only a little.
-    half: Pace = Pace(5, tolerance=0.5)
     # The mean-field guide starts from the joint one's means, and its last nats come slowly.
     bound: Pace = Pace(12, tolerance=0.5)
     # A part is worth a trial if the local estimate puts its loss below this many nats.

@@ -26,8 +26,15 @@ class Watch:
     # Shared with the watches made from this one. It records that one of them cut work short.
     missed: set[bool] = field(default_factory=set)
 
+    # Shared likewise. Anything in it stops the work of other threads.
+    halted: set[bool] = field(default_factory=set)
+
     def expired(self) -> bool:
-        if time.time() > self.deadline or (self.flag is not None and os.path.exists(self.flag)):
+        if (
+            self.halted
+            or time.time() > self.deadline
+            or (self.flag is not None and os.path.exists(self.flag))
+        ):
             self.missed.add(True)
             return True
         return False

@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+import numpy as np
+
 Data = dict[str, Any]
 # The notes that quote a row's label or a cell, each with the part that does not.
 _QUOTING = re.compile(
@@ -35,6 +37,14 @@ def _recorded(old: Data) -> Data:
     }
 
 
+def _infinite(old: Data | None) -> Data | None:
+    """It had the usual hyper-priors, whatever was asked for."""
+    if not old:
+        return old
+    count = old["inputs"][1].shape[1] + 1
+    return old | {"inputs": [*old["inputs"], np.zeros(count), np.ones(count)]}
+
+
 def migrated(whole: Data) -> Data:
     if whole["kind"] != "table":
         return whole
@@ -46,6 +56,7 @@ def migrated(whole: Data) -> Data:
         "notes": [_note(text) for text in old["notes"]],
         "neighbourhood": near and near | {"anchors_are_rows": True},
         "recorded": _recorded(old["recorded"]),
+        "predicts": old["predicts"] | {"infinite": _infinite(old["predicts"].get("infinite"))},
         "stand_ins": None,
         "linear": None,
     }

@@ -1,32 +1,45 @@
-"""A whole fit, on one page. There are two recipes: the default, and the paper's."""
+"""A whole fit, on one page. It flows one way, and no stage calls an earlier one.
 
+    table → choose the likelihood and the scales
+          → side by side: the wide network's chains | the search by evidence, the infinite network
+          → stack them, for predictions and effects
+
+The paper's procedure has the search alone.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import pyro
 
 from nrd_pyro.core.isolation import isolated
+from nrd_pyro.core.workers import worker_count
 from nrd_pyro.likelihoods import Gaussian
-from nrd_pyro.search.trials import Move
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tabular import wide
 from nrd_pyro.tabular.infinite.functions import InfiniteFit
-from nrd_pyro.tabular.infinite.joining import blended, fit_infinite, suits
+from nrd_pyro.tabular.infinite.joining import fit_infinite, suits
 from nrd_pyro.tabular.intake import Intake
 from nrd_pyro.tabular.prediction.fitted import Fitted, Sample, chosen_rows
 from nrd_pyro.tabular.prediction.posteriors import Sampled, Variational
 from nrd_pyro.tabular.prediction.predictor import Predictor
-from nrd_pyro.tabular.selection import small
-from nrd_pyro.tabular.selection.choices import Choices, choices_for
-from nrd_pyro.tabular.selection.pilot import run_pilot
+from nrd_pyro.tabular.prediction.stacking import stacked
+from nrd_pyro.tabular.selection.choices import choices_for
+from nrd_pyro.tabular.selection.choosing import Choice, chosen
 from nrd_pyro.tabular.selection.relevance import named_moves, relevances
-from nrd_pyro.tabular.selection.restart import Outcome, TableSearch, full_structure, search_for
+from nrd_pyro.tabular.selection.restart import full_structure
+from nrd_pyro.tabular.selection.small import Small, searched
 from nrd_pyro.tabular.settings import Settings, Stream
-from nrd_pyro.tabular.variational.fit import Fit
-from nrd_pyro.tabular.views import PILOT_ROWS, Everything, View, canonical
+from nrd_pyro.tabular.variational.posterior import Posterior
+from nrd_pyro.tabular.views import Everything, canonical
 
 STORED_ROWS = 5000
 # Under a time limit: the share of what is left that each stage may take.
+_CHOICE_SHARE = 0.2
 _INFINITE_SHARE = 0.3
 _SEARCH_SHARE = 0.5
 _SAMPLING_SHARE = 0.9
@@ -41,130 +54,13 @@ class Job(NamedTuple):
     everything: Everything | None
     watch: Watch
 
-    @property
-    def names(self) -> list[str]:
-        return [column.name for column in self.intake.schema.columns]
 
+class Networks(NamedTuple):
+    """A network is None where it takes no part, or where time ran out."""
 
-class Searched(NamedTuple):
-    """Each restart's outcome, best first, with the best one's record and the means to go on."""
-
-    view: View
-    choices: Choices
-    outcomes: list[Outcome]
-    moves: list[Move]
-    search: TableSearch
-
-
-def _searched(job: Job, choices: Choices, watch: Watch) -> Searched:
-    """A pilot search chooses the scales and the likelihood, and goes on beside any restarts."""
-    settings = job.settings
-    with isolated():
-        pilot, trials, chosen = run_pilot(settings, job.intake.schema, choices, job.sample, watch)
-    view = pilot.view
-    outcomes = small.restarts(settings, pilot, job.sample, watch.at(0.2))
-    searched = view.searched(job.sample)
-    moves = named_moves(outcomes[0].trials, job.names, view.log_jacobian(searched))
-    if outcomes[0].from_pilot:
-        jacobian = choices.first.log_jacobian(view.searched(job.sample, PILOT_ROWS))
-        moves = named_moves(trials, job.names, jacobian) + moves
-    search = search_for(settings, view, view.rows(searched), job.watch.at(0.3), Stream.FINISHING)
-    return Searched(view, chosen, outcomes, moves, search)
-
-
-def _finished(
-    job: Job, searched: Searched, fit: Fit, network: Sampled | None, stored: Sample
-) -> Fitted:
-    """Take the small network over all the rows, bound its evidence, and gather the results."""
-    view = searched.view
-    some = view.searched(job.sample)
-    with isolated():
-        rows = small.AllRows.of(job.settings, view, job.sample, searched.search, job.everything)
-        fit = rows.refitted(fit)
-        bound = rows.bound(fit)
-        fits = [fit, *(outcome.fit for outcome in searched.outcomes[1:])]
-        committee = tuple(each.posterior.copied() for each in fits)
-        predicting = network or Variational(committee[0])
-        predictor = Predictor(view.encoder, view.targets, predicting, job.settings.extrapolate)
-        predictor = predictor.calibrated(some.codes)
-    last_moves = named_moves(searched.search.trials, job.names, view.log_jacobian(some))
-    return Fitted(
-        schema=job.intake.schema,
-        predictor=predictor,
-        committee=committee,
-        start=str(full_structure(job.settings, view)),
-        score=fit.score._replace(fit=fit.score.fit + rows.log_jacobian),
-        bound=bound._replace(fit=bound.fit + rows.log_jacobian),
-        relevance=relevances(predictor, committee, some, job.names),
-        moves=(*searched.moves, *last_moves),
-        sample=stored,
-        rows=round(rows.last.count),
-        notes=(),
-        stopped_early=bool(job.watch.missed),
-        has_stakes=False,
-    )
-
-
-def _infinite_joins(job: Job, choices: Choices) -> bool:
-    """For one real target on few rows, unless the user has asked for what only a finite one has."""
-    settings = job.settings
-    view = choices.first
-    left_open = settings.likelihood in (None, "auto") and "hidden" in settings.prune
-    is_real = isinstance(view.likelihood, Gaussian) and view.targets.count == 1
-    is_whole = (
-        job.sample.weight.min() >= 1
-        and not job.everything
-        and len(job.intake.positions) <= STORED_ROWS
-    )
-    asked_for_finite = settings.width or settings.settled or view.fixed
-    return left_open and is_real and is_whole and not asked_for_finite and suits(view, job.sample)
-
-
-def _with_infinite(job: Job, choices: Choices) -> tuple[Job, Choices, InfiniteFit | None]:
-    """Fit the infinite network. Its scales then hold for the rest, as few rows mislead a pilot."""
-    settings = job.settings
-    rng = np.random.default_rng([settings.seed, Stream.INFINITE])
-    watch = job.watch.share(_INFINITE_SHARE)
-    with isolated():
-        outcome = fit_infinite(
-            choices.first, job.intake.schema, job.sample, settings.prior, settings.warp, rng, watch
-        )
-    if outcome is None:
-        return job, choices, None
-    view, infinite = outcome
-    return (
-        job._replace(settings=replace(settings, warp=False)),
-        choices._replace(first=view),
-        infinite,
-    )
-
-
-def _by_default(job: Job, choices: Choices, stored: Sample) -> Fitted:
-    """Search for the small network, sample the wide one, and let that suggest missed inputs."""
-    infinite = None
-    if _infinite_joins(job, choices):
-        job, choices, infinite = _with_infinite(job, choices)
-    searched = _searched(job, choices, job.watch.share(_SEARCH_SHARE))
-    view = searched.view
-    fit = searched.outcomes[0].fit
-    wide_view = replace(view, likelihood=searched.choices.widened(view.likelihood))
-    watch = job.watch.at(0.3).share(_SAMPLING_SHARE)
-    with isolated():
-        network = wide.sampled(
-            job.settings, wide_view, job.sample, job.everything, fit.posterior, watch
-        )
-        if network and infinite and isinstance(view.likelihood, Gaussian):
-            network = blended(view, network, infinite, job.sample)
-        if network:
-            suggester = Predictor(view.encoder, view.targets, network)
-            fit = small.with_suggestions(searched.search, fit, suggester, job.sample)
-    return _finished(job, searched, fit, network, stored)
-
-
-def _as_in_the_paper(job: Job, choices: Choices, stored: Sample) -> Fitted:
-    """The best of several searches, which then predicts."""
-    searched = _searched(job, choices, job.watch)
-    return _finished(job, searched, searched.outcomes[0].fit, None, stored)
+    small: Small
+    infinite: InfiniteFit | None = None
+    sampled: Sampled | None = None
 
 
 def train(
@@ -172,6 +68,94 @@ def train(
 ) -> Fitted:
     """`given` is all the rows, or a sample of them if there is `everything`."""
     job = Job(settings, intake, canonical(given), everything, watch)
-    stored = given.take(chosen_rows(len(given.weight), STORED_ROWS))
-    recipe = _by_default if settings.search.adapts else _as_in_the_paper
-    return recipe(job, choices_for(settings, intake, job.sample), stored)
+    with isolated(), pyro.validation_enabled(False):
+        choices = choices_for(settings, intake, job.sample)
+        choice = chosen(settings, intake.schema, choices, job.sample, watch.share(_CHOICE_SHARE))
+        if settings.search.adapts:
+            networks = _side_by_side(job, choice)
+        else:
+            networks = Networks(searched(settings, choice.choices, job.sample, everything, watch))
+        predictor = _stack(job, choice, networks)
+        stored = given.take(chosen_rows(len(given.weight), STORED_ROWS))
+        return _gathered(job, choice, networks.small, predictor, stored)
+
+
+def _side_by_side(job: Job, choice: Choice) -> Networks:
+    """The branches share nothing, so the number of cores changes no result."""
+    if wide.needs_the_small_network(job.settings, choice.choices.first):
+        networks = _small_and_infinite(job, choice)
+        return networks._replace(sampled=_chains(job, choice, networks.small.committee[0])())
+    run_chains = _chains(job, choice, None)
+    if worker_count(job.settings.n_jobs, True) == 1:
+        return _small_and_infinite(job, choice)._replace(sampled=run_chains())
+    with ThreadPoolExecutor(1) as beside:
+        chains = beside.submit(run_chains)
+        try:
+            return _small_and_infinite(job, choice)._replace(sampled=chains.result())
+        except BaseException:
+            job.watch.halted.add(True)
+            raise
+
+
+def _small_and_infinite(job: Job, choice: Choice) -> Networks:
+    settings, _, sample, everything, watch = job
+    infinite = None
+    if _infinite_joins(job, choice):
+        rng = np.random.default_rng([settings.seed, Stream.INFINITE])
+        view = choice.choices.first
+        infinite = fit_infinite(view, sample, settings.prior, rng, watch.share(_INFINITE_SHARE))
+    small = searched(settings, choice.choices, sample, everything, watch.share(_SEARCH_SHARE))
+    return Networks(small, infinite)
+
+
+def _infinite_joins(job: Job, choice: Choice) -> bool:
+    """For one real target, unless the user has asked for what only a finite network has."""
+    settings = job.settings
+    view = choice.choices.first
+    left_open = settings.likelihood in (None, "auto") and "hidden" in settings.prune
+    is_real = isinstance(view.likelihood, Gaussian) and view.targets.count == 1
+    has_whole_rows = job.sample.weight.min() >= 1
+    asked_for_finite = settings.width or view.fixed
+    may_join = left_open and is_real and has_whole_rows and not asked_for_finite
+    return may_join and suits(view, job.sample, choice.unexplained)
+
+
+def _chains(job: Job, choice: Choice, small: Posterior | None) -> Callable[[], Sampled | None]:
+    """Set the chains up. The result runs them, in any thread."""
+    view = choice.choices.first
+    view = replace(view, likelihood=choice.choices.widened(view.likelihood))
+    chains = wide.WideChains(job.settings, view, job.sample, job.everything, small)
+    return partial(chains.run, job.watch.at(0.3), _SAMPLING_SHARE)
+
+
+def _stack(job: Job, choice: Choice, networks: Networks) -> Predictor:
+    view = choice.choices.first
+    best = networks.small.committee[0]
+    network = networks.sampled or Variational(best)
+    predictor = Predictor(view.encoder, view.targets, network, job.settings.extrapolate)
+    if networks.sampled and not job.watch.expired():
+        predictor = stacked(predictor, networks.infinite, best, job.sample)
+    return predictor.calibrated(view.searched(job.sample).codes)
+
+
+def _gathered(
+    job: Job, choice: Choice, small: Small, predictor: Predictor, stored: Sample
+) -> Fitted:
+    view = choice.choices.first
+    some = view.searched(job.sample)
+    names = [column.name for column in job.intake.schema.columns]
+    return Fitted(
+        schema=job.intake.schema,
+        predictor=predictor,
+        committee=small.committee,
+        start=str(full_structure(job.settings, view)),
+        score=small.score,
+        bound=small.bound,
+        relevance=relevances(predictor, small.committee, some, names),
+        moves=tuple(named_moves(small.trials, names, view.log_jacobian(some))),
+        sample=stored,
+        rows=small.rows,
+        notes=(),
+        stopped_early=bool(job.watch.missed),
+        has_stakes=False,
+    )

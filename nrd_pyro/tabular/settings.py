@@ -10,7 +10,6 @@ from nrd_pyro.core.arguments import one_of, seconds, seed_of, whole
 from nrd_pyro.core.priors import Prior, as_in_the_paper, as_prior
 from nrd_pyro.likelihoods import FOR_CLASSES, FOR_NUMBERS, NOISES, Likelihood
 from nrd_pyro.search.procedures import Procedure, as_procedure, as_prunable
-from nrd_pyro.tables.targets import Targets
 from nrd_pyro.tabular.sampling.effort import Sampling, sampling_for
 from nrd_pyro.tabular.variational.posterior import FAMILIES
 
@@ -21,7 +20,7 @@ _OVERRIDES = {"chains": (1, 64), "draws": (4, 20_000), "width": (1, 512)}
 class Stream(IntEnum):
     """Each part of a fit draws its own random numbers from the one seed."""
 
-    PILOT, RESTARTS, FINISHING, HALF_SEARCHES, HALVES, CHAINS, STARTS, STAKES, INFINITE = range(9)
+    CHOICE, RESTARTS, FINISHING, HALF_SEARCHES, HALVES, CHAINS, STARTS, STAKES, INFINITE = range(9)
 
 
 class Effort(NamedTuple):
@@ -64,15 +63,6 @@ def _likelihood(given: dict[str, Any]) -> Any:
     return asked if isinstance(asked, Likelihood) else one_of("likelihood", asked, names, noise)
 
 
-class Settled(NamedTuple):
-    """Choices that were made before a fit, which it may not revisit."""
-
-    targets: Targets
-    likelihood: Likelihood
-    wide_likelihood: Likelihood
-    log_inputs: bool
-
-
 @dataclass(frozen=True)
 class Settings:
     prior: Prior
@@ -90,7 +80,6 @@ class Settings:
     n_jobs: int | None
     device: str
     seed: int
-    settled: Settled | None = None
     chains: int | None = None
     draws: int | None = None
     width: int | None = None
@@ -125,14 +114,12 @@ class Settings:
             prune=as_prunable(given["prune"]),
             restarts=whole("restarts", restarts, 1, 1000),
             likelihood=_likelihood(given),
-            warp=one_of("warp", given["warp"], (True, False), search.adapts)
-            and not given.get("settled"),
+            warp=one_of("warp", given["warp"], (True, False), search.adapts),
             extrapolate=bool(one_of("extrapolate", given["extrapolate"], (True, False), False)),
             max_time=seconds(given["max_time"]),
             n_jobs=given["n_jobs"],
             device=_device(given["device"]),
             seed=seed_of(given["random_state"]),
-            settled=given.get("settled"),
             **{
                 name: whole(name, given[name], least, most)
                 for name, (least, most) in _OVERRIDES.items()

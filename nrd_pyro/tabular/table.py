@@ -12,7 +12,7 @@ from nrd_pyro.tables.errors import listed, place
 from nrd_pyro.tables.frames import as_frame, check_index
 from nrd_pyro.tables.row_facts import times_and_censoring
 from nrd_pyro.tabular.intake import Intake
-from nrd_pyro.tabular.prediction.diagnostics import discounted, poor_mixing
+from nrd_pyro.tabular.prediction.diagnostics import discounted
 from nrd_pyro.tabular.prediction.fitted import Fitted, Note, chosen_rows
 from nrd_pyro.tabular.recipe import STORED_ROWS, train
 from nrd_pyro.tabular.settings import Settings
@@ -51,7 +51,6 @@ def fit_table(
     fitted = train(settings, intake, given, watch, everything)
     notes = intake.all_notes()
     outliers = discounted(fitted.small, whole)
-    notes += map(Note.plain, poor_mixing(fitted.predictor, fitted.sample))
     if len(outliers):
         rows = listed(place(intake.index, at) for at in outliers)
         notes.append(Note.quoting(f"Discounted as outliers ({len(outliers):,})", rows))

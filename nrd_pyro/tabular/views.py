@@ -19,8 +19,7 @@ from nrd_pyro.tabular.prediction.fitted import Fitted, Sample
 from nrd_pyro.tabular.sampling.chains import Pages
 from nrd_pyro.tabular.variational.rows import BATCH_ROWS, Batch, Rows, batches_of
 
-# Rows for the pilot's choices, for the search, and for the sample that sets the encoding.
-PILOT_ROWS = BATCH_ROWS
+# Rows for the search, and for the sample that sets the encoding.
 SEARCH_ROWS = 2 * BATCH_ROWS
 SAMPLE_ROWS = 32 * BATCH_ROWS
 # A sweep's cost grows with the outputs, so past this many the search sees fewer rows.

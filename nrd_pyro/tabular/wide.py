@@ -3,36 +3,41 @@
 from dataclasses import replace
 
 import numpy as np
-import pyro
 import torch
 from torch import Tensor
 
+from nrd_pyro.core.graph import Node
 from nrd_pyro.core.workers import worker_count
 from nrd_pyro.likelihoods import Student
 from nrd_pyro.likelihoods.observation import first_latents
+from nrd_pyro.predict.draws import Draws
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tables.encoding import NumberCoder
 from nrd_pyro.tabular.network.model import Network
-from nrd_pyro.tabular.network.priors import Gain, Widened, usual_gains
+from nrd_pyro.tabular.network.priors import RELEVANT, Gain, Widened, usual_gains
 from nrd_pyro.tabular.network.steps import Step, steps_along
 from nrd_pyro.tabular.network.structure import Structure
-from nrd_pyro.tabular.prediction.diagnostics import mixing
 from nrd_pyro.tabular.prediction.fitted import Sample
+from nrd_pyro.tabular.prediction.held_out import left_out_densities
 from nrd_pyro.tabular.prediction.posteriors import Sampled
+from nrd_pyro.tabular.prediction.predictor import Predictor
 from nrd_pyro.tabular.sampling.chains import Chains
 from nrd_pyro.tabular.sampling.effort import Sampling
 from nrd_pyro.tabular.sampling.engines import engine_for, is_compiled
 from nrd_pyro.tabular.sampling.langevin import Langevin
+from nrd_pyro.tabular.selection.restart import full_structure
 from nrd_pyro.tabular.settings import Settings, Stream
 from nrd_pyro.tabular.variational.posterior import Posterior, shared_places
 from nrd_pyro.tabular.views import Everything, View
 
 # Past this many inputs, those that the small network dropped have only skip weights.
 _MOST_FED = 120
-# The wide network has at least so many nodes beyond the small one's.
-_LEAST_SPARE = 8
+# The chains are judged on so many rows.
+_JUDGED_ROWS = 1000
 # Steps are placed by so many rows.
 _PLACING_ROWS = 20_000
+# More steps than the rows can pin down only slow the chains, as on spectra.
+_ROWS_FOR_A_STEP = 2
 # A chain's first weights into the outputs, over the prior's: it starts with a quiet function.
 _QUIET = 0.1
 
@@ -41,35 +46,38 @@ def _steps(
     view: View, structure: Structure, sample: Sample, sampling: Sampling
 ) -> tuple[Step, ...]:
     x, y, weight = (part.numpy() for part in view.tensors(sample.take(slice(_PLACING_ROWS))))
+    numbers = [id for id in structure.fed if isinstance(view.encoder.coders[id], NumberCoder)]
+    each = min(sampling.steps, int(weight.sum() / _ROWS_FOR_A_STEP / max(1, len(numbers))))
     steps = []
-    for id in structure.fed:
-        if isinstance(view.encoder.coders[id], NumberCoder):
-            values = x[:, structure.columns([id])[0]]
-            steps += steps_along(id, values, y, weight, sampling.steps, sampling.steps_by_tree)
+    for id in numbers if each else ():
+        values = x[:, structure.columns([id])[0]]
+        steps += steps_along(id, values, y, weight, each, min(each, sampling.steps_by_tree))
     return tuple(steps)
 
 
+def needs_the_small_network(settings: Settings, view: View) -> bool:
+    """To say which of very many inputs feed the nodes, or to put a trend on the skip weights."""
+    return len(view.encoder.widths) > _MOST_FED or settings.extrapolate
+
+
 def wide_model(
-    settings: Settings, sampling: Sampling, view: View, small: Structure, sample: Sample
+    settings: Settings, sampling: Sampling, view: View, small: Posterior | None, sample: Sample
 ) -> Network:
     """The graph depends on the table and the effort, and never on the prior."""
-    inputs = tuple(range(len(small.widths)))
-    fed = small.inputs if len(inputs) > _MOST_FED else inputs
+    structure = replace(full_structure(settings, view), linear=())
+    if small and len(structure.inputs) > _MOST_FED:
+        structure = replace(structure, linear=tuple(small.structure.absent))
     varying = view.likelihood.has_spread
-    structure = replace(
-        small,
-        inputs=inputs,
-        skip=settings.skip,
-        spread=tuple(id for id in fed if id not in view.groups) if varying else (),
-        cut=frozenset(),
-        linear=tuple(small.absent) if len(inputs) > _MOST_FED else (),
-    )
+    if varying:
+        drivers = tuple(id for id in structure.fed if id not in view.groups)
+        structure = replace(structure, spread=drivers)
     if "hidden" in settings.prune:
-        width = settings.width or max(sampling.width, len(small.hidden) + _LEAST_SPARE)
+        taken = len(small.structure.hidden) if small else 0
+        width = settings.width or max(sampling.width, taken)
         structure = replace(
             structure,
             hidden=tuple(range(width)),
-            ramps=min(sampling.ramps, max(0, width - len(small.hidden))),
+            ramps=min(sampling.ramps, max(0, width - taken)),
             deep=sampling.deep,
             deeper=sampling.deeper,
             steps=_steps(view, structure, sample, sampling),
@@ -77,8 +85,6 @@ def wide_model(
             # Without heavy tails, a noise that bends grows sure that a second mode never comes.
             curved_noise=varying and isinstance(view.likelihood, Student),
         )
-    else:
-        structure = replace(structure, hidden=tuple(range(len(small.hidden))))
     gains = usual_gains(structure, bool(view.targets.classes))
     prior = Widened(settings.prior.hyper, settings.prior, gains)
     return Network(structure, view.prior(prior), view.likelihood, settings.device)
@@ -89,10 +95,11 @@ def _ends_in_an_output(block: str) -> bool:
 
 
 def _from_prior(model: Network, rng: np.random.Generator) -> dict[str, Tensor]:
-    """Random weights, with each gain at its usual value and every other precision at 1."""
+    """Random weights, with each gain at its usual value and every input taken to matter."""
     tying = model.tying
     means = (tying.hyper_shape / tying.hyper_rate).cpu()
     precisions = means.where(torch.tensor([isinstance(key, Gain) for key in tying.keys]), 1.0)
+    precisions[[isinstance(key, Node) and key.kind == "input" for key in tying.keys]] = RELEVANT
     sd = tying.product(precisions.to(tying.hyper_rate)).rsqrt().cpu()
     weights = sd * torch.from_numpy(rng.standard_normal(len(sd)))
     for name, matrix in model.structure.matrices(weights).items():
@@ -120,15 +127,13 @@ def _from_small(model: Network, small: Posterior, rng: np.random.Generator) -> d
 
 
 def _kernels(
-    settings: Settings, sampling: Sampling, model: Network, small: Posterior, rows: int
+    settings: Settings, sampling: Sampling, model: Network, small: Posterior | None, rows: int
 ) -> list[Langevin]:
     """A compiled kernel for each chain, or else one for all of them as a batch."""
     starts = []
     for chain in range(sampling.chains):
         rng = np.random.default_rng([settings.seed, Stream.STARTS, chain])
-        # Skip weights never level off, and only the small network is sure to put a trend on them.
-        from_small = settings.extrapolate or chain < sampling.from_small * sampling.chains
-        starts.append(_from_small(model, small, rng) if from_small else _from_prior(model, rng))
+        starts.append(_from_small(model, small, rng) if small else _from_prior(model, rng))
     if not is_compiled(model, torch.device(settings.device).type):
         starts = [{name: torch.stack([start[name] for start in starts]) for name in starts[0]}]
     kernels = []
@@ -145,39 +150,53 @@ def _kernels(
     return kernels
 
 
-def sampled(
-    settings: Settings,
-    view: View,
-    sample: Sample,
-    everything: Everything | None,
-    small: Posterior,
-    watch: Watch,
-) -> Sampled | None:
-    """Sample on `everything`, or else on the sample. None means that time ran out.
+class WideChains:
+    """The wide network's chains, on `everything` or else on the sample.
 
-    Call it in isolation.
+    Set them up in isolation. They then run no Pyro site, so another thread may meanwhile.
     """
-    if watch.expired():
-        return None
-    rows = everything.size if everything else len(sample.weight)
-    sampling = settings.sampling(rows, small.structure.outputs)
-    model = wide_model(settings, sampling, view, small.structure, sample)
-    pages = everything.pages(view, settings.device) if everything else None
-    data = pages(0) if pages else view.tensors(sample, settings.device)
-    streamed = len(data[0]) < rows
-    on_cpu = model if settings.device == "cpu" else model.rebuilt(device="cpu")
-    x = view.encoder.for_training(sample.codes[:1000]).T
 
-    with pyro.validation_enabled(False):
-        kernels = _kernels(settings, sampling, model, small, rows)
-        chains = Chains(kernels, engine_for(model, *data), sampling, pages if streamed else None)
-        del data
-        threads = min(len(kernels), worker_count(settings.n_jobs, True))
+    def __init__(
+        self,
+        settings: Settings,
+        view: View,
+        sample: Sample,
+        everything: Everything | None,
+        small: Posterior | None,
+    ) -> None:
+        rows = everything.size if everything else len(sample.weight)
+        self.view = view
+        self.judged = sample.take(slice(_JUDGED_ROWS))
+        self.sampling = settings.sampling(rows, view.likelihood.outputs(view.targets.count))
+        model = wide_model(settings, self.sampling, view, small, sample)
+        self.on_cpu = model if settings.device == "cpu" else model.rebuilt(device="cpu")
+        pages = everything.pages(view, settings.device) if everything else None
+        data = pages(0) if pages else view.tensors(sample, settings.device)
+        streamed = pages if len(data[0]) < rows else None
+        kernels = _kernels(settings, self.sampling, model, small, rows)
+        self.chains = Chains(kernels, engine_for(model, *data), self.sampling, streamed)
+        self.threads = min(len(kernels), worker_count(settings.n_jobs, True))
+
+    def _score(self, draws: Draws) -> float:
+        """The mixture's mean log density of a training row that is left out."""
+        predictor = Predictor(self.view.encoder, self.view.targets, Sampled(self.on_cpu, draws))
+        densities = left_out_densities(predictor, draws, self.judged)[0]
+        return float(np.average(densities, weights=self.judged.weight))
+
+    def run(self, watch: Watch, share: float) -> Sampled | None:
+        """Double the chains' length for as long as that helps. None means that time ran out."""
+        sampling = self.sampling
+        watch = watch.share(share)
+        length = sampling.draws_each
         for rounds_left in reversed(range(sampling.rounds)):
-            chains.run(sampling.draws_each, threads, watch)
-            if (draws := chains.draws()) is None:
+            self.chains.run(length, self.threads, watch)
+            if (draws := self.chains.draws()) is None:
                 return None
-            network = Sampled(on_cpu, draws.thinned(sampling.draws))
-            if not rounds_left or mixing(network, x).effective_draws >= sampling.enough:
+            if not rounds_left or watch.expired():
                 break
-    return network
+            earlier, later = draws.halves()
+            gain = self._score(later.thinned(50)) - self._score(earlier.thinned(50))
+            if gain < sampling.least_gain:
+                break
+            length = 2 * length + sampling.warm_up_calls
+        return Sampled(self.on_cpu, draws.thinned(sampling.draws))

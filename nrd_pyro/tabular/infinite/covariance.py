@@ -18,12 +18,16 @@ _REACH = 12.0
 class Inputs(NamedTuple):
     """`members` is columns × inputs, and `tied` is inputs × precisions. Both hold 0 and 1.
 
-    `bending` is columns × bends, and picks out the numbers.
+    `bending` is columns × bends, and picks out the numbers. The user's hyper-priors add `shifts`
+    to the usual means of the log precisions, and multiply their sds by `widenings`. Each has a
+    value for each of the inputs' precisions, and a last one for the outputs'.
     """
 
     members: Any
     tied: Any
     bending: Any
+    shifts: Any
+    widenings: Any
 
 
 class Scales(NamedTuple):
@@ -38,20 +42,20 @@ class Scales(NamedTuple):
 
 def prior_of(inputs: Inputs) -> tuple[Scales, Scales]:
     """The means and the sds of the normal priors on each bend, and on each log precision."""
-    count, precisions = inputs.tied.shape
+    count = len(inputs.tied)
     bends = inputs.bending.shape[1]
     means = Scales(
-        input_precision=np.full(precisions, np.log(10 * count)),
+        input_precision=np.log(10 * count) + inputs.shifts[:-1],
         bend=np.zeros(bends),
-        output_precision=np.array([-1.0, 0.0, 0.0]),
+        output_precision=np.array([-1.0, 0.0, 0.0]) + inputs.shifts[-1],
         curve_precision=np.zeros(1),
         noise_precision=np.array([7.0]),
     )
     # They are broad, so that an idle input can go, and the noise can be all or nothing.
     sds = Scales(
-        input_precision=np.full(precisions, 4.0),
+        input_precision=4.0 * inputs.widenings[:-1],
         bend=np.full(bends, 0.1),
-        output_precision=np.array([3.0, 3.0, 2.0]),
+        output_precision=np.array([3.0, 3.0, 2.0]) * inputs.widenings[-1],
         curve_precision=np.array([1.5]),
         noise_precision=np.array([6.0]),
     )

@@ -169,14 +169,14 @@ class Density:
 
 
 def _chain(
-    density: Density, point: np.ndarray, root: np.ndarray, rng: np.random.Generator
+    density: Density, point: np.ndarray, root: np.ndarray, draws: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Hamiltonian Monte Carlo, in the coordinates that `root` whitens."""
     schedule = SCHEDULE
     value, gradient = density(point)
     step = schedule.first_step
     points = []
-    for number in range(schedule.warm_up + schedule.draws_each * schedule.trajectories_between):
+    for number in range(schedule.warm_up + draws * schedule.trajectories_between):
         push = rng.standard_normal(len(point))
         size = step * rng.uniform(0.6, 1.3)
         new = point
@@ -205,10 +205,15 @@ def _chain(
     )
 
 
-def drawn_points(density: Density, modes: list[Mode], rng: np.random.Generator) -> np.ndarray:
+def drawn_points(
+    density: Density,
+    modes: list[Mode],
+    rng: np.random.Generator,
+    draws_each: int = SCHEDULE.draws_each,
+) -> np.ndarray:
     """One chain after another, from the best modes in turn."""
     least = modes[0].log_density - SCHEDULE.rival_mode
     starts = [mode.point for mode in modes[: SCHEDULE.chains] if mode.log_density > least]
     roots = [density.laplace_root(point) for point in starts]
     turns = (chain % len(starts) for chain in range(SCHEDULE.chains))
-    return np.concatenate([_chain(density, starts[at], roots[at], rng) for at in turns])
+    return np.concatenate([_chain(density, starts[at], roots[at], draws_each, rng) for at in turns])

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
-from nrd_pyro.core.graph import Weight
+from nrd_pyro.core.graph import Node, Weight
 from nrd_pyro.core.priors import NRD, HyperPrior, Prior
 from nrd_pyro.tabular.network.structure import Structure
 
@@ -18,6 +18,9 @@ _SHAPE = 1.0
 _EVEN_NOISE = 50.0
 # Steps straight into the output start small, or they follow the noise about a straight line.
 _SMOOTH = 300.0
+# The gains suit inputs of this precision. An idle input's is near 1, where its Gamma holds it.
+RELEVANT = 0.1
+_EXPECTED_INPUTS = 10
 
 
 @dataclass(frozen=True)
@@ -50,17 +53,20 @@ def usual_gains(structure: Structure, classes: bool) -> dict[Gain, float]:
     # Logits reach further than a standardised target.
     to_output = layers / 5 if classes else layers
     steps_each = len(structure.steps) / max(1, len({step.input for step in structure.steps}))
+    # Of many inputs, few are expected to matter (Piironen and Vehtari 2017).
+    many = max(1, len(structure.inputs))
+    sparsity = max(1.0, many / _EXPECTED_INPUTS)
     return {
-        Gain("input", "hidden"): inputs / 2,
-        Gain("input", "output"): max(1, len(structure.inputs)),
-        Gain("steps", "curve"): 2 * steps_each,
-        Gain("steps", "output"): _SMOOTH,
+        Gain("input", "hidden"): inputs / 2 / RELEVANT,
+        Gain("input", "output"): many * sparsity / RELEVANT,
+        Gain("steps", "curve"): 2 * steps_each / RELEVANT,
+        Gain("steps", "output"): _SMOOTH / RELEVANT,
         Gain("hidden", "output"): hidden * to_output,
         Gain("hidden", "deep"): hidden / 2,
         Gain("deep", "output"): structure.deep * to_output,
         Gain("deep", "deeper"): structure.deep / 2,
         Gain("deeper", "output"): structure.deeper * to_output,
-        Gain("spread", "noise"): _EVEN_NOISE,
+        Gain("spread", "noise"): _EVEN_NOISE / RELEVANT,
         Gain("hidden", "noise"): hidden * _EVEN_NOISE,
     }
 
@@ -70,7 +76,8 @@ class Widened(Prior):
     """Any prior, times the wide network's own precisions, which are the same for every prior.
 
     Each block has a gain, whose mean is its `usual` value. Each link from an input to a hidden
-    node has a gate, so that a node may choose its own few inputs.
+    node has a gate, so that a node may choose its own few inputs. An input's own precision
+    governs its steps and its effect on the noise too, so that it says whether the input matters.
     """
 
     inner: Prior = NRD()
@@ -88,7 +95,17 @@ class Widened(Prior):
             return factors
         if (source.kind, target.kind) == ("input", "hidden"):
             return [*factors, gain, Gate(source.id, target.id)]
+        if source.kind in ("steps", "spread"):
+            return list(dict.fromkeys([*factors, *self._of_input(source.id), gain]))
         return [*factors, gain]
+
+    def _of_input(self, id: int) -> list[Hashable]:
+        """The precisions that the prior gives this input, and no other."""
+        own, other = (
+            self.inner.factors(Weight(Node("input", at), Node("hidden")))
+            for at in (id, int(id == 0))
+        )
+        return [key for key in own if key not in other]
 
     def hyper_prior(self, key: Hashable) -> HyperPrior:
         if isinstance(key, Gate):

@@ -1,5 +1,6 @@
 """Checks of a fit on its own rows: whether chains agree, and which rows are written off."""
 
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +10,8 @@ from nrd_pyro.predict.general import observed
 from nrd_pyro.tabular.prediction.fitted import Sample, chosen_rows
 from nrd_pyro.tabular.prediction.posteriors import Sampled, Variational
 from nrd_pyro.tabular.prediction.predictor import Predictor
-from nrd_pyro.tabular.sampling.mixing import effective_draws, split_r_hat
 
-_ROWS = 100
+_ROWS = 30
 # A row is named once it has less than this share of a typical row's weight.
 _DISCOUNTED = 0.1
 # Past this R-hat, chains differ from each other by about as much as each one wanders. Under so
@@ -19,6 +19,7 @@ _DISCOUNTED = 0.1
 _DISAGREEING = 1.4
 _FEW_DRAWS = 16
 _LEAST_LENGTH = 8
+_MOST_JUDGED = 100
 
 
 class Mixing(NamedTuple):
@@ -41,8 +42,20 @@ def mixing(network: Sampled, x: np.ndarray) -> Mixing:
     if isinstance(network.model.likelihood, Categorical):
         # Adding one number to all the classes' outputs changes nothing.
         output = output - output.mean(-1, keepdims=True)
-    values = output.reshape(chains, len(output) // chains, -1)
-    return Mixing(float(np.median(effective_draws(values))), float(np.median(split_r_hat(values))))
+    return mixing_of_values(output.reshape(chains, len(output) // chains, -1))
+
+
+def mixing_of_values(values: np.ndarray) -> Mixing:
+    """ArviZ's rank-normalised figures, for the median of chains × draws × quantities."""
+    # ArviZ takes a second to load, and warns of its own future.
+    with warnings.catch_warnings(action="ignore"):
+        import arviz
+        import xarray
+
+        draws = xarray.Dataset({"f": (("chain", "draw", "quantity"), values[..., :_MOST_JUDGED])})
+        effective = arviz.ess(draws)["f"].median()
+        r_hat = arviz.rhat(draws)["f"].median() if len(values) > 1 else np.nan
+    return Mixing(float(effective), float(r_hat))
 
 
 def mixing_of(predictor: Predictor, sample: Sample) -> Mixing | None:
@@ -56,8 +69,7 @@ def mixing_of(predictor: Predictor, sample: Sample) -> Mixing | None:
     )
 
 
-def poor_mixing(predictor: Predictor, sample: Sample) -> list[str]:
-    chains = mixing_of(predictor, sample)
+def poor_mixing(chains: Mixing | None) -> list[str]:
     if chains is None or not chains.is_poor:
         return []
     return [

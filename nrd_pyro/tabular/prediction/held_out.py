@@ -55,34 +55,40 @@ def _without_own_pull(f: Tensor, fit: Tensor, gradient: Tensor) -> tuple[Tensor,
     return centre - shift + (f - centre) * widening, total
 
 
-def checked(predictor: Predictor, draws: Draws, sample: Sample, leave_out: bool) -> Checked:
-    """`leave_out` is for training rows."""
+def _left_out(predictor: Predictor, draws: Draws, sample: Sample) -> tuple[Mixture, float]:
+    """Each training row's predictive distribution without it, and the share of shaky rows."""
     likelihood = predictor.likelihood
-    shaky = 0.0
     output, spread = predictor.network.outputs(draws, predictor.encoded(sample.codes))
-    if leave_out:
-        count = output.shape[-1]
-        y = observed(likelihood, predictor.targets, sample.values, sample.given)
-        if count == len(predictor.targets.classes):
-            output = output - output.mean(-1, keepdim=True)
-        with torch.enable_grad():
-            f = (
-                torch.cat([output, spread], -1) if likelihood.has_spread else output
-            ).requires_grad_()
-            latents = {name: value[:, None] for name, value in draws.latents.items()}
-            distribution, seen = likelihood.observe(
-                f[..., :count],
-                f[..., -count:] * likelihood.has_spread,
-                latents,
-                y.clamp(-1e15, 1e15),
-            )
-            fit = distribution.log_prob(seen) * torch.tensor(sample.weight)
-            (gradient,) = torch.autograd.grad(fit.sum(), f)
-        f, leverage = _without_own_pull(f.detach(), fit.detach(), gradient)
-        output = f[..., :count]
-        spread = f[..., count:] if likelihood.has_spread else spread
-        shaky = float(np.average(leverage.numpy() > _SHAKY, weights=sample.weight))
-    mixture = predictor.of_outputs(draws, output, spread, sample.given)
+    count = output.shape[-1]
+    y = observed(likelihood, predictor.targets, sample.values, sample.given)
+    if count == len(predictor.targets.classes):
+        output = output - output.mean(-1, keepdim=True)
+    with torch.enable_grad():
+        f = (torch.cat([output, spread], -1) if likelihood.has_spread else output).requires_grad_()
+        latents = {name: value[:, None] for name, value in draws.latents.items()}
+        of_noise = f[..., -count:] * likelihood.has_spread
+        distribution, seen = likelihood.observe(
+            f[..., :count], of_noise, latents, y.clamp(-1e15, 1e15)
+        )
+        fit = distribution.log_prob(seen) * torch.tensor(sample.weight)
+        (gradient,) = torch.autograd.grad(fit.sum(), f)
+    f, leverage = _without_own_pull(f.detach(), fit.detach(), gradient)
+    spread = f[..., count:] if likelihood.has_spread else spread
+    shaky = float(np.average(leverage.numpy() > _SHAKY, weights=sample.weight))
+    return predictor.of_outputs(draws, f[..., :count], spread, sample.given), shaky
+
+
+def left_out_densities(
+    predictor: Predictor, draws: Draws, sample: Sample
+) -> tuple[np.ndarray, float]:
+    """Each training row's log density without it, and the share of shaky rows."""
+    mixture, shaky = _left_out(predictor, draws, sample)
+    return mixture.log_density(sample.values), shaky
+
+
+def checked(predictor: Predictor, draws: Draws, sample: Sample) -> Checked:
+    """Training rows, each as predicted without it."""
+    mixture, shaky = _left_out(predictor, draws, sample)
     return _judged(mixture, sample)._replace(shaky=shaky)
 
 
@@ -98,18 +104,26 @@ def _judged(mixture: Mixture, sample: Sample) -> Checked:
 
 
 def infinite_left_out(predictor: Predictor, infinite: InfiniteFit, sample: Sample) -> Checked:
-    """`sample` is the rows that it was fitted to, in their order."""
+    """`sample` starts with the rows that it was fitted to, in their order. It saw no others."""
+    unseen = predictor.encoded(sample.codes[len(infinite.x) :])
     mean, variance = infinite.left_out()
+    if len(unseen):
+        unseen_mean, unseen_variance = infinite.moments(unseen)
+        mean = np.hstack([mean, unseen_mean])
+        variance = np.hstack([variance, unseen_variance + infinite.noise[:, None]])
     return _judged(predictor.of_infinite(mean, 0 * mean, variance), sample)
 
 
 def training_rows_left_out(predictor: Predictor, sample: Sample) -> Checked:
-    """`sample` is distinct training rows. For a blend it is all of them, in the fit's order."""
+    """`sample` is distinct training rows. For a blend they are the first, in the fit's order."""
     network = predictor.network
+    if isinstance(network, Blend) and network.infinite.is_anchored:
+        # It no longer knows which row said what.
+        return checked(predictor, network.kept, sample)
     if not isinstance(network, Blend):
-        return checked(predictor, network.draws(_DRAWS, np.random.default_rng(0)), sample, True)
+        return checked(predictor, network.draws(_DRAWS, np.random.default_rng(0)), sample)
     first = infinite_left_out(predictor, network.infinite, sample)
-    second = checked(predictor, network.kept, sample, True)
+    second = checked(predictor, network.kept, sample)
     share = np.array([network.share, 1 - network.share])
     return Checked(
         sample,

@@ -56,11 +56,10 @@ class Chains:
             kernel.setup(sampling.warm_up_calls, engine)
         self.chains = [_Chain(kernel, kernel.initial_params) for kernel in kernels]
 
-    def run(self, more: int, threads: int, watch: Watch) -> None:
-        """Finish the warm-up, and take so many more draws in each chain."""
+    def run(self, wanted: int, threads: int, watch: Watch) -> None:
+        """Finish the warm-up, and go on until each chain has so many draws."""
         began = time.time()
         warm_up_time = self.sampling.warm_up_share * (watch.deadline - began)
-        wanted = self.length + more
         with ThreadPoolExecutor(threads) as pool:
             while self.length < wanted and not watch.expired():
                 page = self.pages(self.legs) if self.pages else None
@@ -80,19 +79,24 @@ class Chains:
         return min(len(chain.kept) for chain in self.chains)
 
     def draws(self) -> Draws | None:
-        """One chain after another, or None if they are too short to use."""
+        """One chain after another, or None if they are too short to use.
+
+        Chains that have gone on longer than planned get a longer warm-up, in proportion.
+        """
         length = self.length
         if length < min(_LEAST_DRAWS, self.sampling.draws_each):
             return None
+        first = int(self.sampling.warm_up_share * max(0, length - self.sampling.draws_each))
 
         def stacked(part: int) -> Tensor:
             by_kernel = [
-                np.stack([state[part] for state in chain.kept[:length]], 1) for chain in self.chains
+                np.stack([state[part] for state in chain.kept[first:length]], 1)
+                for chain in self.chains
             ]
             return torch.from_numpy(np.concatenate(by_kernel)).flatten(0, 1)
 
         diverging = [
-            np.isin(np.arange(length), chain.kernel.diagnostics()["divergences"])
+            np.isin(np.arange(first, length), chain.kernel.diagnostics()["divergences"])
             for chain in self.chains
             for _ in chain.kept[0].weights
         ]

@@ -4,72 +4,24 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from torch import Tensor
 
 from nrd_pyro.core.compiling import compiled_callback
-from nrd_pyro.core.lanes import LANES, STRIDE, aligned_zeros
 from nrd_pyro.tabular.network.model import Network
 from nrd_pyro.tabular.sampling import kernels, langevin_step
-from nrd_pyro.tabular.sampling.langevin_step import Stretch
+from nrd_pyro.tabular.sampling.langevin_step import Motion, Stretch
+from nrd_pyro.tabular.sampling.layout import (
+    ROWS_LOOKED_AT,
+    block_size,
+    blocks_of,
+    table_of,
+    work_for,
+)
 from nrd_pyro.tabular.sampling.plan import Packing, packing_of
+from nrd_pyro.tabular.sampling.whitening import ROWS, Whitening, of_chain
 
 # A column is read by index if at most this share of its rows differ from its commonest value.
 _SPARSE_SHARE = 0.02
-# So many rows show which columns those are.
-_ROWS_LOOKED_AT = 4000
-
-
-def table_of(packing: Packing, x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> kernels.Table:
-    rare = x[:, packing.sparse]
-    usual = np.median(rare[:_ROWS_LOOKED_AT], 0) if rare.size else np.zeros(0)
-    if rare.size:
-        departures = sparse.csr_array(rare - usual)
-        entries = departures.indptr, departures.indices, departures.data
-    else:
-        entries = np.zeros(1), np.zeros(0), np.zeros(0)
-    return kernels.Table(
-        dense=np.ascontiguousarray(x.astype(np.float32)[:, packing.dense]),
-        usual=usual.astype(np.float32),
-        starts=entries[0].astype(np.int64),
-        columns=entries[1].astype(np.int64),
-        values=entries[2].astype(np.float32),
-        y=np.array(y, np.float32, order="C"),
-        weight=np.array(weight, np.float32),
-    )
-
-
-def block_size(rows: int) -> int:
-    """Two strides, unless one leaves many fewer places empty."""
-    empty = -rows % (2 * STRIDE)
-    return STRIDE if empty >= STRIDE and 8 * empty > rows else 2 * STRIDE
-
-
-def blocks_of(
-    packing: Packing, table: kernels.Table, rows: np.ndarray, size: int
-) -> kernels.Blocks:
-    count = -(-len(rows) // size)
-    padded = np.full(count * size, -1, np.int64)
-    padded[: len(rows)] = rows
-    units = 1 + len(packing.dense) + len(packing.plan.step_sources)
-    blocks = kernels.Blocks(
-        rows=padded.reshape(count, size),
-        given=aligned_zeros(count, units, size),
-        y=aligned_zeros(count, table.y.shape[1], size),
-        weight=aligned_zeros(count, size),
-    )
-    kernels.load(packing.plan, table, blocks)
-    return blocks
-
-
-def work_for(packing: Packing, size: int, backward: bool = True) -> kernels.Work:
-    units = int(packing.plan.layers[-1, 4])
-    return kernels.Work(
-        values=aligned_zeros(units, size),
-        slopes=aligned_zeros(units * size),
-        gradients=aligned_zeros(units * backward, size),
-        sums=aligned_zeros(packing.size * LANES * backward),
-    )
 
 
 def _outputs(
@@ -104,17 +56,17 @@ class CompiledEngine:
     """An `Engine` for one chain at a time. Copies share the table, but no scratch space."""
 
     def __init__(self, model: Network, x: Tensor, y: Tensor, weight: Tensor) -> None:
-        some = x[:_ROWS_LOOKED_AT].numpy()
+        some = x[:ROWS_LOOKED_AT].numpy()
         unusual = (some != np.median(some, 0)).mean(0) if some.size else np.zeros(0)
         rare = frozenset(np.flatnonzero(unusual <= _SPARSE_SHARE).tolist())
         self.packing = packing_of(model.structure, model.likelihood.has_spread, rare)
-        self.exists = self.packing.packed(model.structure.mask.numpy())
         self.likelihood = _callback(model.likelihood.kernel).address
         self.read(x, y, weight)
 
     def read(self, x: Tensor, y: Tensor, weight: Tensor) -> None:
         self.table = table_of(self.packing, x.numpy(), y.numpy(), weight.numpy())
         self.rows = len(x)
+        self.some_rows = x[:ROWS].numpy().copy()
         self._spaces: dict[int, tuple[kernels.Blocks, kernels.Work]] = {}
 
     def __copy__(self) -> "CompiledEngine":
@@ -165,19 +117,17 @@ class CompiledEngine:
         )
         return packed[:2, self.packing.places].astype(float)
 
-    def glide(
-        self, moving: np.ndarray, theta: np.ndarray, pool: np.ndarray, stretch: Stretch
-    ) -> np.ndarray:
+    def langevin_steps(
+        self, motion: Motion, theta: np.ndarray, stretch: Stretch, whitening: Whitening
+    ) -> None:
         blocks, work = self._space(stretch.rows.shape[1])
-        moved = np.empty((3, *moving.shape[1:]), np.float32)
         for chain in range(len(theta)):
-            packed = np.vstack([self.packing.packed(moving[:, chain], 1.0), self.exists])
-            packed[0] *= self.exists
-            its_stretch = stretch._replace(offsets=stretch.offsets[:, chain].copy())
-            langevin_step.glide(
-                packed,
-                pool,
-                its_stretch,
+            langevin_step.take_steps(
+                Motion._make(part[chain] for part in motion),
+                stretch._replace(offsets=stretch.offsets[chain]),
+                of_chain(whitening, chain),
+                self.packing.places[whitening.order],
+                np.zeros(self.packing.size, np.float32),
                 self.packing.plan,
                 self.table,
                 blocks,
@@ -185,9 +135,3 @@ class CompiledEngine:
                 theta[chain],
                 work,
             )
-            moved[:, chain] = packed[:3, self.packing.places]
-        return moved
-
-    @property
-    def pool_places(self) -> np.ndarray:
-        return self.packing.places

@@ -7,25 +7,24 @@ from dataclasses import dataclass, replace
 class Sampling:
     """`width` and `deep` count the nodes in two layers, and `ramps` the first one's rectifiers."""
 
-    width: int = 16
+    width: int = 24
     deep: int = 8
     deeper: int = 0
-    ramps: int = 0
+    ramps: int = 8
     # Soft steps along each number, of which a tree places some; and the curves that they make.
     steps: int = 8
     steps_by_tree: int = 0
     curves: int = 1
     chains: int = 4
-    # The share of the chains that start from the small network, and not from the prior.
-    from_small: float = 0.5
     # Gradients for each chain, the warm-up's share of them, and draws kept over all chains.
-    gradients: int = 3500
+    gradients: int = 1200
     warm_up_share: float = 0.35
-    draws: int = 200
+    draws: int = 80
     batch: int | None = None
-    # Sampling goes on until the function has this many effective draws, for up to so many rounds.
-    enough: float = 0.0
-    rounds: int = 1
+    # Chains double in length, for up to so many rounds, while their later draws predict a row
+    # that is left out better than their earlier ones by so many nats.
+    least_gain: float = 0.06
+    rounds: int = 3
 
     @property
     def draws_each(self) -> int:
@@ -42,18 +41,16 @@ class Sampling:
 
 # On whole batches. More chains gain more than longer ones, or than more nodes.
 SHORT = {
-    "quick": Sampling(width=12, deep=4, chains=2, gradients=1600, draws=100),
+    "quick": Sampling(width=12, deep=4, ramps=4, chains=2, gradients=1000, draws=60, rounds=2),
     "normal": Sampling(),
-    "thorough": Sampling(
-        width=32, deep=16, chains=8, gradients=8000, draws=800, enough=400, rounds=4
-    ),
+    "thorough": Sampling(width=32, deep=16, ramps=12, chains=8, gradients=4000, draws=400),
 }
 _ON_BATCHES = Sampling(
     width=48, deep=48, ramps=32, steps=20, steps_by_tree=8, chains=2, batch=256, draws=100
 )
 LONG = {
     "quick": replace(_ON_BATCHES, width=32, deep=24, ramps=20, gradients=3500, draws=60),
-    "normal": replace(_ON_BATCHES, gradients=12_000),
+    "normal": replace(_ON_BATCHES, gradients=5000, rounds=2),
     "thorough": replace(
         _ON_BATCHES,
         width=96,
@@ -63,7 +60,6 @@ LONG = {
         chains=6,
         gradients=24_000,
         draws=480,
-        enough=400,
         rounds=2,
     ),
 }

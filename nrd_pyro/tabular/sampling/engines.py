@@ -8,20 +8,19 @@ from torch import Tensor
 from nrd_pyro.core.compiling import CAN_COMPILE
 from nrd_pyro.tabular.network.model import Network, checked_rows
 from nrd_pyro.tabular.sampling.compiled_engine import CompiledEngine
-from nrd_pyro.tabular.sampling.langevin_step import Stretch
+from nrd_pyro.tabular.sampling.langevin_step import Motion, Stretch
 from nrd_pyro.tabular.sampling.torch_engine import TorchEngine
+from nrd_pyro.tabular.sampling.whitening import Whitening
 
 
 class Engine(Protocol):
     """Weights are in the structure's order. `theta` joins the likelihood's parameters.
 
-    `pool_places` says which normal number of a step each weight gets.
+    `some_rows` is the first few of x.
     """
 
     rows: int
-
-    @property
-    def pool_places(self) -> np.ndarray: ...
+    some_rows: np.ndarray
 
     def read(self, x: Tensor, y: Tensor, weight: Tensor) -> None:
         """Take these rows in place of the old ones."""
@@ -38,10 +37,10 @@ class Engine(Protocol):
     def leapfrog(self, moving: np.ndarray, theta: np.ndarray, leaps: int) -> np.ndarray:
         """From one chain's weights, momenta, steps and precisions, the first two at the end."""
 
-    def glide(
-        self, moving: np.ndarray, theta: np.ndarray, pool: np.ndarray, stretch: Stretch
-    ) -> np.ndarray:
-        """From chains' weights, momenta, curvatures and precisions, the first three at the end."""
+    def langevin_steps(
+        self, motion: Motion, theta: np.ndarray, stretch: Stretch, whitening: Whitening
+    ) -> None:
+        """Take a stretch of steps for each chain, which change `motion` in place."""
 
 
 def is_compiled(model: Network, device: str) -> bool:

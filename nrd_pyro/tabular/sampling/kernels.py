@@ -161,7 +161,7 @@ def _sparse_backward(
 
 
 @compiled_inner
-def _forward(
+def forward(
     w: np.ndarray, plan: Plan, table: Table, blocks: Blocks, block: int, work: Work
 ) -> None:
     """Leave one block's computed units, and their slopes, in `work`."""
@@ -226,7 +226,7 @@ def predict(
     first = plan.layers[-1, 2]
     for block in range(f.shape[1]):
         for draw in range(len(draws)):
-            _forward(draws[draw], plan, table, blocks, block, work)
+            forward(draws[draw], plan, table, blocks, block, work)
             for k in range(f.shape[2]):
                 for n in range(f.shape[3]):
                     f[draw, block, k, n] = work.values[U(first + k), n]
@@ -265,7 +265,7 @@ def gradient(
     for at in range(len(force)):
         force[at] = 0
     for block in range(len(blocks.rows)):
-        _forward(w, plan, table, blocks, block, work)
+        forward(w, plan, table, blocks, block, work)
         _call(likelihood, f.T, blocks.y[block].T, theta, by_output.T, no_values)
         for k in range(len(f)):
             for n in range(f.shape[1]):

@@ -8,9 +8,10 @@ import numpy as np
 
 from nrd_pyro.core.lanes import STRIDE
 from nrd_pyro.tabular.network.model import Network
-from nrd_pyro.tabular.sampling.langevin_step import Stretch
+from nrd_pyro.tabular.sampling.langevin_step import Motion, Pace, Stretch
 from nrd_pyro.tabular.sampling.network_kernel import NetworkKernel
 from nrd_pyro.tabular.sampling.state import State
+from nrd_pyro.tabular.sampling.whitening import Whitener
 
 # A step takes its normal numbers from one of so many places in a pool, since making them anew
 # would cost a third of the step.
@@ -24,9 +25,9 @@ class Dynamics:
     """The sampler's tuned numbers. docs/method.md says on which rows they were chosen."""
 
     # A step's length, in each weight's own sd. Longer steps heat the stiffest directions.
-    step_size: float = 0.15
+    step_size: float = 0.2
     # The share of its momentum that a weight loses in a step.
-    friction: float = 0.02
+    friction: float = 0.035
     # The share of the way to the latest squared gradient that a curvature moves in a step.
     adapting: float = 0.01
     # Steps grow to their full length over this many, while the curvatures are still unknown.
@@ -38,6 +39,8 @@ class Dynamics:
     # The share of the warm-up in which the noise is the same on every row. Noise that could vary
     # from the start would explain away whatever the mean has not yet learned.
     even_share: float = 0.5
+    # The share of the warm-up before the weights are whitened. The first stretch never is.
+    plain_share: float = 0.0
     # Steps between draws of the precisions and of the likelihood's parameters.
     stretch: int = 40
     # Moves of the likelihood's parameters after each stretch of the warm-up. A chain from the prior
@@ -49,11 +52,11 @@ class Dynamics:
 
 WHOLE_BATCHES = Dynamics()
 # A mini-batch's gradient is noisy, which calls for shorter steps, and those need Adam to arrive.
-MINI_BATCHES = Dynamics(step_size=0.08, adam_rate=0.005, stretch=50)
+MINI_BATCHES = Dynamics(step_size=0.15, friction=0.02, adam_rate=0.005, plain_share=0.5, stretch=50)
 
 
 class Langevin(NetworkKernel):
-    """Underdamped Langevin steps on a `Network`'s weights, and Gibbs draws of its precisions.
+    """Whitened Langevin steps on a `Network`'s weights, and Gibbs draws of its precisions.
 
         mcmc = MCMC(Langevin(network), num_samples=100, warmup_steps=50)
         mcmc.run(x, y)
@@ -85,15 +88,21 @@ class Langevin(NetworkKernel):
         rows = self.total_rows or self.engine.rows
         self._batch = self.batch_size if self.batch_size and self.batch_size < rows else 0
         self._dynamics = MINI_BATCHES if self._batch else WHOLE_BATCHES
-        size = _POOL_PLACES + len(self.model.structure.weights) + self.engine.pool_places.max()
+        size = _POOL_PLACES + len(self.model.structure.weights)
         self._pool = self._rng.standard_normal(size, np.float32)
-        # Each weight's momentum and curvature.
-        self._motion = np.zeros((2, *np.atleast_2d(self.initial_params["weights"].cpu()).shape))
+        chains = len(np.atleast_2d(self.initial_params["weights"].cpu()))
+        self._whitener = Whitener(self.model.structure, self.engine.some_rows, chains, self._rng)
+        self._motion = Motion._make(np.zeros((5, chains, len(self._whitener.order)), np.float32))
+        self._whitens = False
         self._drives_noise = np.array(
             [weight.target.kind == "noise" for weight in self.model.structure.weights]
         )
         self._steps_taken = 0
         self._divergences: list[int] = []
+
+    def cleanup(self) -> None:
+        super().cleanup()
+        vars(self).pop("_whitener", None)
 
     def hurry(self, share: float) -> None:
         """Skip ahead to this share of the warm-up, as a time limit may need."""
@@ -101,41 +110,65 @@ class Langevin(NetworkKernel):
 
     def _stretch(self, steps: int, chains: int) -> Stretch:
         dynamics = self._dynamics
-        taken = self._steps_taken + np.arange(1, steps + 1)
-        paces = np.empty((steps, 7), np.float32)
-        paces[:, 0] = np.maximum(dynamics.adapting, 2 / (taken + 1))
-        paces[:, 1] = dynamics.friction
-        paces[:, 2] = dynamics.step_size**2 / dynamics.friction
-        paces[:, 3] = dynamics.adam_rate * min(1.0, 2 - 2 * self.warmed)
-        paces[:, 4] = (self.total_rows or self.engine.rows) / (self._batch or self.engine.rows)
-        paces[:, 5] = bool(self._batch)
-        paces[:, 6] = np.minimum(1.0, taken / dynamics.ramp_steps) ** 3
-        offsets = self._rng.integers(_POOL_PLACES, size=(steps, chains))
+        taken = self._steps_taken + np.arange(1, steps + 1, dtype=np.float32)
+        pace = Pace(
+            friction=dynamics.friction,
+            longest=dynamics.step_size**2 / dynamics.friction,
+            adam_rate=dynamics.adam_rate * min(1.0, 2 - 2 * self.warmed),
+            batched=bool(self._batch),
+            rows_over_batch=(self.total_rows or self.engine.rows)
+            / (self._batch or self.engine.rows),
+        )
         return Stretch(
-            paces, offsets, self._rng.integers(self.engine.rows, size=(steps, self._batch))
+            pace=Pace._make(map(np.float32, pace)),
+            adapting=np.maximum(dynamics.adapting, 2 / (taken + 1)),
+            ramp=np.minimum(1.0, taken / dynamics.ramp_steps) ** 3,
+            rows=self._rng.integers(self.engine.rows, size=(steps, self._batch)),
+            pool=self._pool,
+            offsets=self._rng.integers(_POOL_PLACES, size=(chains, steps)),
         )
 
-    def _glide(self, state: State, prior: np.ndarray, steps: int) -> State:
+    def _stepped(self, state: State, prior: np.ndarray, steps: int) -> State:
         """A stretch of steps. A chain that overflows goes back, and starts again from rest."""
-        if self.warmed < self._dynamics.even_share:
+        dynamics = self._dynamics
+        if self.warmed < dynamics.even_share:
             prior = np.where(self._drives_noise, _PINNED, prior)
-        moving = np.array([state.weights, *self._motion, prior], np.float32)
-        moved = self.engine.glide(moving, state.theta, self._pool, self._stretch(steps, len(prior)))
-        self._steps_taken += steps
-        if not np.isfinite(moved).all():
-            self._motion[0] = 0
+        if not self._whitens and self._steps_taken and self.warmed >= dynamics.plain_share:
+            # The curvatures must be learned afresh in the new coordinates.
+            self._whitens = True
             self._steps_taken = 0
+        stretch = self._stretch(steps, len(prior))
+        motion = self._motion
+        order = self._whitener.order
+        motion.weights[:] = state.weights[:, order]
+        motion.prior[:] = prior[:, order]
+        if self._whitens:
+            # A mini-batch's noise adds a multiple of the curvature to the gradient's mean square.
+            fisher = motion.squared_force / (
+                1 + stretch.pace.batched * stretch.pace.rows_over_batch
+            )
+            whitening = self._whitener.at(state.weights, fisher, prior)
+        else:
+            whitening = self._whitener.plain(prior)
+        self.engine.langevin_steps(motion, state.theta, stretch, whitening)
+        self._steps_taken += steps
+        if not np.isfinite(motion).all():
+            for part in motion:
+                part[:] = 0
+            self._steps_taken = 0
+            self._whitens = False
             self._divergences += [self._calls - self._warm_up] * (self.warmed == 1)
             return state
-        self._motion = moved[1:]
-        return state._replace(weights=moved[0])
+        weights = np.zeros_like(state.weights)
+        weights[:, order] = motion.weights
+        return state._replace(weights=weights)
 
     def _advance(self, state: State) -> State:
         dynamics = self._dynamics
         prior = self._prior_precision(state)
         stretches = max(1, round(self.num_steps / dynamics.stretch))
         for number in range(stretches):
-            state = self._glide(state, prior, (self.num_steps + number) // stretches)
+            state = self._stepped(state, prior, (self.num_steps + number) // stretches)
             if state.theta.size:
                 rows = None
                 if self._batch and self.engine.rows > dynamics.parameter_rows:

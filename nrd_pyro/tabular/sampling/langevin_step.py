@@ -8,40 +8,62 @@ import numpy as np
 from nrd_pyro.core.compiling import compiled, inlined
 from nrd_pyro.tabular.sampling import kernels
 from nrd_pyro.tabular.sampling.plan import Plan
+from nrd_pyro.tabular.sampling.whitening import RANK, Whitening, project_out
+
+
+class Motion(NamedTuple):
+    """Each field is chains × weights, in a `Whitening`'s order. Steps change all but `prior`.
+
+    `curvature` is the running mean square of the likelihood's whitened gradient, and
+    `squared_force` that of its plain one.
+    """
+
+    weights: Any
+    momentum: Any
+    curvature: Any
+    squared_force: Any
+    prior: Any
+
+
+class Pace(NamedTuple):
+    """What is the same for every step of a stretch. `batched` is 1 on mini-batches, or else 0."""
+
+    friction: Any
+    longest: Any
+    adam_rate: Any
+    batched: Any
+    rows_over_batch: Any
 
 
 class Stretch(NamedTuple):
-    """The steps between two draws of the precisions. Each array has a row for each step.
+    """The steps between two draws of the precisions.
 
-    A row of `paces` is: the rate at which the curvature adapts, the friction, the longest step,
-    Adam's rate, the rows over the batch's, 1 on a mini-batch, and the share of the step that is
-    taken. A step's normal numbers start at its `offsets` in a pool. `rows` are its batch, and have
-    no column if that is the table.
+    For each step: the rate at which running means are `adapting`, the share of the move that is
+    taken, and the `rows` of its batch, which have no column if that is the table. Its normal
+    numbers start at its `offsets` in the `pool`, which are chains × steps.
     """
 
-    paces: np.ndarray
-    offsets: np.ndarray
+    pace: Pace
+    adapting: np.ndarray
+    ramp: np.ndarray
     rows: np.ndarray
+    pool: np.ndarray
+    offsets: np.ndarray
 
 
 def step_with(sqrt: Callable[..., Any], least: Callable[..., Any], most: Callable[..., Any]) -> Any:
     """The step, written once for any arithmetic that has these three functions."""
 
-    def step(
-        w: Any, momentum: Any, curvature: Any, force: Any, prior: Any, normal: Any, pace: Any
-    ) -> Any:
-        adapting, friction, longest, adam_rate, rows_ratio, batched, ramp = pace
-        force = force * rows_ratio
-        # In equilibrium the gradient's mean square is the curvature, plus a mini-batch's noise.
-        curvature = curvature + adapting * (force * force - curvature)
+    def step(momentum: Any, curvature: Any, push: Any, prior: Any, normal: Any, pace: Pace) -> Any:
+        """The move and the new momentum, where `push` is the log posterior's gradient."""
         root = sqrt(curvature + prior)
         # Far from equilibrium Adam's step is longer. Past the prior's own, a dead weight blows up.
-        size = least(most(longest / root, adam_rate), longest * root / prior)
-        wanted = (root + root) / size
-        brought = least(batched * curvature, wanted)
-        push = force - prior * w + sqrt(wanted - brought) * normal
-        momentum = momentum + friction * (push / root - momentum)
-        return w + ramp * size * momentum, momentum, curvature
+        size = least(most(pace.longest / root, pace.adam_rate), pace.longest * root / prior)
+        wanted_noise = (root + root) / size
+        batch_noise = least(pace.batched * curvature, wanted_noise)
+        push = push + sqrt(wanted_noise - batch_noise) * normal
+        momentum = momentum + pace.friction * (push / root - momentum)
+        return size * momentum, momentum
 
     return step
 
@@ -50,10 +72,12 @@ _step = inlined(step_with(np.sqrt, np.minimum, np.maximum))
 
 
 @compiled
-def glide(
-    moving: np.ndarray,
-    pool: np.ndarray,
+def take_steps(
+    motion: Motion,
     stretch: Stretch,
+    whitening: Whitening,
+    places: np.ndarray,
+    packed: np.ndarray,
     plan: Plan,
     table: kernels.Table,
     blocks: kernels.Blocks,
@@ -61,24 +85,40 @@ def glide(
     theta: np.ndarray,
     work: kernels.Work,
 ) -> None:
-    """Take a stretch of steps in place.
-
-    `moving` is the weights, their momenta, curvatures and prior precisions, and 1 where they exist.
-    """
-    w, momentum, curvature, prior, exists = moving[0], moving[1], moving[2], moving[3], moving[4]
-    force = np.empty_like(w)
+    """A stretch of one chain's steps, in place. The plan keeps the weights at `places`."""
+    weights, momentum, curvature, squared_force, prior = motion
+    pace = stretch.pace
+    size = len(weights)
+    packed_force = np.empty_like(packed)
+    force = np.empty(size + RANK, np.float32)
+    pull = np.empty_like(force)
+    move = np.empty_like(force)
     batch = blocks.rows.reshape(-1)
-    for number in range(len(stretch.paces)):
+    for number in range(len(stretch.ramp)):
         if stretch.rows.shape[1]:
             for n in range(len(batch)):
                 batch[n] = stretch.rows[number, n]
             kernels.load(plan, table, blocks)
-        kernels.gradient(w, plan, table, blocks, likelihood, theta, work, force)
-        normal = pool[stretch.offsets[number] :]
-        row = stretch.paces[number]
-        pace = (row[0], row[1], row[2], row[3], row[4], row[5], row[6])
-        for at in range(len(w)):
-            moved, momentum[at], curvature[at] = _step(
-                w[at], momentum[at], curvature[at], force[at], prior[at], normal[at], pace
+        for at in range(size):
+            packed[np.uint64(places[at])] = weights[at]
+        kernels.gradient(packed, plan, table, blocks, likelihood, theta, work, packed_force)
+        adapting = stretch.adapting[number]
+        for at in range(size):
+            force[at] = pace.rows_over_batch * packed_force[np.uint64(places[at])]
+        for at in range(size):
+            squared_force[at] += adapting * (force[at] * force[at] - squared_force[at])
+            pull[at] = prior[at] * weights[at]
+        project_out(force, whitening.left, whitening.right, whitening.starts)
+        project_out(pull, whitening.left, whitening.right, whitening.starts)
+        normal = stretch.pool[stretch.offsets[number] :]
+        for at in range(size):
+            curvature[at] += adapting * (force[at] * force[at] - curvature[at])
+            force[at] -= pull[at]
+        for at in range(size):
+            move[at], momentum[at] = _step(
+                momentum[at], curvature[at], force[at], whitening.prior[at], normal[at], pace
             )
-            w[at] = moved * exists[at]
+        project_out(move, whitening.right, whitening.left, whitening.starts)
+        ramp = stretch.ramp[number]
+        for at in range(size):
+            weights[at] += ramp * move[at]

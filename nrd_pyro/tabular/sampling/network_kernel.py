@@ -1,6 +1,7 @@
 """What both MCMC kernels share: Pyro's protocol, and the draws of all but the weights."""
 
 import copy
+from multiprocessing import parent_process
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,7 @@ class NetworkKernel(MCMCKernel):
         self.model = model
         self.num_steps = num_steps
         self.seed = seed
+        self._chains_begun = 0
         self.transforms: dict[str, Any] = {}
         self._given_start: dict[str, Tensor] = {}
         self._start: dict[str, Tensor] = {}
@@ -46,8 +48,7 @@ class NetworkKernel(MCMCKernel):
             self.engine: Engine = copy.copy(data[0])
         else:
             self.engine = engine_for(self.model, *data, **named)
-        seed = int(torch.randint(2**62, ())) if self.seed is None else self.seed
-        self._rng = np.random.default_rng(seed)
+        self._rng = self._generator()
         self._warm_up = warmup_steps
         self._calls = 0
 
@@ -61,6 +62,18 @@ class NetworkKernel(MCMCKernel):
         start |= first_latents(self.model.likelihood, weights.new_zeros(structure.outputs))
         start |= self._given_start
         self._start = sites_of(self.model, state_of(self.model, start), start["weights"].ndim > 1)
+
+    def _generator(self) -> np.random.Generator:
+        """A list of numbers names one stream. Any other seed is mixed with torch's own, by which
+        Pyro's `MCMC` tells chains in other processes apart, and with the count of chains so far.
+        """
+        if self.seed is None:
+            return np.random.default_rng(int(torch.randint(2**62, ())))
+        if isinstance(self.seed, list):
+            return np.random.default_rng(self.seed)
+        process = torch.initial_seed() if parent_process() else 0
+        self._chains_begun += 1
+        return np.random.default_rng([self.seed, process, self._chains_begun])
 
     def cleanup(self) -> None:
         """Let go of the rows and the compiled code, so that a finished chain pickles."""

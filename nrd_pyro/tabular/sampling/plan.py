@@ -40,6 +40,9 @@ class Packing(NamedTuple):
     size: int
     dense: list[int]
     sparse: list[int]
+    # Each weight's computed unit; and its source, among the given units and then the computed.
+    targets: np.ndarray
+    sources: np.ndarray
 
     @property
     def outputs(self) -> int:
@@ -145,4 +148,7 @@ def packing_of(structure: Structure, varying: bool, rare: frozenset[int] = froze
         step_centres=np.array([step.centre for step in structure.steps], np.float32),
         step_slopes=np.array([1 / step.width for step in structure.steps], np.float32),
     )
-    return Packing(plan, places, int(size), dense, sparse)
+    is_computed = np.array([kind == COMPUTED for kind, _ in groups])[source_group]
+    return Packing(
+        plan, places, int(size), dense, sparse, target, source + counts[GIVEN] * is_computed
+    )

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from nrd_pyro.tabular.network.model import Network
-from nrd_pyro.tabular.sampling.langevin_step import Stretch, step_with
+from nrd_pyro.tabular.sampling.langevin_step import Motion, Pace, Stretch, step_with
 from nrd_pyro.tabular.sampling.state import named_parameters
+from nrd_pyro.tabular.sampling.whitening import ROWS, Whitening
 
 _step = step_with(torch.sqrt, torch.minimum, torch.maximum)
 
@@ -18,7 +19,6 @@ class TorchEngine:
 
     def __init__(self, model: Network, x: Tensor, y: Tensor, weight: Tensor) -> None:
         self.model = model
-        self.pool_places = np.arange(len(model.structure.weights))
         self.read(x, y, weight)
 
     def read(self, x: Tensor, y: Tensor, weight: Tensor) -> None:
@@ -26,6 +26,7 @@ class TorchEngine:
         self.y = y
         self.weight = weight
         self.rows = len(x)
+        self.some_rows = x[:ROWS].numpy(force=True)
 
     def _tensor(self, values: np.ndarray) -> Tensor:
         return torch.as_tensor(values, dtype=torch.float64, device=self.x.device)
@@ -74,18 +75,39 @@ class TorchEngine:
                 w = w + step * momentum
         return torch.stack([w, momentum]).numpy(force=True)
 
-    def glide(
-        self, moving: np.ndarray, theta: np.ndarray, pool: np.ndarray, stretch: Stretch
-    ) -> np.ndarray:
-        w, momentum, curvature, prior = self._tensor(moving)
+    def langevin_steps(
+        self, motion: Motion, theta: np.ndarray, stretch: Stretch, whitening: Whitening
+    ) -> None:
+        weights, momentum, curvature, squared_force, prior = map(self._tensor, motion)
+        left, right, whitened_prior = map(self._tensor, whitening[2:])
         parameters = self._tensor(theta)
-        normals = self._tensor(pool)
-        places = torch.as_tensor(self.pool_places, device=w.device)
-        offsets = torch.as_tensor(stretch.offsets, device=w.device)
-        batches = torch.as_tensor(stretch.rows, device=w.device)
-        for pace, offset, batch in zip(self._tensor(stretch.paces), offsets, batches, strict=True):
-            force = self._force(w, parameters, batch if len(batch) else slice(None))
-            normal = normals[offset[:, None] + places]
-            w, momentum, curvature = _step(w, momentum, curvature, force, prior, normal, pace)
-            w = self.model.structure.masked(w)
-        return torch.stack([w, momentum, curvature]).numpy(force=True)
+        pool = self._tensor(stretch.pool)
+        pace = Pace._make(map(self._tensor, stretch.pace))
+        device = weights.device
+        order = torch.as_tensor(whitening.order, device=device)
+        places = torch.arange(len(order), device=device)
+        node = torch.searchsorted(places.new_tensor(whitening.starts), places, right=True) - 1
+        offsets = torch.as_tensor(stretch.offsets, device=device)
+        flat = weights.new_zeros(len(weights), len(self.model.structure.weights))
+
+        def projected_out(values: Tensor, onto: Tensor, along: Tensor) -> Tensor:
+            sums = onto.new_zeros(*onto.shape[:2], len(whitening.starts))
+            sums.index_add_(2, node, onto * values[:, None])
+            return values - (along * sums[..., node]).sum(1)
+
+        for number, batch in enumerate(torch.as_tensor(stretch.rows, device=device)):
+            flat[:, order] = weights
+            force = self._force(flat, parameters, batch if len(batch) else slice(None))
+            force = pace.rows_over_batch * force[:, order]
+            adapting = float(stretch.adapting[number])
+            squared_force = squared_force.lerp(force**2, adapting)
+            force = projected_out(force, left, right)
+            curvature = curvature.lerp(force**2, adapting)
+            push = force - projected_out(prior * weights, left, right)
+            normal = pool[offsets[:, number, None] + places]
+            move, momentum = _step(momentum, curvature, push, whitened_prior, normal, pace)
+            weights = weights + float(stretch.ramp[number]) * projected_out(move, right, left)
+        for array, moved in zip(
+            motion, (weights, momentum, curvature, squared_force), strict=False
+        ):
+            array[:] = moved.numpy(force=True)

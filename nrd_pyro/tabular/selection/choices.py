@@ -35,10 +35,11 @@ _MOST_MEAN = 2.0
 
 
 class Choices(NamedTuple):
-    """The pilot starts from `first`, and tries each change, which adds so many parameters.
+    """`first` is the view to start from, and `warps` says whether its target may get a log scale.
 
-    `rival` is another kind of likelihood, which must beat the result. `trusting` replaces `first`
-    if that writes off rows which are no outliers. `widened` gives the wide network's likelihood.
+    `rival` is another kind of likelihood, which must beat it. `trusting` replaces it if it writes
+    off rows which are no outliers. The small network tries each of the `changes` to its noise,
+    which adds so many parameters. `widened` gives the wide network's likelihood, which holds all.
     """
 
     first: View
@@ -149,9 +150,7 @@ def _varying(noise: Any) -> Likelihood:
 
 
 def choices_for(settings: Settings, intake: Intake, sample: Sample) -> Choices:
-    settled = settings.settled
-    log_inputs = bool(settled and settled.log_inputs)
-    encoder = Encoder.of(intake.schema.columns, sample.codes, log_inputs, intake.groups)
+    encoder = Encoder.of(intake.schema.columns, sample.codes, False, intake.groups)
     asked = settings.likelihood
     values = sample.values
 
@@ -164,9 +163,6 @@ def choices_for(settings: Settings, intake: Intake, sample: Sample) -> Choices:
 
     if intake.classes is not None:
         return Choices(view(_for_classes(asked, intake)))
-    if settled:
-        fixed = View(encoder, settled.targets, settled.likelihood, intake.groups, intake.keep)
-        return Choices(fixed, widened=lambda likelihood: settled.wide_likelihood)
     if intake.role:
         implied = {"exposure": "counts", "trials": "proportion", "censored": "survival"}[
             intake.role
@@ -189,8 +185,8 @@ def choices_for(settings: Settings, intake: Intake, sample: Sample) -> Choices:
     even = Choices(view(Gaussian()), True, rival=view(rival) if rival else None)
     if heavily_tied(values):
         return even
-    trusting = even._replace(changes=((_varying, 1),))
-    # Outliers would ruin a Gaussian pilot, while a Student pilot suits clean rows too.
+    trusting = even._replace(changes=((_varying, 1),), widened=_varying)
+    # Outliers would ruin a Gaussian fit, while a Student fit suits clean rows too.
     changes = (_varying, 1), (lambda noise: Gaussian(noise.varying), 0)
     return even._replace(
         first=view(Student()), changes=changes, trusting=trusting, widened=_varying

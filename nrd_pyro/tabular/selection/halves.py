@@ -20,7 +20,7 @@ from nrd_pyro.tabular.views import View, fitted_view
 def _kept(settings: Settings, view: View, half: Sample, number: int) -> np.ndarray:
     with isolated():
         search = search_for(settings, view, view.rows(half), Watch(), Stream.HALF_SEARCHES, number)
-        fit = settings.search.run(search, fresh_start(settings, view, search.space), True)
+        fit = settings.search.run(search, fresh_start(settings, view, search.space))
     return np.isin(np.arange(len(view.encoder.widths)), fit.posterior.structure.read)
 
 

@@ -1,16 +1,14 @@
 """What to add to a network: inputs that the residual calls for, and new nodes."""
 
-from dataclasses import replace
 from itertools import accumulate
 
 import torch
 from torch import Tensor
 
-from nrd_pyro.core import precisions
 from nrd_pyro.core.graph import Node
 from nrd_pyro.likelihoods.values import Terms
 from nrd_pyro.tabular.network.structure import Structure
-from nrd_pyro.tabular.selection.screening import Wave, dependence, linear_dependence, strongest
+from nrd_pyro.tabular.selection.screening import dependence, linear_dependence, strongest
 from nrd_pyro.tabular.variational.families import objective_for
 from nrd_pyro.tabular.variational.posterior import Posterior
 from nrd_pyro.tabular.variational.rows import Batch, Rows, narrowing
@@ -83,21 +81,6 @@ def readmitted(structure: Structure, batch: Batch, terms: Terms) -> list[Node]:
             ranked = strongest(scores, absent, fewest, max(6, len(kept)))
             added += [Node(kind, id) for id in _within(structure, ranked)]
     return added
-
-
-def steps_along(start: Posterior, wave: Wave) -> Posterior:
-    """Make the last nodes steps along one column, with precisions that allow their steepness."""
-    structure = start.structure
-    mean = start.mean.clone()
-    nodes, columns = structure.shapes[0]
-    steps = mean[: nodes * columns].view(nodes, columns)[-len(wave.places) :].zero_()
-    steps[:, structure.columns(structure.fed).index(wave.column)] = wave.slope
-    steps[:, -1] = -wave.slope * wave.places
-    tying = start.model.tying
-    shape, rate = precisions.update(tying, start.precisions, mean**2 + 0.1, tying.counts)
-    # The wiggle has passed for noise so far.
-    noise = {name: value / (10 if name == "rate" else 1) for name, value in start.noise.items()}
-    return replace(start, mean=mean, shape=shape, rate=rate, noise=noise)
 
 
 def affordable(structure: Structure, nodes: int, weights: int = 200) -> int:

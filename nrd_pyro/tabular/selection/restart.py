@@ -1,5 +1,6 @@
 """One search for the small network, as a task that can run in another process."""
 
+import math
 import signal
 import threading
 from dataclasses import replace
@@ -9,13 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from nrd_pyro.core.isolation import isolated
+from nrd_pyro.likelihoods import Likelihood
+from nrd_pyro.search.pruning import prune
 from nrd_pyro.search.trials import Search, Trial
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tables.errors import TableError
 from nrd_pyro.tabular.network.model import Network
 from nrd_pyro.tabular.network.structure import Structure
 from nrd_pyro.tabular.prediction.fitted import Sample
-from nrd_pyro.tabular.selection.proposals import active_inputs, affordable
+from nrd_pyro.tabular.selection.choices import Choices
+from nrd_pyro.tabular.selection.proposals import active_inputs, affordable, readmitted, residuals
 from nrd_pyro.tabular.selection.space import MOST_WEIGHTS, TableSpace
 from nrd_pyro.tabular.settings import Settings, Stream
 from nrd_pyro.tabular.variational.fit import Fit
@@ -32,7 +36,6 @@ class Outcome(NamedTuple):
     fit: Fit
     merit: float
     trials: list[Trial]
-    from_pilot: bool = False
 
 
 class TableSearch(Search[Fit]):
@@ -62,27 +65,16 @@ def full_structure(settings: Settings, view: View) -> Structure:
     )
 
 
-def fresh_start(
-    settings: Settings, view: View, space: TableSpace, like: Structure | None = None
-) -> Fit:
-    """Random weights. With `like`, the pilot's network, the start is at least as large."""
+def fresh_start(settings: Settings, view: View, space: TableSpace) -> Fit:
+    """Random weights."""
     structure = full_structure(settings, view)
     if settings.search.adapts and "inputs" in settings.prune:
-        inputs = {
-            *active_inputs(structure, space.rows),
-            *view.fixed,
-            *(like.inputs if like else ()),
-        }
+        inputs = {*active_inputs(structure, space.rows), *view.fixed}
         structure = replace(structure, inputs=tuple(sorted(inputs)))
     if settings.search.adapts and "hidden" in settings.prune and view.groups:
         structure = replace(structure, hidden=structure.hidden[: affordable(structure, 8)])
-    if like and settings.search.adapts and "hidden" in settings.prune and structure.inputs:
-        nodes = max(affordable(structure, 8), len(like.hidden))
-        structure = replace(structure, hidden=tuple(range(nodes)))
     if view.likelihood.has_spread:
-        structure = replace(
-            structure, spread=like.spread if like and like.spread else structure.fed
-        )
+        structure = replace(structure, spread=structure.fed)
     if structure.size > _MOST_FIXED_WEIGHTS:
         raise TableError(
             f"A start of {structure} has {structure.size:,} weights; "
@@ -93,17 +85,55 @@ def fresh_start(
     return Fit(Posterior.initial(model, settings.posterior, space.rng))
 
 
+def price_of_a_number(rows: float) -> float:
+    """A log scale, or noise that varies, is one more fitted number, and pays as in the BIC."""
+    return 0.5 * math.log(max(rows, 2.0))
+
+
+def _with_noise(search: TableSearch, fit: Fit, noise: Likelihood) -> Fit | None:
+    """A short refit under other noise. None if that was to vary, and no input drives it."""
+    posterior = fit.posterior
+    space = search.space
+    start = posterior.moved(posterior.model.rebuilt(likelihood=noise), space.rng)
+    begins_to_vary = noise.has_spread and not posterior.model.likelihood.has_spread
+    if begins_to_vary:
+        proposed = readmitted(start.structure, *residuals(start, space.rows))
+        if not (added := [node for node in proposed if node.kind == "spread"]):
+            return None
+        start = space.moved(start, start.structure.with_nodes(added))
+    fit = search.refit(Fit(start, damping=fit.damping), search.schedule.choice)
+    if begins_to_vary and "inputs" in search.prune:
+        fit = prune(replace(search, prune=("inputs",), trials=[]), fit)
+    return None if begins_to_vary and not fit.posterior.structure.spread else fit
+
+
+def _with_best_noise(search: TableSearch, fit: Fit, choices: Choices) -> Outcome:
+    """Try each change of the noise. A further parameter pays as in the BIC."""
+    price = price_of_a_number(search.space.rows.count)
+    paid = 0.0
+    first = fit
+    for change, parameters in () if search.watch.expired() else choices.changes:
+        rival = _with_noise(search, fit, change(fit.posterior.model.likelihood))
+        if rival and search.merit(rival) > search.merit(fit) + parameters * price:
+            fit = rival
+            paid += parameters * price
+    if fit is not first:
+        fit = prune(search, fit)
+    return Outcome(fit, search.merit(fit) - paid, search.trials)
+
+
 def restart(
-    settings: Settings, view: View, sample: Sample, like: Structure, number: int, watch: Watch
+    settings: Settings, choices: Choices, sample: Sample, number: int, watch: Watch
 ) -> Outcome | None:
-    """None means that time ran out before the start."""
+    """None means that time ran out before the start. The first restart always gives a network."""
+    view = choices.first
     if watch.flag and parent_process() and threading.current_thread() is threading.main_thread():
         # Ctrl-C reaches workers too; they hear of it through the flag, and finish in good order.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if watch.expired():
+    if number and watch.expired():
         return None
     with isolated():
         rows = view.rows(view.searched(sample))
         search = search_for(settings, view, rows, watch, Stream.RESTARTS, number)
-        fit = settings.search.run(search, fresh_start(settings, view, search.space, like), True)
-        return Outcome(fit, search.merit(fit), search.trials)
+        fit = settings.search.run(search, fresh_start(settings, view, search.space))
+        return _with_best_noise(search, fit, choices)

@@ -1,8 +1,6 @@
-"""Which absent inputs the residual depends on: through x, x², its size, a product or a wave."""
+"""Which absent inputs the residual depends on: through x, x², its size or a product."""
 
 import math
-from itertools import accumulate
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,8 +10,6 @@ from nrd_pyro.tabular.variational import algebra
 
 # Products are tested with this many columns: the kept ones, then the strongest.
 _PARTNERS = 128
-_WAVE_ROWS = 1000
-_TURNS = range(3, 17)
 
 
 def _standardised(values: Tensor, weight: Tensor) -> Tensor:
@@ -54,43 +50,6 @@ def dependence(
 def linear_dependence(structure: Structure, x: Tensor, residual: Tensor, weight: Tensor) -> Tensor:
     weighted = _standardised(residual, weight) * weight
     return _by_input(structure, _linear(x, weighted, weight) - math.log(len(x)))
-
-
-class Wave(NamedTuple):
-    """Steps of this `slope` at these `places` on a column would follow a wiggle in the residual."""
-
-    input: int
-    column: int
-    places: Tensor
-    slope: float
-
-
-def strongest_wave(
-    structure: Structure, x: Tensor, residual: Tensor, weight: Tensor
-) -> Wave | None:
-    """Test cosines of each column's rank, which random nodes are too smooth to find."""
-    x = x[:, :_WAVE_ROWS]
-    residual = residual[:, :_WAVE_ROWS]
-    weight = weight[:_WAVE_ROWS]
-    ordered = x.sort(1).values.contiguous()
-    rows = x.shape[1]
-    below, above = (
-        torch.searchsorted(ordered, x.contiguous(), right=side) for side in (False, True)
-    )
-    phase = (below + above).to(x) * (math.pi / (2 * rows))
-    weighted = _standardised(residual, weight).clamp(-4, 4) * weight
-    scores = torch.stack([_linear((turns * phase).cos(), weighted, weight) for turns in _TURNS])
-    scores[:, (ordered.diff() > 0).sum(1) < _TURNS[-1]] = 0
-    scores[:, structure.columns(structure.linear)] = 0
-    if scores.max() < math.log(scores.numel()) + 4:
-        return None
-    which, column = divmod(int(scores.argmax()), len(x))
-    count = _TURNS[which] + 1
-    places = ordered[column, ((torch.arange(count) + 0.5) * (rows / count)).long()]
-    if places[-1] == places[0]:
-        return None
-    owner = next(id for id, end in enumerate(accumulate(structure.widths)) if column < end)
-    return Wave(owner, column, places, 2.5 * count / float(places[-1] - places[0]))
 
 
 def _products(block: Tensor, x: Tensor, weighted: Tensor, weight: Tensor, price: Tensor) -> Tensor:

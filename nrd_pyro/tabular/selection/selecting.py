@@ -46,7 +46,7 @@ def select(
     )
     searcher = Search(space, kinds, procedure.schedule, budget=EFFORTS["thorough"].work(rows.size))
     with isolated():
-        fit = procedure.run(searcher, Fit(start), True)
+        fit = procedure.run(searcher, Fit(start))
         if procedure.adapts and "inputs" in kinds:
             fit = stakes(searcher, fit, space.readmit, settle=True)[0]
     return Selection(fit.posterior, fit.score, searcher.trials)

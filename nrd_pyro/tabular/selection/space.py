@@ -1,7 +1,7 @@
 """The network for tables, as the search sees it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from nrd_pyro.search.rankings import LocalEstimate
 from nrd_pyro.search.schedule import Pace
 from nrd_pyro.tabular.network.structure import Structure
 from nrd_pyro.tabular.selection import proposals
-from nrd_pyro.tabular.selection.screening import strongest, strongest_wave
+from nrd_pyro.tabular.selection.screening import strongest
 from nrd_pyro.tabular.variational.families import expected_fit
 from nrd_pyro.tabular.variational.fit import Fit, optimise
 from nrd_pyro.tabular.variational.posterior import Posterior
@@ -52,7 +52,6 @@ class TableSpace:
     weighs: bool = False
     skip: bool = True
     fixed: tuple[int, ...] = ()
-    waves: set[tuple[int, int]] = field(default_factory=set)
 
     def label(self, fit: Fit) -> str:
         return str(fit.posterior.structure)
@@ -146,10 +145,10 @@ class TableSpace:
         too_large = larger.size > MOST_WEIGHTS + sum(larger.widths[id] for id in larger.linear)
         return None if not added or too_large else Fit(self.moved(fit.posterior, larger))
 
-    def fresh_nodes(self, structure: Structure, least: int = 0) -> list[Node]:
+    def fresh_nodes(self, structure: Structure) -> list[Node]:
         if "hidden" not in self.prune:
             return []
-        count = proposals.affordable(structure, max(3, least, len(structure.hidden) // 2))
+        count = proposals.affordable(structure, max(3, len(structure.hidden) // 2))
         nodes = proposals.fresh_nodes(structure, count)
         return (
             [*nodes, SKIP]
@@ -162,13 +161,6 @@ class TableSpace:
         if not structure.widths:
             return None
         batch, terms = proposals.residuals(fit.posterior, self.rows)
-        wave = strongest_wave(structure, batch.x, terms.gradient, batch.weight)
-        # A wave that was refused once would be refused again.
-        if wave and "hidden" in self.prune and (wave.column, len(wave.places)) not in self.waves:
-            self.waves.add((wave.column, len(wave.places)))
-            added = [Node("input", wave.input), *proposals.fresh_nodes(structure, len(wave.places))]
-            start = self.with_nodes(fit, added)
-            return start and ([*added], Fit(proposals.steps_along(start.posterior, wave)))
         added = proposals.readmitted(structure, batch, terms) if "inputs" in self.prune else []
         added += self.fresh_nodes(structure.with_nodes(added))
         start = self.with_nodes(fit, added)

@@ -1,0 +1,68 @@
+"""Which networks predict, by each row's density when it is left out (Yao et al. 2018)."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nrd_pyro.tabular.infinite.functions import InfiniteFit
+from nrd_pyro.tabular.prediction.blend import Blend
+from nrd_pyro.tabular.prediction.fitted import Sample
+from nrd_pyro.tabular.prediction.held_out import infinite_left_out, left_out_densities
+from nrd_pyro.tabular.prediction.posteriors import Sampled
+from nrd_pyro.tabular.prediction.predictor import Predictor
+from nrd_pyro.tabular.variational.posterior import Posterior
+
+_ROWS = 1000
+_SMALL_DRAWS = 100
+# The shares that are tried. A Beta prior of this shape pulls them towards a half.
+_SHARES = np.linspace(0.025, 0.975, 20)
+_SHARE_PRIOR = 2.0
+# A network with less than this share is left out of the predictions.
+_LEAST_SHARE = 0.1
+# A searched network's leave-one-out flatters it, so it must lead by so many nats for each of its
+# weights, and by so many standard errors more.
+_NATS_A_WEIGHT = 1.0
+_CLEARLY = 2.0
+
+
+def _mixed(share: np.ndarray | float, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Log densities, where the first has this share."""
+    with np.errstate(divide="ignore"):
+        return np.asarray(np.logaddexp(np.log(share) + first, np.log1p(-share) + second))
+
+
+def _infinite_share(of_infinite: np.ndarray, of_sampled: np.ndarray, shaky: float) -> float:
+    """The sampled network's figure flatters a row that sways it, so it loses those rows' share."""
+    log_posterior = _mixed(_SHARES[:, None], of_infinite, of_sampled).sum(1)
+    log_posterior += (_SHARE_PRIOR - 1) * np.log(_SHARES * (1 - _SHARES))
+    posterior = np.exp(log_posterior - log_posterior.max())
+    share = 1 - (1 - posterior @ _SHARES / posterior.sum()) * (1 - shaky)
+    return 0.0 if share < _LEAST_SHARE else 1.0 if share > 1 - _LEAST_SHARE else float(share)
+
+
+def _leads_clearly(lead: np.ndarray, weight: np.ndarray, weights: int, rows: float) -> bool:
+    """`lead` is each row's, in nats, for a network of so many `weights` fitted on `rows`."""
+    share = weight / weight.sum()
+    mean = share @ lead
+    error = np.sqrt(share @ (lead - mean) ** 2 / weight.sum())
+    return bool(mean > _NATS_A_WEIGHT * weights / rows + _CLEARLY * error)
+
+
+def stacked(
+    wide: Predictor, infinite: InfiniteFit | None, small: Posterior, sample: Sample
+) -> Predictor:
+    """The wide network, blended with any infinite one; or the small one, where it clearly wins."""
+    rows = sample.weight.sum()
+    sample = sample.take(slice(_ROWS))
+    network = wide.network
+    assert isinstance(network, Sampled)
+    densities, shaky = left_out_densities(wide, network.kept, sample)
+    if infinite:
+        of_infinite = infinite_left_out(wide, infinite, sample).log_density
+        if share := _infinite_share(of_infinite, densities, shaky):
+            wide = replace(wide, network=Blend(network.model, network.kept, infinite, share))
+            densities = _mixed(share, of_infinite, densities)
+    alone = wide.alone(small)
+    draws = alone.network.draws(_SMALL_DRAWS, np.random.default_rng(0))
+    lead = left_out_densities(alone, draws, sample)[0] - densities
+    return alone if _leads_clearly(lead, sample.weight, small.structure.size, rows) else wide
