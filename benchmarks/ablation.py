@@ -35,8 +35,6 @@ RULES = {
     "nothing": nullcontext,
     "the first screen": lambda: patch(f"{SELECTION}.restart.active_inputs", _random_inputs),
     "screens of residuals": lambda: patch(f"{SELECTION}.proposals.readmitted", lambda *given: []),
-    "waves": lambda: patch(f"{SELECTION}.space.strongest_wave", lambda *given: None),
-    "suggestions": lambda: patch(f"{SELECTION}.small.with_suggestions", lambda _, fit, *rest: fit),
     "growth": _without_growth,
 }
 SYNTHETIC = (

@@ -13,7 +13,6 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
-import numba
 import numpy as np
 import pandas as pd
 import psutil
@@ -22,11 +21,10 @@ from joblib.externals.loky import get_reusable_executor
 from pyro.infer import SVI
 from sklearn.ensemble import HistGradientBoostingRegressor
 
-from benchmarks import race
+from benchmarks import gradient, race
 from benchmarks.harness import Record, arguments, friedman, run, show, uci_split, warm_up
 from nrd_pyro import Guide, Network, Newton, NRDRegressor, Structure, read_table
 from nrd_pyro.core.isolation import isolated
-from nrd_pyro.core.lanes import aligned_zeros, combine
 from nrd_pyro.tabular.variational.rows import Rows
 
 
@@ -71,33 +69,6 @@ def sweep() -> Record:
         svi.step(rows)
         ours = each_call(lambda: svi.step(rows), 40)
         return {"ours": ours, "peer": each_call(lambda: jacobian.T @ jacobian, 400)}
-
-
-def products(nodes: int = 16, sources: int = 20, rows: int = 256) -> Record:
-    """A short table's first layer. Each side is called from compiled code."""
-    weights = aligned_zeros(nodes, sources)
-    values = aligned_zeros(sources, rows)
-    sums = aligned_zeros(nodes, rows)
-    weights += 0.5
-    values += 0.5
-    calls = 20_000
-
-    @numba.njit
-    def ours(weights: np.ndarray, values: np.ndarray, sums: np.ndarray) -> None:
-        for _ in range(calls):
-            combine(weights, sources, 1, values, sums, nodes, sources, rows)
-
-    @numba.njit
-    def blas(weights: np.ndarray, values: np.ndarray, sums: np.ndarray) -> None:
-        for _ in range(calls):
-            np.dot(weights, values, sums)
-
-    with isolated():
-        return {
-            "ours": each_call(lambda: ours(weights.ravel(), values.ravel(), sums.ravel()), 3)
-            / calls,
-            "peer": each_call(lambda: blas(weights, values, sums), 3) / calls,
-        }
 
 
 def cores(effort: str) -> Record:
@@ -163,11 +134,11 @@ def profile() -> Record:
     for (_, _, name), (_, _, _, cumulative, _) in pstats.Stats(profiler).stats.items():
         times[name] = max(times.get(name, 0.0), cumulative)
     parts = {
-        "the first search, and the choice of scales and likelihood": "run_pilot",
-        "the rest of the search": "restarts",
-        "sampling the wide network": "sampled",
-        "trying its suggestions": "with_suggestions",
-        "the bound and the results": "_finished",
+        "the choice of scales and likelihood": "chosen",
+        "the search": "searched",
+        "the chains": "run",
+        "the stack": "stacked",
+        "the projection": "projected",
     }
     shares = (f"{words} {times[name] / times['train']:.0%}" for words, name in parts.items())
     return {"note": "; ".join(shares)}
@@ -176,7 +147,7 @@ def profile() -> Record:
 WORK = {
     "race": ("Reaching one bound, against Pyro's Adam", race.against_pyro),
     "sweep": ("One SVI sweep on concrete, against its matrix product", sweep),
-    "products": ("A layer of 16 × 20 weights on 256 rows, against BLAS", products),
+    "gradient": ("A gradient of the wide network, against one on BLAS", gradient.against_blas),
     "cores": ("A fit on concrete on two cores, against one", cores, "normal"),
     "thorough": ('The same with effort="thorough"', cores, "thorough"),
     "long": ("A fit at 1,000,000 × 20, against 1,000 rows", scaling, (10**6, 20), (1000, 20)),

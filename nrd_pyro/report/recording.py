@@ -20,7 +20,7 @@ def recorded_answers(fitted: Fitted) -> dict[str, Any]:
     table = effects(rows, 0.95).reset_index()
     ids = [id for id in range(len(fitted.names)) if id not in fitted.group_ids]
     usual = {str(id): recorded_effects(rows, id) for id in ids}
-    data = summary.as_data(fitted) | {"notes": []}
+    data: dict[str, Any] = summary.as_data(fitted) | {"notes": []}
     answers = {
         "effects": {
             "columns": list(table),

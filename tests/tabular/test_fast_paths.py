@@ -15,8 +15,8 @@ from nrd_pyro.core.isolation import seeded
 from nrd_pyro.core.priors import PRIORS
 from nrd_pyro.predict import kernels
 from nrd_pyro.tabular.network.steps import Step, steps_along
+from nrd_pyro.tabular.prediction.diagnostics import mixing_of_values
 from nrd_pyro.tabular.sampling.compiled_engine import CompiledEngine, compiled_outputs
-from nrd_pyro.tabular.sampling.mixing import effective_draws, split_r_hat
 from nrd_pyro.tabular.sampling.plan import packing_of
 from nrd_pyro.tabular.sampling.state import site_sizes, state_of
 from nrd_pyro.tabular.sampling.torch_engine import TorchEngine
@@ -114,7 +114,6 @@ def test_langevin_steps_are_the_same_compiled_and_in_a_torch_batch(
     two = {name: torch.stack([value, 0.9 * value]) for name, value in sites.items()}
     compiled = CompiledEngine(model, *data)
     twin = TorchEngine(model, *data)
-    twin.pool_places = compiled.pool_places
     moved = []
     for engine in (compiled, twin):
         kernel = Langevin(model, 30, batch_size=batch, seed=0)
@@ -158,10 +157,13 @@ def test_effective_draws_are_those_of_an_autoregression():
     values = rng.normal(size=(4, 500, 50))
     for at in range(1, 500):
         values[:, at] = 0.6 * values[:, at - 1] + 0.8 * values[:, at]
-    assert np.median(effective_draws(values)) == pytest.approx(2000 * 0.4 / 1.6, rel=0.1)
-    assert np.median(split_r_hat(values)) < 1.02
-    apart = values + 3 * np.arange(4)[:, None, None]
-    assert np.median(effective_draws(apart)) < 8 and np.median(split_r_hat(apart)) > 3
+    mixing = mixing_of_values(values)
+    assert mixing.effective_draws == pytest.approx(2000 * 0.4 / 1.6, rel=0.1)
+    assert mixing.r_hat < 1.02
+    apart = mixing_of_values(values + 3 * np.arange(4)[:, None, None])
+    assert apart.effective_draws < 8 and apart.r_hat > 2
+    values[0] *= 0.01
+    assert mixing_of_values(values).r_hat > 1.3
 
 
 @pytest.mark.parametrize("name", ["nrd", "horseshoe", "single"])

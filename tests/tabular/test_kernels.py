@@ -24,7 +24,7 @@ from nrd_pyro import (
 from nrd_pyro.core.isolation import seeded
 from nrd_pyro.core.precisions import Precisions
 from nrd_pyro.core.priors import PRIORS
-from nrd_pyro.likelihoods import Counts
+from nrd_pyro.likelihoods import Counts, Student
 from nrd_pyro.tabular.network.priors import Keeping, Widened, usual_gains
 from nrd_pyro.tabular.network.steps import Step
 from nrd_pyro.tabular.sampling.state import site_sizes
@@ -205,6 +205,36 @@ def test_langevins_function_has_the_exact_samplers_mean_and_sd(rows, batch):
     sd = exact.std(0)
     assert ((approximate.mean(0) - exact.mean(0)) / sd).square().mean().sqrt() < 0.4
     assert float((approximate.std(0) / sd).median()) == pytest.approx(1, abs=0.2)
+
+
+def test_langevin_matches_the_exact_sampler_with_gates_steps_and_student_noise():
+    rng = np.random.default_rng(0)
+    x = torch.tensor(rng.normal(size=(120, 3)))
+    x[:, 2] = x[:, 1] + 0.3 * x[:, 2]
+    y = x[:, 0].sin() + 0.5 * x[:, 1] + 0.3 * torch.tensor(rng.standard_t(4, 120))
+    steps = tuple(Step(id, centre, 0.5) for id in range(2) for centre in (-1.0, 0.0, 1.0))
+    structure = replace(Structure.full(3, 4, skip=True), steps=steps, curves=1)
+    model = Network(structure, Widened(usual=usual_gains(structure, False)), Student())
+    exact, approximate = (
+        model.function(run(kernel, x, y, draws=draws).get_samples()["weights"], x)[0]
+        for kernel, draws in ((GibbsHMC(model), 2000), (Langevin(model), 600))
+    )
+    sd = exact.std(0)
+    assert ((approximate.mean(0) - exact.mean(0)) / sd).square().mean().sqrt() < 0.4
+    assert float((approximate.std(0) / sd).median()) == pytest.approx(1, abs=0.2)
+
+
+@pytest.mark.parametrize("kind", KERNELS)
+def test_a_seeded_kernels_chains_differ_and_repeat(kind, tensors):
+    def first_draws():
+        kernel = kind(Network(Structure.full(3, 2)), 2, seed=0)
+        for _ in range(2):
+            kernel.setup(0, *tensors)
+            yield kernel.sample(kernel.initial_params)["weights"]
+
+    one, two = first_draws()
+    assert not torch.equal(one, two)
+    assert torch.equal(one, next(first_draws()))
 
 
 def test_noise_varies_only_once_the_mean_has_had_half_of_the_warm_up():

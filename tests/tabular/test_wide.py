@@ -127,7 +127,9 @@ def test_nuts_runs_on_the_fits_model(product, quick):
 
 def test_a_comparison_shares_its_choices_and_pairs_its_differences(houses):
     table = compare_priors(*houses, ["single", "nrd"], folds=2, effort="quick", n_jobs=1)
-    assert table["likelihood"].nunique() == 1 and "price" in table["log_scale"].iloc[0]
+    alone = NRDRegressor("single", effort="quick", restarts=1, random_state=0).fit(*houses)
+    assert table.loc["single", "elbo"] == alone.elbo_
+    assert all("price" in names for names in table["log_scale"])
     assert table["difference"].iloc[0] == 0 == table["small_difference"].max()
     assert table["difference"].iloc[1] == pytest.approx(table["log_density"].diff().iloc[1])
     assert 0 < table["difference_se"].iloc[1] < table["log_density_se"].min()

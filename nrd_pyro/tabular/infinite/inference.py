@@ -43,6 +43,9 @@ class ChainLengths:
 
 
 SCHEDULE = ChainLengths()
+# Many rows leave one tight mode, and make each density dear.
+_ON_MANY_ROWS = ChainLengths(starts=1, warm_up=3, trajectories_between=1, leaps=3)
+_MANY_ROWS = 150
 # A point lies within so many of the prior's sds of its mean.
 _BOX = 4.0
 
@@ -67,6 +70,7 @@ class Density:
         self.y = y
         self.weight = weight
         self.mean, self.sd = map(np.concatenate, prior_of(inputs))
+        self.schedule = SCHEDULE if len(x) < _MANY_ROWS else _ON_MANY_ROWS
         self.later, self.earlier = np.tril_indices(len(x), -1)
 
     def _apart(self, values: np.ndarray) -> np.ndarray:
@@ -153,7 +157,7 @@ class Density:
     def modes(self, known: Mode, rng: np.random.Generator) -> list[Mode]:
         """The known one, and those from random starts. The best is first."""
         starts = self.mean + 0.5 * self.sd * rng.standard_normal(
-            (SCHEDULE.starts - 1, len(self.mean))
+            (self.schedule.starts - 1, len(self.mean))
         )
         return sorted([known, *map(self.climbed, starts)], key=lambda mode: -mode.log_density)
 
@@ -172,7 +176,7 @@ def _chain(
     density: Density, point: np.ndarray, root: np.ndarray, draws: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Hamiltonian Monte Carlo, in the coordinates that `root` whitens."""
-    schedule = SCHEDULE
+    schedule = density.schedule
     value, gradient = density(point)
     step = schedule.first_step
     points = []

@@ -16,6 +16,8 @@ _KEPT_HYPER_PRIOR = HyperPrior(1000.0, 4000.0)
 _SHAPE = 1.0
 # The noise stays near even unless the rows say otherwise.
 _EVEN_NOISE = 50.0
+# Hidden nodes get more room, as noise that rises and falls again needs it.
+_EVEN_CURVED_NOISE = 10.0
 # Steps straight into the output start small, or they follow the noise about a straight line.
 _SMOOTH = 300.0
 # The gains suit inputs of this precision. An idle input's is near 1, where its Gamma holds it.
@@ -67,7 +69,7 @@ def usual_gains(structure: Structure, classes: bool) -> dict[Gain, float]:
         Gain("deep", "deeper"): structure.deep / 2,
         Gain("deeper", "output"): structure.deeper * to_output,
         Gain("spread", "noise"): _EVEN_NOISE / RELEVANT,
-        Gain("hidden", "noise"): hidden * _EVEN_NOISE,
+        Gain("hidden", "noise"): hidden * _EVEN_CURVED_NOISE,
     }
 
 

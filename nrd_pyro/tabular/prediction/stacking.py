@@ -18,7 +18,7 @@ _SMALL_DRAWS = 100
 _SHARES = np.linspace(0.025, 0.975, 20)
 _SHARE_PRIOR = 2.0
 # A network with less than this share is left out of the predictions.
-_LEAST_SHARE = 0.1
+_LEAST_SHARE = 0.2
 # A searched network's leave-one-out flatters it, so it must lead by so many nats for each of its
 # weights, and by so many standard errors more.
 _NATS_A_WEIGHT = 1.0

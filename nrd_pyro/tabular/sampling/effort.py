@@ -49,7 +49,7 @@ _ON_BATCHES = Sampling(
     width=48, deep=48, ramps=32, steps=20, steps_by_tree=8, chains=2, batch=256, draws=100
 )
 LONG = {
-    "quick": replace(_ON_BATCHES, width=32, deep=24, ramps=20, gradients=3500, draws=60),
+    "quick": replace(_ON_BATCHES, width=32, deep=24, ramps=20, gradients=2500, draws=60, rounds=1),
     "normal": replace(_ON_BATCHES, gradients=5000, rounds=2),
     "thorough": replace(
         _ON_BATCHES,
@@ -58,7 +58,7 @@ LONG = {
         deeper=32,
         ramps=72,
         chains=6,
-        gradients=24_000,
+        gradients=12_000,
         draws=480,
         rounds=2,
     ),
