@@ -96,6 +96,25 @@ def times(rng: np.random.Generator) -> Study:
     return Study(x, np.minimum(event, end), 0.3, kind="times", censored=event > end)
 
 
+def rare_level(rng: np.random.Generator) -> Study:
+    x, _ = _treated(rng, 300, np.zeros_like)
+    x["t"] = (np.arange(300) < rng.integers(1, 6)).astype(int)
+    return Study(x, x.a + rng.normal(size=300), 0.0, {"categorical": ["t"]})
+
+
+def rare_flag(rng: np.random.Generator) -> Study:
+    x, _ = _treated(rng, 300, np.zeros_like)
+    x["t"] = (np.arange(300) < rng.integers(3, 16)).astype(int)
+    return Study(x, rng.random(300) < expit(x.a), 0.0, {}, "classes")
+
+
+def uneven_overlap(rng: np.random.Generator) -> Study:
+    x, _ = _treated(rng, 600, np.zeros_like)
+    x["a"] = (x.a > 0).astype(int)
+    x["t"] = (rng.random(600) < np.where(x.a, 0.06, 0.5)).astype(int)
+    return Study(x, 0.8 * x.t * x.a + rng.normal(size=600), 0.4)
+
+
 STUDIES = {
     "straight confounding": straight,
     "the same, without `keep`": not_kept,
@@ -107,6 +126,9 @@ STUDIES = {
     "classes: log odds ratio": classes,
     "counts: log rate ratio": counts,
     "censored times: log time ratio": times,
+    "an idle level of 1 to 5 rows": rare_level,
+    "classes: an idle flag of 3 to 15 rows": rare_flag,
+    "an effect that is largest where treatment is rare": uneven_overlap,
 }
 
 

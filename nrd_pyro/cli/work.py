@@ -285,8 +285,6 @@ def _check_saved(options: Options) -> dict[str, Any]:
         options[key] and frame[find_column(options[key], list(frame))]
         for key in ("weights", "censored")
     )
-    if fitted.predictor.likelihood.ratio() == "time" and censored is None:
-        note("Without --censored, every time counts as an event.")
     tested = model._tested(
         frame, y, None if weight is None else numbers(weight, Codes()), censored, 0
     )

@@ -22,8 +22,8 @@ from nrd_pyro.tabular.refitting import cross_validated, intake_of, linear_beside
 from nrd_pyro.tabular.selection.halves import half_sample_shares
 from nrd_pyro.tabular.selection.stakes import with_stakes
 
-# A summary cross-validates, by quick fits, tables of up to so many rows.
-_REFITTED_ROWS = 1000
+# A summary cross-validates tables of up to so many rows.
+_REFITTED_ROWS = 2000
 _FOLDS = 4
 _ROWS_A_SLOPE = 4
 
@@ -50,24 +50,13 @@ class Explainer:
         fitted.cache["cross-validated"] = None
         if not summary.doubt_of_leave_one_out(fitted) or fitted.stopped_early:
             return fitted
-        if (
-            not fitted.all_rows
-            and fitted.keeps_all_rows
-            and len(fitted.sample.weight) <= _REFITTED_ROWS
-        ):
-            quick = {
-                "effort": "quick",
-                "restarts": 1,
-                "random_state": 0,
-                "n_jobs": 1,
-                "device": "cpu",
-            }
-            parameters = self._parameters | quick | dict.fromkeys(("chains", "draws"))
-            # Too few rows for folds, or a prior whose code is not here, leave the figure withheld.
-            with suppress(ValueError):
-                fitted.cache["cross-validated"] = cross_validated(
-                    intake_of(fitted), parameters, _FOLDS
-                ).network
+        if not fitted.keeps_all_rows or len(fitted.sample.weight) > _REFITTED_ROWS:
+            return fitted
+        parameters = self._parameters | {"random_state": 0, "device": "cpu"}
+        # Too few rows for folds, or a prior whose code is not here, leave the figure withheld.
+        with suppress(ValueError):
+            tested = cross_validated(intake_of(fitted), parameters, _FOLDS, budget=fitted.budget)
+            fitted.cache["cross-validated"] = tested.network
         return fitted
 
     def _blocks(self, details: bool = False) -> list[text.Block]:
@@ -94,7 +83,8 @@ class Explainer:
         The average is for the population that the rows or groups came from, and the residuals
         correct it. With `corrected=False` it is the model's own, for just these rows. A number
         moves by `step` about each row's own value, which `steps` can choose, and a level is set
-        against the first. `probability` is that of the estimate's sign. Where a ratio of odds,
+        against the commonest, or the first of an order, with `count` and `reference_count` rows.
+        `probability` is that of the estimate's sign. Where a ratio of odds,
         rates or times is the custom, it is given too. A mean time is restricted to the `horizon`.
         A column of groups gets its variance. `attrs` says which rows were used.
         """
@@ -171,7 +161,7 @@ class Explainer:
     def feature_importances_(self) -> np.ndarray:
         """For each column of X, its share of the inputs' sizes."""
         fitted = self._fitted
-        sizes = dict(zip(fitted.names, effects.sizes(fitted), strict=True))
+        sizes = dict(zip(fitted.names, effects.importances(fitted), strict=True))
         by_column = np.array([sizes.get(name, 0.0) for name in fitted.schema.names])
         return np.asarray(by_column / (by_column.sum() or 1.0))
 

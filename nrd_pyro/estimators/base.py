@@ -34,18 +34,19 @@ from nrd_pyro.tables.errors import TableError, TableWarning, as_list, listed, pl
 from nrd_pyro.tables.frames import as_frame, column_names, has_names, target_frame
 from nrd_pyro.tables.row_facts import (
     event_seen,
+    evidence_factor,
     given_values,
     row_weights,
     times_and_censoring,
-    weight_factor,
 )
 from nrd_pyro.tabular.intake import class_codes, real_values
 from nrd_pyro.tabular.network.structure import Structure
 from nrd_pyro.tabular.prediction.anonymous import anonymous_predictor, unlabelled
 from nrd_pyro.tabular.prediction.as_module import PredictingModule
-from nrd_pyro.tabular.prediction.fitted import Fitted, Sample, chosen_rows
+from nrd_pyro.tabular.prediction.fitted import Budget, Fitted, Sample, chosen_rows
 from nrd_pyro.tabular.prediction.held_out import on_new_rows
 from nrd_pyro.tabular.prediction.to_pyro import PyroFit, as_pyro
+from nrd_pyro.tabular.projection.budget import smaller
 from nrd_pyro.tabular.recipe import STORED_ROWS
 from nrd_pyro.tabular.refitting import (
     Tested,
@@ -158,9 +159,26 @@ class Estimator(Explainer, BaseEstimator):
             some = frame.iloc[start : start + step]
             codes = self._codes(some)
             given = self._given(some)
+            self._warn_of_new_levels(some, codes)
             for at in range(0, max(1, len(some)), size):
                 rows = slice(at, at + size)
                 yield slice(start + at, start + at + size), codes[rows], given[rows]
+
+    def _warn_of_new_levels(self, frame: pd.DataFrame, codes: np.ndarray) -> None:
+        """A new group is expected, but a new level is as often a misspelt one."""
+        fitted = self._fitted
+        for id in sorted(set(fitted.predictor.inputs) - set(fitted.group_ids)):
+            column = fitted.schema.columns[id]
+            if not column.levels or column.name not in frame:
+                continue
+            unknown = frame[column.name][codes[:, id] < 0].dropna().astype(object)
+            if len(unknown):
+                message = (
+                    f"Column {column.name!r} has {listed(map(repr, unknown.unique()), 3)}, "
+                    f"which the fit never saw. Its levels are {listed(map(repr, column.levels))}, "
+                    "and any other counts as their average."
+                )
+                warnings.warn(message, TableWarning, stacklevel=5)
 
     def _given(self, frame: pd.DataFrame) -> np.ndarray:
         name = self._fitted.predictor.targets.given
@@ -191,6 +209,12 @@ class Estimator(Explainer, BaseEstimator):
 
     def _seen(self, censored: Any, index: pd.Index) -> np.ndarray:
         """1 where the event came, and 0 where it had not yet."""
+        if censored is None and self._fitted.may_be_censored:
+            raise ValueError(
+                "This model is of censored times, so it cannot be judged without their censoring. "
+                "Give censored= (--censored), which may be False for all. Under cross_val_score, "
+                "give y as a structured array of (event, time)."
+            )
         seen = np.ones(len(index)) if censored is None else event_seen(censored, index)
         if not seen.all() and self._fitted.predictor.likelihood.ratio() != "time":
             raise ValueError("censored needs a model of times to an event")
@@ -215,7 +239,11 @@ class Estimator(Explainer, BaseEstimator):
             parameters = dict(self._parameters)
             parameters["random_state"] = parameters["random_state"] or 0
             return cross_validated(
-                intake_of(fitted), parameters, whole("folds", folds, 2, 1000), bool(self._lagging)
+                intake_of(fitted),
+                parameters,
+                whole("folds", folds, 2, 1000),
+                bool(self._lagging),
+                fitted.budget,
             )
         sample = self._sample(x, y, censored)
         sample = sample._replace(weight=row_weights(weight, pd.RangeIndex(len(sample.weight))))
@@ -298,21 +326,19 @@ class Estimator(Explainer, BaseEstimator):
         """A copy that predicts with the small network, the one that `formula` writes out."""
         single = copy.copy(self)
         fitted = self._fitted
-        codes = (fitted.stand_ins or fitted.sample).codes
-        predictor = fitted.small.calibrated(codes) if len(codes) else fitted.small
         recorded = {key: fitted.recorded[key] for key in OF_THE_ROWS if key in fitted.recorded}
-        single._result = replace(
-            fitted, predictor=predictor, committee=fitted.committee[:1], recorded=recorded
-        )
+        single._result = replace(smaller(fitted, Budget()), recorded=recorded)
         return single
 
     def with_rows(self, X: Any, y: Any, sample_weight: Any = None, censored: Any = None) -> Self:
         """A copy that has its training rows again, after a model file left them out."""
         sample = self._sample(X, y, censored)
         weight = row_weights(sample_weight, pd.RangeIndex(len(sample.weight)))
-        weight = weight * weight_factor(weight, "survey" if self._fitted.survey else "repeats")
         used = np.flatnonzero(weight > 0)
         sample = sample._replace(weight=weight).take(used)
+        kind = self._parameters["weight_kind"]
+        factor = evidence_factor(sample.codes, sample.values, sample.weight, kind)
+        sample = sample._replace(weight=factor * sample.weight)
         stored = chosen_rows(len(used), STORED_ROWS)
         restored = copy.copy(self)
         restored._result = replace(

@@ -74,7 +74,7 @@ class Experimenter(Estimator):
             under_way,
             self._generator(random_state),
         )
-        mixture = fitted.predictor.numbers(codes)
+        mixture = fitted.predictor.continued(codes)
         predicted = [mixture.mean(), *map(mixture.quantile, tails(coverage))]
         table = region.frame(codes)
         for name, values in zip(("mean", "lower", "upper"), predicted, strict=True):

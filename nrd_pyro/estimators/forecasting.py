@@ -60,12 +60,13 @@ def _backtest(
     simulator = Simulator(early, lags, parameters)
     records = []
     for origin in np.unique(np.linspace(start, len(values) - steps, _MOST_ORIGINS).astype(int)):
-        recent = values[origin - simulator.history : origin]
+        past = series.with_values(series.values[:origin]).bridged()
+        recent = past[-simulator.history :]
         truth = values[origin : origin + steps, 0]
-        if not np.isnan(recent).any() and (recent > 0).all(
+        if not np.isnan(recent).any() and not (past <= 0).any(
             where=[t.logged for t in simulator.trends]
         ):
-            paths = simulator.paths(recent, origin, steps, 400, rng)
+            paths = simulator.paths(past, steps, 400, rng)
             lower, upper = np.quantile(paths, levels, axis=0)
             covered = np.where(np.isnan(truth), np.nan, (lower <= truth) & (truth <= upper))
             records.append([(paths.mean(0) - truth) ** 2, (recent[-1, 0] - truth) ** 2, covered])
@@ -107,14 +108,8 @@ def forecast(
     series = Series.of(data, target, inputs, time, parameters.pop("missing", None))
     series.inputs(lags)
     last = series.values.iloc[:, 0].last_valid_index()
-    if (
-        last is None
-        or last < lags
-        or series.values[last + 1 - lags : last + 1].isna().any(axis=None)
-    ):
-        raise TableError(
-            f"A forecast starts from the last {lags} steps, but they have a gap or a missing value"
-        )
+    if last is None or last < lags or np.isnan(series.bridged()[last + 1 - lags : last + 1]).any():
+        raise TableError(f"A forecast starts from the last {lags} steps, but they have a long gap")
     series = replace(
         series, values=series.values[: last + 1], times=series.times[series.times.index <= last]
     )
@@ -128,13 +123,12 @@ def forecast(
         else None
     )
     simulator = Simulator(series, lags, parameters)
-    if series.values[-simulator.history :].isna().any(axis=None):
+    past = series.bridged()
+    if np.isnan(past[-simulator.history :]).any():
         raise TableError(
             f"A forecast of changes starts from the last {lags + 1} steps, but they have a gap"
         )
-    drawn = simulator.paths(
-        series.values.to_numpy()[-simulator.history :], last + 1, steps, paths, drawing
-    )
+    drawn = simulator.paths(past, steps, paths, drawing)
     if zeros := steps_since_stopping(series.values.iloc[:, 0].to_numpy()):
         message = (
             f"The series ends in {zeros:,} zeros, unlike anything before, so it is forecast to "

@@ -11,12 +11,12 @@ from nrd_pyro.core.arguments import tails
 from nrd_pyro.core.priors import Prior
 from nrd_pyro.estimators.experimenting import Experimenter
 from nrd_pyro.likelihoods import Likelihood
+from nrd_pyro.predict.continued import Continued
 from nrd_pyro.predict.measures import concordance
-from nrd_pyro.predict.mixture import NumberMixture
 from nrd_pyro.report.summary import noise_sd
 from nrd_pyro.tables.row_facts import row_weights
 
-Measure = Callable[[NumberMixture], Sequence[np.ndarray]]
+Measure = Callable[[Continued], Sequence[np.ndarray]]
 
 
 class NRDRegressor(MultiOutputMixin, RegressorMixin, Experimenter):
@@ -129,7 +129,7 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Experimenter):
         predictor = self._fitted.predictor
         results = list[np.ndarray]()
         for rows, codes, given in self._chunks(frame):
-            parts = measure(predictor.numbers(codes, given))
+            parts = measure(predictor.continued(codes, given))
             results = results or [np.empty((len(frame), len(part))) for part in parts]
             for result, part in zip(results, parts, strict=True):
                 result[rows] = part.T
@@ -169,7 +169,8 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Experimenter):
         ):
             raise ValueError("predict_survival needs one target, and a list of finite times")
 
-        def chances(mixture: NumberMixture) -> list[np.ndarray]:
+        def chances(prediction: Continued) -> list[np.ndarray]:
+            mixture = prediction.held
             rows = mixture.mean().shape[1]
             return [1 - mixture.average(mixture.cdfs(np.full((rows, 1), time))) for time in times]
 
@@ -184,10 +185,11 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Experimenter):
         levels = tails(coverage)
         names = self._fitted.predictor.targets.names
 
-        def measures(mixture: NumberMixture) -> list[np.ndarray]:
-            mean, sd = mixture.moments()
-            function_sd = mixture.moments(with_noise=False)[1]
+        def measures(mixture: Continued) -> list[np.ndarray]:
+            mean, sd = mixture.held.moments()
+            function_sd = mixture.held.moments(with_noise=False)[1]
             noise = sd * np.sqrt((1 - (function_sd / sd) ** 2).clip(min=0))
+            sd, function_sd = np.hypot([sd, function_sd], mixture.gap)
             return [mean, sd, *map(mixture.quantile, levels), noise, function_sd]
 
         far: list[np.ndarray] = []

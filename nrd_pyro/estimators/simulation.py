@@ -5,22 +5,34 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from nrd_pyro.estimators.regressor import NRDRegressor
+from nrd_pyro.likelihoods import Gaussian
 from nrd_pyro.tables.errors import TableWarning
 from nrd_pyro.tables.series import Series
+from nrd_pyro.tables.smoothing import Smoothing
 from nrd_pyro.tables.trends import Trend, trend_of
+from nrd_pyro.tabular.prediction.held_out import training_rows_left_out
+from nrd_pyro.tabular.views import canonical
 
 # Each path keeps to one of this many draws of the network.
 _DRAWS = 50
-# A path stays within so many times the series' range of it, for each length of the series ahead.
+# A stationary series' path stays within so many times its range of it.
 _REACH = 3.0
+# The network and the smoothing have equal shares where the network's errors are smaller by so many
+# standard errors, since it is judged between the steps and the smoothing only after them.
+_EVEN_LEAD = 1.0
+_FINITE = 1e150
+_LEAST_TO_SMOOTH = 12
+_JUDGED_STEPS = 1000
 
 
 class Simulator:
     """Every column is needed at every step, so each has a model of its own.
 
     The models see the series' `modelled` form: logarithms, or changes, where the trend asks.
+    Some of the paths come from exponential smoothing, which a short series teaches sooner.
     """
 
     def __init__(self, series: Series, lags: int, parameters: dict[str, Any]) -> None:
@@ -44,15 +56,64 @@ class Simulator:
         # Lags repeat each other by design, which a fit would take for a fault of the table.
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*(look grouped|repeat another)", TableWarning)
-            self.models = [NRDRegressor(**parameters).fit(x, y[name]) for name in y]
+            self.models = [
+                NRDRegressor(**{"weight_kind": "repeats"} | parameters).fit(x, y[name])
+                for name in y
+            ]
         self.low = series.values.min().to_numpy()
         self.high = series.values.max().to_numpy()
-        self.length = len(series.values)
+        self.smoothed_share = self._smoothed_share(series, series.places(x.index))
 
     @property
     def history(self) -> int:
         """The number of last steps that a path starts from."""
         return self.lags + any(trend.differenced for trend in self.trends)
+
+    def _smoothing(self, past: np.ndarray) -> Smoothing:
+        return Smoothing.of(self.trends[0].forward(past[:, 0]), self.period)
+
+    def _smoothed_share(self, series: Series, places: np.ndarray) -> float:
+        """The share of the paths that smoothing gives, by one-step errors at these places."""
+        fitted = self.models[0]._fitted
+        is_real = isinstance(fitted.predictor.likelihood, Gaussian)
+        if not is_real or len(places) < _LEAST_TO_SMOOTH or fitted.stopped_early:
+            return 0.0
+        smoothed = self._smoothing(series.values.to_numpy()).errors
+        from_the_end = places - len(series.values)
+        of_smoothing = smoothed[from_the_end[from_the_end >= -len(smoothed)]]
+        rows = canonical(fitted.sample).take(slice(_JUDGED_STEPS))
+        of_network = training_rows_left_out(fitted.predictor, rows).mean[0] - rows.values[:, 0]
+        ratio = np.nanmean(of_smoothing**2) / (
+            np.average(of_network**2, weights=rows.weight) + 1e-300
+        )
+        # For two forecasts that share most of their errors, this is about the paired z-score.
+        lead = np.sign(ratio - 1) * np.sqrt(len(of_smoothing) * abs(np.log(ratio + 1e-300))) / 2
+        return float(special.expit(_EVEN_LEAD - lead))
+
+    def _limits(self, at: int) -> tuple[float, float]:
+        """Of one column's paths. A trend has none, but for a zero that it has rested on."""
+        low = self.low[at]
+        high = self.high[at]
+        if self.trends[at].differenced:
+            return (0.0 if low == 0 else -_FINITE), _FINITE
+        # Counts stay whole at the edge too.
+        reach = _REACH * (high - low) if high % 1 else np.ceil(_REACH * (high - low))
+        return (max(0.0, low - reach) if low >= 0 else low - reach), high + reach
+
+    def paths(
+        self, past: np.ndarray, steps: int, count: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Paths × steps, after all the steps × columns so far. The last `history` have no gap."""
+        smoothed = round(self.smoothed_share * count)
+        parts = []
+        if smoothed:
+            drawn = self._smoothing(past).paths(steps, smoothed, rng)
+            with np.errstate(over="ignore"):
+                parts.append(self.trends[0].inverse(drawn).clip(*self._limits(0)))
+        if smoothed < count:
+            recent = past[-self.history :]
+            parts.append(self._network_paths(recent, len(past), steps, count - smoothed, rng))
+        return rng.permutation(np.vstack(parts))
 
     def _season(self, places: np.ndarray) -> pd.Categorical:
         return pd.Categorical(places % self.period + 1, range(1, self.period + 1))
@@ -64,7 +125,7 @@ class Simulator:
             [np.diff(v, prepend=np.nan) if t.differenced else v for t, v in pairs]
         )
 
-    def paths(
+    def _network_paths(
         self, recent: np.ndarray, place: int, steps: int, count: int, rng: np.random.Generator
     ) -> np.ndarray:
         """From the last steps × columns, oldest first. The first new step has this `place`."""
@@ -81,17 +142,10 @@ class Simulator:
             new = np.column_stack(
                 [f.predictor.path_step(d, f.schema.codes(inputs), rng) for f, d in pairs]
             )
-            reach = _REACH * (self.high - self.low) * (1 + step / self.length)
-            # Counts stay whole at the edge too.
-            reach = np.where(self.high % 1, reach, np.ceil(reach))
-            # A series that was never negative stays so.
-            low = np.maximum(self.low - reach, np.where(self.low >= 0, 0, -np.inf))
             for at, trend in enumerate(self.trends):
                 with np.errstate(over="ignore", divide="ignore"):
                     base = trend.forward(last[:, at]) if trend.differenced else 0
-                    last[:, at] = trend.inverse(base + new[:, at]).clip(
-                        low[at], self.high[at] + reach[at]
-                    )
+                    last[:, at] = trend.inverse(base + new[:, at]).clip(*self._limits(at))
             window = np.concatenate([new[:, :, None], window[:, :, :-1]], 2)
             paths[:, step] = last[:, 0]
         return paths

@@ -9,6 +9,7 @@ from nrd_pyro.core.arguments import tails
 from nrd_pyro.experiments import acquisition
 from nrd_pyro.experiments.region import Region
 from nrd_pyro.experiments.surface import Score, Surface, searched
+from nrd_pyro.predict.continued import shifted
 from nrd_pyro.report.effects import quantiles_of
 from nrd_pyro.tables.errors import TableError
 from nrd_pyro.tabular.prediction.fitted import chosen_rows
@@ -141,9 +142,9 @@ def best_setting(
 
     predictor = region.fitted.predictor
     values = predictor.drawn(surface.drawn, best[None]).means()[:, surface.target, 0]
-    mean = predictor.mixture(best[None]).mean()[surface.target, 0]
-    settings[predictor.targets.names[surface.target]] = [
-        mean,
-        *quantiles_of(values, tails(coverage)),
-    ]
+    prediction = predictor.continued(best[None])
+    gap = prediction.gap[surface.target, 0]
+    interval = [float(shifted(quantiles_of(values, at), at, gap)) for at in tails(coverage)]
+    mean = prediction.mean()[surface.target, 0]
+    settings[predictor.targets.names[surface.target]] = [mean, *interval]
     return settings.set_axis(["estimate", "lower", "upper"]).T.infer_objects()

@@ -23,6 +23,8 @@ class Draws(NamedTuple):
     def thinned(self, most: int) -> "Draws":
         """Evenly, to at most so many in all."""
         length = len(self.weights) // self.chains
+        if most >= len(self.weights):
+            return self
         steps = np.linspace(length - 1, 0, min(length, max(1, most // self.chains)))[::-1].round()
         return self._at(steps)
 

@@ -1,6 +1,6 @@
 """The predictive distribution of any likelihood for numbers, from its Pyro distribution."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,9 +10,11 @@ from scipy.optimize.elementwise import find_root
 from torch import Tensor
 
 from nrd_pyro.core.isolation import seeded
+from nrd_pyro.likelihoods import Binomial
 from nrd_pyro.likelihoods.base import Likelihood
 from nrd_pyro.likelihoods.values import Latents, elementwise
 from nrd_pyro.predict.mixture import Mixture, NumberMixture, class_mixture, real_mixture
+from nrd_pyro.tables.scaling import MOST_NATS
 from nrd_pyro.tables.targets import Targets
 
 # Where a distribution has no cdf, intervals come from about this many draws a row.
@@ -77,6 +79,24 @@ class GeneralMixture(NumberMixture):
 
     def noise_scale(self) -> np.ndarray:
         return self._units * self.average(np.sqrt(self._moments[1]))
+
+    def is_limited(self) -> np.ndarray:
+        logarithms = self.output[..., : self.targets.count].numpy()
+        return np.asarray((logarithms >= self.targets.ceiling).any((0, 2)))
+
+    def trend_gap(self, held: np.ndarray, free: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        ends = ends_of_trend(self.targets, torch.from_numpy(held), torch.from_numpy(free))
+        latents = {name: value.mean(0, keepdim=True) for name, value in self.latents.items()}
+        start, end = replace(self, output=ends, latents=latents, given=self.given[rows]).means()
+        return np.asarray(end - start)
+
+    def possible(self, values: np.ndarray) -> np.ndarray:
+        support = self.likelihood.support(self.targets.count)
+        most = _end(support, "upper", np.inf)
+        ends = self._units * _end(support, "lower", -np.inf), self._units * most
+        if isinstance(self.likelihood, Binomial):
+            ends = ends[0], self.given
+        return values.round().clip(*ends) if support.is_discrete else values.clip(*ends)
 
     def log_likelihoods(self, values: np.ndarray) -> np.ndarray:
         given = self.likelihood, self.targets, values, self.given
@@ -156,6 +176,12 @@ def under_ceiling(targets: Targets, output: Tensor) -> Tensor:
         return output
     logarithms = output[..., : targets.count].clamp(max=targets.ceiling)
     return torch.cat([logarithms, output[..., targets.count :]], -1)
+
+
+def ends_of_trend(targets: Targets, held: Tensor, free: Tensor) -> Tensor:
+    """2 × rows × outputs: the `held` ones under the ceiling, and the `free` ones kept finite."""
+    held = under_ceiling(targets, held)
+    return torch.stack([held, held + (free - held).clamp(-MOST_NATS, MOST_NATS)])
 
 
 def mixture_of(

@@ -91,6 +91,18 @@ class NumberMixture(Mixture):
     @abstractmethod
     def noise_scale(self) -> np.ndarray: ...
 
+    @abstractmethod
+    def is_limited(self) -> np.ndarray:
+        """For each row, whether a limit on the outputs holds any part back."""
+
+    @abstractmethod
+    def trend_gap(self, held: np.ndarray, free: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """From one output under its limits to another without. Each is these rows × outputs."""
+
+    @abstractmethod
+    def possible(self, values: np.ndarray) -> np.ndarray:
+        """The nearest values that the target can take."""
+
 
 @dataclass(frozen=True)
 class RealMixture(NumberMixture):
@@ -200,6 +212,16 @@ class RealMixture(NumberMixture):
     def noise_scale(self) -> np.ndarray:
         ends = (self.targets.to_user(self.centre + side * np.sqrt(self.noise)) for side in (1, -1))
         return self.average(np.subtract(*ends)) / 2
+
+    def is_limited(self) -> np.ndarray:
+        low, high = np.array([scale.limits() for scale in self.targets.scales]).T[:, :, None]
+        return np.asarray(((self.centre <= low) | (self.centre >= high)).any((0, 1)))
+
+    def trend_gap(self, held: np.ndarray, free: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return self.targets.trend_gap(np, held, free).T
+
+    def possible(self, values: np.ndarray) -> np.ndarray:
+        return self.targets.bounded(values)
 
 
 def real_mixture(

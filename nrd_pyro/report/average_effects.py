@@ -8,18 +8,23 @@ import pandas as pd
 from scipy import stats
 
 from nrd_pyro.core.arguments import tails
-from nrd_pyro.report.correction import Estimate, average, correction
+from nrd_pyro.report.changes import Change, Record, about_each_row, between, changes_of
+from nrd_pyro.report.correction import (
+    Correction,
+    Estimate,
+    Residuals,
+    arm_correction,
+    average,
+    correction,
+)
 from nrd_pyro.report.effects import (
-    USUAL,
     code_of,
     input_id,
     outcomes,
     points,
     quantiles_of,
-    usual_step,
 )
-from nrd_pyro.report.population import Population, Residuals
-from nrd_pyro.report.probe import probe
+from nrd_pyro.report.population import Population
 from nrd_pyro.tables.errors import TableError
 from nrd_pyro.tabular.prediction.fitted import NEEDS_ROWS, chosen_rows
 
@@ -30,21 +35,6 @@ _MOST_GROUPS = 300
 # An input acts both ways if its changes vary among rows by so many posterior sds.
 _CLEARLY_VARIES = 4.0
 _COLUMNS = ["input", "change", "step", "target", "estimate", "lower", "upper", "probability"]
-Record = dict[str, Any]
-
-
-class Change(NamedTuple):
-    """An input goes from `before` to `after`: codes, or one for each of the averaged rows.
-
-    The residuals of the `informing` rows are regressed on `t`, which the change moves by `step`.
-    """
-
-    id: int
-    before: Any
-    after: Any
-    t: np.ndarray
-    step: float
-    informing: np.ndarray
 
 
 class Effect(NamedTuple):
@@ -56,26 +46,6 @@ class Effect(NamedTuple):
     rows: float
 
 
-def between(rows: Population, id: int, before: float, after: float) -> Change:
-    """The change between two values of an input."""
-    codes = rows.sample.codes[:, id]
-    if not rows.fitted.schema.columns[id].levels and not np.isnan([before, after]).any():
-        return Change(id, before, after, np.nan_to_num(codes), after - before, ~np.isnan(codes))
-    at_before, at_after = (np.isclose(codes, code, 0, 0, True) for code in (before, after))
-    return Change(id, before, after, 1.0 * at_after, float(before != after), at_before | at_after)
-
-
-def _about_each_row(rows: Population, id: int, step: float) -> Change:
-    """A number moves by `step` about each row's own value, and stays within its range."""
-    coder: Any = rows.predictor.encoder.coders[id]
-    codes = rows.sample.codes[:, id]
-    start = np.nan_to_num(codes[rows.averaged], nan=coder.median) - step / 2
-    if step > coder.high - coder.low and not rows.predictor.extrapolate:
-        raise TableError(f"A step of {step:g} is wider than the range of {rows.fitted.names[id]!r}")
-    start = start.clip(coder.low, max(coder.low, coder.high - step))
-    return Change(id, start, start + step, np.nan_to_num(codes), step, ~np.isnan(codes))
-
-
 def _clearly_varies(changes: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Whether rows' changes, in one half of the draws, follow their pattern in the other half."""
     first, second = np.array_split(changes / (np.abs(changes).max() or 1.0), 2)
@@ -83,23 +53,39 @@ def _clearly_varies(changes: np.ndarray, weight: np.ndarray) -> np.ndarray:
     return np.asarray(along.mean(0) > _CLEARLY_VARIES * along.std(0))
 
 
-def _slopes(
+def _correction(
     rows: Population, change: Change, used: np.ndarray, residuals: Residuals
-) -> tuple[np.ndarray, np.ndarray]:
-    """The correction for the whole change, and each row's influence on it."""
-    informing = used & change.informing
-    if not informing.any() or not np.ptp(change.t[informing]):
-        return np.zeros(residuals.values.shape[:2]), np.zeros(residuals.reach.shape)
-    spread = np.ptp(change.t[informing])
-    t = (change.t - change.t[informing].min()) / spread * informing
-    weight = rows.units.weight * informing * residuals.reach.mean(0).clip(min=1e-12)
-    free = rows.free_part(change.id, t, weight)
-    slopes, influence = correction(free, t, residuals.values, residuals.reach, rows.units)
-    return slopes * (change.step / spread), influence * (change.step / spread)
+) -> Correction:
+    """What the residuals of the `used` rows add to the whole change."""
+    if change.arms:
+        before, after = (
+            arm_correction(rows.arm(change.id, at_level, used), residuals)
+            for at_level in change.arms
+        )
+        return after.minus(before).times(float(change.step != 0))
+    codes = rows.sample.codes[:, change.id]
+    spread = np.ptp(codes[used]) if not np.isnan(codes[used]).any() else 0.0
+    if not spread:
+        return correction(np.zeros(len(used)), np.zeros(len(used)), residuals)
+    t = np.where(used, (codes - codes[used].min()) / spread, 0.0)
+    weight = rows.units.weight * used * residuals.reach.mean(0).clip(min=1e-12)
+    return correction(rows.instrument(change.id, t, weight), t, residuals).times(
+        change.step / spread
+    )
 
 
-def _usual_changes(rows: Population, id: int) -> list[Change]:
-    return [change for _, change in _changes(rows, id, None, None)]
+def _used_rows(
+    rows: Population, change: Change, corrected: bool, among: np.ndarray | None
+) -> np.ndarray:
+    """Those that have the input, and for a corrected effect its likely confounders too."""
+    used = np.ones(len(rows.size), bool) if among is None else among
+    if not rows.fitted.schema.columns[change.id].levels and not change.involves_gaps:
+        known = used & rows.is_known(change.id)
+        used = known if known.any() else used
+    if not corrected:
+        return used
+    t = 1.0 * change.arms[1] if change.arms else np.nan_to_num(rows.sample.codes[:, change.id])
+    return rows.complete(change.id, t, used)
 
 
 def recorded_effects(rows: Population, id: int) -> list[Record]:
@@ -112,7 +98,7 @@ def recorded_effects(rows: Population, id: int) -> list[Record]:
         return {"mean": estimate.draws.mean(0).tolist(), "sd": sd.tolist(), "units": estimate.units}
 
     records = []
-    for change in _usual_changes(rows, id):
+    for _, change in changes_of(rows, id):
         effect = usual_effect(rows, change)
         is_pair = np.ndim(change.before) == 0
         records.append(
@@ -132,7 +118,7 @@ def _shares_of_recorded(rows: Population, change: Change) -> list[tuple[float, R
     records = rows.fitted.recorded.get("usual", {}).get(str(change.id))
     if not records or rows.horizon != rows.fitted.recorded.get("horizon"):
         raise ValueError(NEEDS_ROWS)
-    if not rows.fitted.schema.columns[change.id].levels and np.isfinite(change.after).all():
+    if not rows.fitted.schema.columns[change.id].levels and not change.involves_gaps:
         return [(change.step / records[0]["step"], records[0])]
     ends = [(1.0, change.after), (-1.0, change.before)]
     return [
@@ -153,7 +139,7 @@ def _carried_over(rows: Population, change: Change) -> Effect:
         if record["pair"]:
             usual_change = between(rows, change.id, *record["pair"])
         else:
-            usual_change = _about_each_row(rows, change.id, record["step"])
+            usual_change = about_each_row(rows, change.id, record["step"])
         usual = effect_of(rows, usual_change, False)
         for name in ("difference", "log_ratio"):
             if known := record[name]:
@@ -163,7 +149,8 @@ def _carried_over(rows: Population, change: Change) -> Effect:
                 narrowing = max(known["units"] - 1, 1.0) / known["units"]
                 variance = narrowing * (share * np.array(known["sd"])) ** 2
                 moved = Estimate(draws, estimate.sampling_variance + variance, known["units"])
-                effect = effect._replace(**{name: moved}, rows=record["rows"])
+                changed: Record = {name: moved, "rows": record["rows"]}
+                effect = effect._replace(**changed)
     return effect
 
 
@@ -185,49 +172,38 @@ def effect_of(
         if among is not None:
             raise ValueError(f"{NEEDS_ROWS}. The uncorrected effect needs none")
         return _carried_over(rows, change)
-    used = np.ones(len(rows.size), bool) if among is None else among
-    if not rows.fitted.schema.columns[change.id].levels and change.t.any():
-        known = used & rows.is_known(change.id)
-        used = known if known.any() else used
-    if corrected:
-        used = rows.complete(change.id, change.t, used)
-    before, after = (rows.respond(change.id, codes) for codes in (change.before, change.after))
+    used = _used_rows(rows, change, corrected, among)
+    places = rows.places_for(change.id) if among is None else np.arange(len(rows.averaged))
+    before = rows.respond(change.id, change.before, places)
+    after = rows.respond(change.id, change.after, places)
     units = rows.units
-    some = rows.averaged
+    some = rows.averaged[places]
     averaged = units._replace(weight=units.weight[some])
 
-    def estimate(
-        changes: np.ndarray, size: np.ndarray, slopes: Any, influence: np.ndarray | None
-    ) -> Estimate:
+    def estimate(changes: np.ndarray, size: np.ndarray, added: Correction | None) -> Estimate:
         means, of_rows = average(changes, (size * used)[some], averaged)
-        if influence is None:
+        if added is None:
             return Estimate(means, np.zeros(means.shape[1]), units.independent(used))
+        influence = added.influence.copy()
         # A design's rows were chosen, not sampled.
         if not rows.is_designed:
             influence[:, some] += of_rows
-        return Estimate(means + slopes, units.variance(influence), units.independent(used))
+        variance = units.variance(influence) + added.unseen_variance
+        return Estimate(means + added.shift, variance, units.independent(used))
 
     log_ratio = None
-    slopes: np.ndarray | float = 0.0
-    influence = None
+    of_link = None
     if rows.predictor.likelihood.ratio():
-        if corrected:
-            slopes, influence = _slopes(rows, change, used, rows.link_residuals)
-        logs = (after.link - before.link) * rows.size[some]
-        log_ratio = estimate(
-            logs, rows.size, slopes, None if influence is None else influence.copy()
-        )
-    if corrected:
-        if rows.horizon:
-            per_unit = rows.mean_per_link
-        else:
-            slopes, influence = _slopes(rows, change, used, rows.mean_residuals)
-            per_unit = np.atleast_1d(np.average(rows.size, weights=units.weight * used))
-        assert influence is not None
-        slopes = slopes * per_unit
-        influence = influence * per_unit[:, None]
+        of_link = _correction(rows, change, used, rows.link_residuals) if corrected else None
+        log_ratio = estimate((after.link - before.link) * rows.size[some], rows.size, of_link)
+    of_mean = None
+    if of_link and rows.horizon:
+        of_mean = of_link.times(rows.mean_per_link)
+    elif corrected:
+        mean_size = np.average(rows.size, weights=units.weight * used)
+        of_mean = _correction(rows, change, used, rows.mean_residuals).times(mean_size)
     changes = after.mean - before.mean
-    difference = estimate(changes, np.ones(len(used)), slopes, influence)
+    difference = estimate(changes, np.ones(len(used)), of_mean)
     varies = _clearly_varies(changes, averaged.weight * used[some])
     return Effect(difference, log_ratio, varies, float(units.weight @ used))
 
@@ -262,10 +238,18 @@ def _records(
         for name, ends in logs.items():
             values = np.exp(ends[:, min(at, ends.shape[1] - 1)].clip(-700, 700))
             record |= dict(zip((name, f"{name}_lower", f"{name}_upper"), values, strict=True))
-        direction = "both ways" if effect.varies[at] else "unclear"
-        if record["lower"] > 0 or record["upper"] < 0:
-            direction = "up" if record["estimate"] > 0 else "down"
-        yield record | {"rows": effect.rows, "direction": direction}
+        yield record | {"rows": effect.rows, "direction": _direction(record, effect.varies[at])}
+
+
+def _direction(record: Record, varies: bool) -> str:
+    """The interval of the difference settles it, or else that of a ratio which agrees in sign."""
+    is_up = record["estimate"] > 0
+    if is_up and max(record["lower"], record.get("ratio_lower", 0) - 1) > 0:
+        return "up"
+    if not is_up and min(record["upper"], record.get("ratio_upper", 2) - 1) < 0:
+        return "down"
+    ratio_is_clear = record.get("ratio_lower", 0) > 1 or record.get("ratio_upper", 2) < 1
+    return "both ways" if varies or ratio_is_clear else "unclear"
 
 
 def _group_variance(rows: Population, id: int, coverage: float) -> Iterator[Record]:
@@ -289,25 +273,6 @@ def _group_variance(rows: Population, id: int, coverage: float) -> Iterator[Reco
             | dict(zip(_COLUMNS[4:7], ends[:, at], strict=True))
             | {"rows": float(rows.units.weight.sum()), "direction": "variance"}
         )
-
-
-def _changes(
-    rows: Population, id: int, step: float | None, most_levels: int | None
-) -> Iterator[tuple[Record, Change]]:
-    column = rows.fitted.schema.columns[id]
-    named = points(rows.fitted, id)
-    if named is None or step is not None:
-        step = step or usual_step(probe(rows.fitted, *USUAL), id)
-        unit = " days" if column.dated else " s" if column.reading.kind == "duration" else ""
-        yield {"change": f"+{step:g}{unit}", "step": step}, _about_each_row(rows, id, step)
-        return
-    (reference, first), *others = named.items()
-    codes = rows.sample.codes[:, id]
-    common = sorted(others, key=lambda pair: -rows.units.weight @ (codes == pair[0]))[:most_levels]
-    for code, name in others:
-        if (code, name) in common:
-            step = 1.0 if column.levels or np.isnan(code) else code - reference
-            yield {"change": f"{name} vs {first}", "step": step}, between(rows, id, reference, code)
 
 
 def steps_by_id(rows: Population, steps: Mapping[Any, float] | None) -> dict[int, float]:
@@ -345,11 +310,11 @@ def effects(
         if id in rows.fitted.group_ids:
             records += [head | record for record in _group_variance(rows, id, coverage)]
             continue
-        for words, change in _changes(rows, id, steps.get(id), most_levels):
+        for words, change in changes_of(rows, id, steps.get(id), most_levels):
             effect = usual_effect(rows, change) if corrected else effect_of(rows, change, False)
             records += [head | words | r for r in _records(rows, effect, coverage, corrected)]
     table = pd.DataFrame(records)
-    last = ["rows", "direction"]
+    last = ["rows", "count", "reference_count", "direction"]
     ratios = [name for name in table if name not in _COLUMNS + last]
     return _described(table.reindex(columns=_COLUMNS + ratios + last).set_index("input"), rows)
 

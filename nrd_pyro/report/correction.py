@@ -1,20 +1,29 @@
 """An average effect, corrected by the residuals: the mathematics, on plain arrays.
 
-For draw s, with t the input, u what the other inputs do not predict of t, and r the residuals,
+For draw s, with r the residuals and h the effect's Riesz representer,
 
-    effect_s = mean(change_s) + step · Σ u·r_s / Σ u·t·∂mean/∂effect
+    effect_s = mean(change_s) + Σ h·r_s
 
-This is the one-step posterior of Yiu, Fong, Holmes and Rousseau, in its partialling-out form. Its
-variance is the draws' own, plus that of sampling the rows or groups, from their influence.
+Between two levels, h is each one's indicator over its propensity. For a number, it is the part that
+the other inputs do not predict, over that part's variance. This is the one-step posterior of Yiu,
+Fong, Holmes and Rousseau. Its variance is the draws' own, plus that of sampling the rows or groups.
 """
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse, stats
+from scipy import sparse, special, stats
 
 # Ridge penalties, over the rows' total weight.
 _PENALTIES = np.logspace(-6, 2, 17)
+_NEWTON_STEPS = 4
+# Among n rows, a propensity is held above its mean times this over √n·ln n (Gruber et al. 2022).
+_TRUNCATION = 10.0
+# A variance from few residuals is often far too small. The variance of all the rows counts beside
+# it as so many residuals, for each unit of their kurtosis.
+_POOLED_ROWS = 4.0
 
 
 class SamplingUnits(NamedTuple):
@@ -55,6 +64,83 @@ class Estimate(NamedTuple):
         return stats.t(freedom, loc=self.draws.mean(0), scale=np.sqrt(variance) + 1e-300)
 
 
+@dataclass(frozen=True)
+class Residuals:
+    """`values` is draws × quantities × rows, and the other arrays are quantities × rows.
+
+    `reach` is how far one unit of effect moves a row. Its variance is in proportion to `shape`.
+    """
+
+    values: np.ndarray
+    reach: np.ndarray
+    shape: np.ndarray
+    units: SamplingUnits
+
+    @cached_property
+    def typical(self) -> np.ndarray:
+        """One residual for each row. Its spread among the draws undoes their overfitting."""
+        mean: np.ndarray = self.values.mean(0)
+        if self.units.group is not None:
+            return mean
+        return np.asarray(np.copysign(np.sqrt((self.values**2).mean(0)), mean))
+
+    @cached_property
+    def pooled(self) -> np.ndarray:
+        """Each row's variance, at the dispersion of all the rows."""
+        shape = self.shape.clip(min=1e-12)
+        dispersion = (self.typical**2 @ self.units.weight) / (shape @ self.units.weight)
+        return np.asarray(dispersion[:, None] * shape + 1e-300)
+
+    @cached_property
+    def kurtosis(self) -> np.ndarray:
+        share = self.units.weight / self.units.weight.sum()
+        squares = self.typical**2 / (self.pooled @ share)[:, None]
+        return np.asarray((squares**2 @ share).clip(min=3.0))
+
+
+class Correction(NamedTuple):
+    """Draws × quantities; quantities × rows; and a variance that the influence does not show."""
+
+    shift: np.ndarray
+    influence: np.ndarray
+    unseen_variance: np.ndarray
+
+    def times(self, factor: np.ndarray | float) -> "Correction":
+        """In other units. `factor` is one number, or one for each quantity."""
+        factor = np.atleast_1d(factor)
+        return Correction(
+            self.shift * factor, self.influence * factor[:, None], self.unseen_variance * factor**2
+        )
+
+    def minus(self, other: "Correction") -> "Correction":
+        return Correction(
+            self.shift - other.shift,
+            self.influence - other.influence,
+            self.unseen_variance + other.unseen_variance,
+        )
+
+
+class Arm(NamedTuple):
+    """The rows at one level, each weighted by its inverse propensity.
+
+    `unmatched` is the share of the population in which the level all but never occurs.
+    """
+
+    weight: np.ndarray
+    unmatched: float
+
+    @classmethod
+    def of(cls, at_level: np.ndarray, propensity: np.ndarray, weight: np.ndarray) -> "Arm":
+        """`weight` is zero outside the population."""
+        rows = max(weight.sum(), 3.0)
+        share = np.average(at_level, weights=weight)
+        if not share:
+            return cls(np.zeros(len(weight)), 1.0)
+        least = share * min(0.5, _TRUNCATION / (rows**0.5 * np.log(rows)))
+        unmatched = np.average((1 - propensity / least).clip(min=0), weights=weight)
+        return cls(at_level * (weight > 0) / propensity.clip(min=least), float(unmatched))
+
+
 def ridge_coefficients(basis: np.ndarray, t: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Of t on the basis and then a constant. Generalised cross-validation picks the penalty."""
     share = weight / weight.sum()
@@ -74,6 +160,20 @@ def ridge_coefficients(basis: np.ndarray, t: np.ndarray, weight: np.ndarray) -> 
     return np.append(slopes, share @ t - centre @ slopes)
 
 
+def logistic_coefficients(basis: np.ndarray, hit: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """As `ridge_coefficients`, for the log odds of `hit`, by reweighted least squares."""
+    share = np.clip(np.average(hit, weights=weight), 1e-6, 1 - 1e-6)
+    log_odds = np.full(len(hit), special.logit(share))
+    for _ in range(_NEWTON_STEPS):
+        chance = special.expit(log_odds)
+        # The floor keeps a step from overshooting where a level is rare.
+        variance = (chance * (1 - chance)).clip(min=0.01)
+        working = log_odds + (hit - chance) / variance
+        coefficients = ridge_coefficients(basis, working, weight * variance)
+        log_odds = basis @ coefficients[:-1] + coefficients[-1]
+    return coefficients
+
+
 def average(
     change: np.ndarray, size: np.ndarray, units: SamplingUnits
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -84,19 +184,30 @@ def average(
     return means, influence
 
 
-def correction(
-    free: np.ndarray, t: np.ndarray, residual: np.ndarray, reach: np.ndarray, units: SamplingUnits
-) -> tuple[np.ndarray, np.ndarray]:
-    """The slope on t that the residuals still call for, and each row's influence on it.
+def correction(instrument: np.ndarray, t: np.ndarray, residuals: Residuals) -> Correction:
+    """The slope on t that the residuals still call for, when they are weighed by `instrument`."""
+    units = residuals.units
+    information = (residuals.reach * instrument * t) @ units.weight
+    representer = instrument / np.where(information > 0, information, np.inf)[:, None]
+    shift = np.einsum("sqn,qn->sq", residuals.values, representer * units.weight)
+    influence = residuals.typical * representer
 
-    `residual` is draws × quantities × rows, and `reach` is how far a unit of effect moves each.
-    The influence takes in how the residuals vary among draws, which undoes their overfitting.
+    as_rows = units._replace(group=None)
+    expected = representer * np.sqrt(residuals.pooled)
+    pooled = as_rows.variance(expected)
+    shares = expected**2 / (pooled[:, None] + 1e-300)
+    effective_rows = 1 / (as_rows.variance(shares) + 1e-300)
+    prior_rows = _POOLED_ROWS * residuals.kurtosis
+    shortfall = (pooled - as_rows.variance(influence)).clip(min=0)
+    return Correction(shift, influence, shortfall * prior_rows / (prior_rows + effective_rows))
+
+
+def arm_correction(arm: Arm, residuals: Residuals) -> Correction:
+    """Of the mean at one level, by Hájek's estimator.
+
+    The rows say nothing of the unmatched share, which is therefore as doubtful as a single row.
     """
-    information = (reach * free * t) @ units.weight
-    information = np.where(information > 0, information, np.inf)
-    slopes = residual @ (units.weight * free) / information
-    left = residual - slopes[..., None] * reach * free
-    influence = left.mean(0)
-    if units.group is None:
-        influence = np.copysign(np.sqrt((left**2).mean(0)), influence)
-    return slopes, influence * free / information[:, None]
+    matched = correction(arm.weight, np.ones(len(arm.weight)), residuals)
+    share = residuals.units.weight / residuals.units.weight.sum()
+    of_one_row = (residuals.pooled @ share) / (residuals.reach @ share).clip(min=1e-12) ** 2
+    return matched._replace(unseen_variance=matched.unseen_variance + arm.unmatched**2 * of_one_row)

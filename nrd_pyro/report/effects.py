@@ -110,22 +110,38 @@ def sizes(fitted: Fitted) -> np.ndarray:
     """The root of half the mean squared change when an input is shuffled among like rows.
 
     For an independent input that acts alone, that is the sd of its contribution. Several targets
-    count in their own sds.
+    count in their own sds. Inputs that determine each other all get their set's size.
     """
     seen = probe(fitted, *_ROUGH)
     base = seen.respond(seen.x).mean.mean(0)
     by_input = np.zeros(len(fitted.names))
     units = seen.sd(base) + 1e-300 if len(seen.predictor.targets.scales) > 1 else 1.0
     measured = seen.ranked[:_MOST_MEASURED]
-    others = seen.ranked[_MOST_MEASURED:]
-    for id in measured:
+    others = [id for id in seen.ranked[_MOST_MEASURED:] if not set(seen.set_of(id)) & set(measured)]
+    for members in dict.fromkeys(map(seen.set_of, measured)):
+        id = members[0]
         turns = range(max(1, 400 // len(seen.x)))
         changes = [seen.respond(seen.shuffled(id, turn=turn)).mean.mean(0) - base for turn in turns]
-        by_input[id] = np.mean(seen.rms(np.array(changes)) / units) / 2**0.5
+        by_input[list(members)] = np.mean(seen.rms(np.array(changes)) / units) / 2**0.5
     if others:
         by_input[others] = seen.slopes[others] * np.median(
             by_input[measured] / (seen.slopes[measured] + 1e-300)
         )
+    return by_input
+
+
+def tied_sets(fitted: Fitted) -> list[tuple[int, ...]]:
+    """Inputs that determine each other."""
+    return probe(fitted, *_ROUGH).tied_sets
+
+
+@recorded_as("importances", np.array)
+def importances(fitted: Fitted) -> np.ndarray:
+    """The sizes, with each tied set's shared out by its inputs' slopes, so that they add up."""
+    by_input = np.array(sizes(fitted))
+    for members in map(list, tied_sets(fitted)):
+        slopes = probe(fitted, *_ROUGH).slopes[members] + 1e-300
+        by_input[members] *= slopes / slopes.sum()
     return by_input
 
 

@@ -51,7 +51,9 @@ def interactions(fitted: Fitted, coverage: float) -> pd.DataFrame:
     seen = probe(fitted, *_ROWS_AND_DRAWS)
     rows = []
     levels = tails(coverage)
-    ids = sorted(_largest(fitted, _MOST_INPUTS))
+    # Inputs that determine each other move as one, so the first stands for them all.
+    firsts = dict.fromkeys(seen.set_of(id)[0] for id in _largest(fitted, len(fitted.names)))
+    ids = sorted(list(firsts)[:_MOST_INPUTS])
     base = seen.respond(seen.x)
     moved = {id: seen.respond(seen.shuffled(id)) for id in ids}
     for first, second in combinations(ids, 2):

@@ -1,5 +1,6 @@
 """The rows that effects are averaged over, and what the draws say of them."""
 
+from collections.abc import Callable
 from functools import cached_property
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -8,9 +9,15 @@ import numpy as np
 import torch
 from scipy import special
 
-from nrd_pyro.likelihoods import Binomial, Ordinal, Survival
+from nrd_pyro.likelihoods import Ordinal, Survival
 from nrd_pyro.predict.general import observed
-from nrd_pyro.report.correction import SamplingUnits, ridge_coefficients
+from nrd_pyro.report.correction import (
+    Arm,
+    Residuals,
+    SamplingUnits,
+    logistic_coefficients,
+    ridge_coefficients,
+)
 from nrd_pyro.report.probe import probe, remembered
 from nrd_pyro.tables.schema import NO_LEVEL
 from nrd_pyro.tabular.prediction.fitted import Fitted, chosen_rows
@@ -35,6 +42,16 @@ _CONFOUNDING = 1.0
 _LEAST_COMPLETE = 0.25
 # A designed experiment sets each input to at most so many values.
 _MOST_SETTINGS = 12
+# A level of fewer rows than this, or of a smaller share, is too rare to learn a propensity for.
+_LEAST_FOR_PROPENSITY = 15
+_LEAST_SHARE_FOR_PROPENSITY = 0.02
+# A number's variance is learned from so many rows, and is held above this share of its mean.
+_LEAST_FOR_VARIANCE = 100
+_LEAST_VARIANCE = 0.25
+# The levels of one input share so many averaged rows, and each has at least so many.
+_ROWS_FOR_LEVELS = 30_000
+_LEAST_ROWS_A_LEVEL = 100
+_FEW_LEVELS = 10
 # In a likelihood's score, the output moves by this for finite differences.
 _NUDGE = 1e-3
 
@@ -44,13 +61,6 @@ class Response(NamedTuple):
 
     mean: np.ndarray
     link: np.ndarray
-
-
-class Residuals(NamedTuple):
-    """Draws × quantities × rows, and for each row how far one unit of effect moves them."""
-
-    values: np.ndarray
-    reach: np.ndarray
 
 
 def usual_horizon(fitted: Fitted) -> float:
@@ -82,6 +92,7 @@ class Population:
         self.predictor = predictor = fitted.predictor
         self.horizon = horizon
         self.effects: dict[tuple[Any, ...], Any] = {}
+        self._arms: dict[tuple[Any, ...], Arm] = {}
         sample = fitted.all_rows or fitted.typical
         merges = not fitted.survey and len(sample.weight) <= _PROJECTED_ROWS
         self.sample = sample = canonical(sample) if merges else sample
@@ -125,10 +136,17 @@ class Population:
     def _x(self) -> np.ndarray:
         return self.predictor.encoded(self.sample.codes[self.averaged])
 
+    def places_for(self, id: int) -> np.ndarray:
+        """Among the averaged rows, those that the changes of this input are averaged over."""
+        levels = len(self.fitted.schema.columns[id].levels)
+        if levels <= _FEW_LEVELS:
+            return np.arange(len(self.averaged))
+        return chosen_rows(len(self.averaged), max(_LEAST_ROWS_A_LEVEL, _ROWS_FOR_LEVELS // levels))
+
     def respond(
         self, id: int, codes: np.ndarray | float, rows: np.ndarray | None = None
     ) -> Response:
-        """On the averaged rows, or on some places among them, with one input set to these codes."""
+        """On the averaged rows, or some places among them, with one input set to these codes."""
         encoder = self.predictor.encoder
         rows = np.arange(len(self.averaged)) if rows is None else rows
         columns = np.array(encoder.coders[id].encode(np.broadcast_to(codes, len(rows))))
@@ -156,23 +174,27 @@ class Population:
         y = self.sample.values.T
         if self.predictor.targets.classes:
             y = y == np.arange(self.predictor.targets.count)[:, None]
-        return Residuals(y - self._as_observed.mean, np.broadcast_to(self.size, y.shape))
+        reach = np.broadcast_to(self.size, y.shape)
+        return Residuals(y - self._as_observed.mean, reach, self._variance_function, self.units)
+
+    @cached_property
+    def _variance_function(self) -> np.ndarray:
+        """Quantities × rows: how a row's variance goes with its mean, as in a linear model's link."""
+        likelihood = self.predictor.likelihood
+        mean = self._as_observed.mean
+        if self.predictor.targets.classes or likelihood.ratio() == "odds":
+            return np.asarray((mean * (1 - mean / self.size)).mean(0))
+        return np.asarray(mean.mean(0)) if likelihood.ratio() else np.ones(mean.shape[1:])
 
     @cached_property
     def link_residuals(self) -> Residuals:
         """Working residuals on the scale of ratios."""
-        likelihood = self.predictor.likelihood
-        if isinstance(likelihood, Survival | Ordinal):
+        if isinstance(self.predictor.likelihood, Survival | Ordinal):
             return self._scores()
-        mean = self._as_observed.mean
-        if likelihood.ratio() == "odds":
-            most = self.size if isinstance(likelihood, Binomial) else 1.0
-            reach = (mean * (1 - mean / most)).mean(0)
-        else:
-            reach = mean.mean(0)
         # Of two classes, only the second has a link.
         links = slice(-self._as_observed.link.shape[1], None)
-        return Residuals(self.mean_residuals.values[:, links], reach[links])
+        reach = self._variance_function[links]
+        return Residuals(self.mean_residuals.values[:, links], reach, reach, self.units)
 
     def _scores(self) -> Residuals:
         """The likelihood's own slope and curvature, where no mean says all that a row does."""
@@ -186,9 +208,10 @@ class Population:
             return targets.base_dist.log_prob(seen).mT.numpy()
 
         below, at, above = map(log_prob, (-_NUDGE, 0.0, _NUDGE))
-        return Residuals(
-            (above - below) / (2 * _NUDGE), (2 * at - above - below).mean(0) / _NUDGE**2
-        )
+        curvature = (2 * at - above - below).mean(0) / _NUDGE**2
+        # A row's own curvature depends on its outcome, which one row alone would then confirm.
+        expected = np.average(curvature, 1, self.sample.weight)[:, None] * np.ones_like(curvature)
+        return Residuals((above - below) / (2 * _NUDGE), expected, expected, self.units)
 
     @cached_property
     def mean_per_link(self) -> np.ndarray:
@@ -247,18 +270,44 @@ class Population:
             owners += [id] * len(x)
         return np.vstack(columns).T, np.array(owners, int)
 
-    def free_part(self, id: int, t: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        """What the other inputs do not predict of t. It is zero where the weight is."""
+    def _regressed(
+        self, id: int, values: np.ndarray, weight: np.ndarray, fit: Callable[..., np.ndarray]
+    ) -> np.ndarray:
+        """For every row, the linear predictor of `values` from the inputs other than this one."""
         basis, owners = self._basis
         rows = np.flatnonzero(weight > 0)
         rows = rows[chosen_rows(len(rows), _PROJECTED_ROWS)]
         others = np.append(owners != id, True)
         coefficients = np.zeros(len(others), np.float32)
-        coefficients[others] = ridge_coefficients(
-            basis[rows][:, others[:-1]].astype(float), t[rows], weight[rows]
+        coefficients[others] = fit(
+            basis[rows][:, others[:-1]].astype(float), values[rows], weight[rows]
         )
-        free = t - basis @ coefficients[:-1]
+        return np.asarray(basis @ coefficients[:-1] + coefficients[-1], float)
+
+    def instrument(self, id: int, t: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        """What the other inputs do not predict of a number t, over its variance given them."""
+        free = t - self._regressed(id, t, weight, ridge_coefficients)
+        if np.count_nonzero(weight) >= _LEAST_FOR_VARIANCE:
+            squares = free**2 / (np.average(free**2, weights=weight) + 1e-300)
+            variance = self._regressed(id, squares, weight, ridge_coefficients)
+            free = free / variance.clip(min=_LEAST_VARIANCE)
         return np.asarray((free - np.average(free, weights=weight)) * (weight > 0))
+
+    def arm(self, id: int, at_level: np.ndarray, used: np.ndarray) -> Arm:
+        """The rows at one level of an input, weighted to stand for all those that are `used`."""
+        key = id, hash(at_level.tobytes()), hash(used.tobytes())
+        if key in self._arms:
+            return self._arms[key]
+        weight = self.units.weight * used
+        # A row of many trials, or of a long exposure, is that much more of the population.
+        sized = weight * self.size
+        share = np.average(at_level, weights=sized)
+        fewer = min(weight @ at_level, weight @ ~at_level)
+        if fewer < max(_LEAST_FOR_PROPENSITY, _LEAST_SHARE_FOR_PROPENSITY * weight.sum()):
+            return Arm.of(at_level, np.full(len(used), share), weight)
+        log_odds = self._regressed(id, 1.0 * at_level, sized, logistic_coefficients)
+        self._arms[key] = Arm.of(at_level, special.expit(log_odds), weight)
+        return self._arms[key]
 
     def described(self) -> str:
         """Which rows were used, and what they stand for."""

@@ -10,12 +10,17 @@ from sklearn.covariance import ledoit_wolf
 
 from nrd_pyro.core.isolation import one_thread
 from nrd_pyro.predict.draws import Draws
+from nrd_pyro.tables.dependence import determined_sets
+from nrd_pyro.tables.encoding import NumberCoder
 from nrd_pyro.tabular.prediction.fitted import Fitted, Sample
 from nrd_pyro.tabular.views import canonical
 
 # The steepest so many inputs are measured against each other's correlations.
 _MOST_CORRELATED = 300
 _NEIGHBOURS = 20
+# So are those of at most so many columns, on so many rows.
+_MOST_WIDTH = 12
+_CORRELATED_ROWS = 2000
 _Result = TypeVar("_Result")
 
 
@@ -111,36 +116,60 @@ class Probe:
         return np.sqrt(np.add.reduceat(squares, self.starts[:-1])) if len(squares) else squares
 
     @cached_property
+    def _correlated(self) -> list[int]:
+        """The inputs that are measured against each other."""
+        widths = self.predictor.encoder.widths
+        return [id for id in self.ranked[:_MOST_CORRELATED] if widths[id] <= _MOST_WIDTH]
+
+    @cached_property
+    def tied_sets(self) -> list[tuple[int, ...]]:
+        """Inputs that determine each other, and so can only move together."""
+        codes = distinct_rows(self.fitted).codes[:_CORRELATED_ROWS]
+        columns = [np.zeros((len(codes), 0))]
+        owners: list[int] = []
+        for id in sorted(set(self._correlated) - set(self.fitted.group_ids)):
+            coder = self.predictor.encoder.coders[id]
+            if isinstance(coder, NumberCoder):
+                columns.append(np.nan_to_num(codes[:, [id]], nan=coder.median))
+            else:
+                columns.append(codes[:, [id]] == np.unique(codes[:, id])[1:])
+            owners += [id] * columns[-1].shape[1]
+        return determined_sets(np.hstack(columns), np.array(owners, int))
+
+    def set_of(self, id: int) -> tuple[int, ...]:
+        """The input, with any that it is tied to."""
+        return next((members for members in self.tied_sets if id in members), (id,))
+
+    @cached_property
     def free_parts(self) -> np.ndarray:
-        """Each encoded column, less what the other inputs predict of it linearly."""
-        fitted = self.fitted
-        encoder = self.predictor.encoder
+        """Each encoded column, less what the inputs outside its set predict of it linearly."""
+        structure = self.fitted.best.structure
         free = self.x - self.share @ self.x
-        ids = [id for id in self.ranked[:_MOST_CORRELATED] if encoder.widths[id] <= 12]
-        columns = np.array(fitted.best.structure.columns(ids), int)
-        if len(ids) < 2:
+        sets = list(dict.fromkeys(map(self.set_of, self._correlated)))
+        if len(sets) < 2:
             return free
-        many = representative(distinct_rows(fitted), 2000)
+        columns = structure.columns(id for members in sets for id in members)
+        many = representative(distinct_rows(self.fitted), _CORRELATED_ROWS)
         x = self.predictor.encoded(many.codes)[:, columns]
         share = many.weight / many.weight.sum()
-        covariance = ledoit_wolf(
-            (x - share @ x) * np.sqrt(share * len(x))[:, None], assume_centered=True
-        )[0]
+        weighted = (x - share @ x) * np.sqrt(share * len(x))[:, None]
+        covariance = ledoit_wolf(weighted, assume_centered=True)[0]
         precision = np.linalg.inv(covariance + 1e-6 * np.eye(len(columns)))
         pulled = free[:, columns] @ precision
         start = 0
-        for id in ids:
-            of_input = slice(start, start := start + encoder.widths[id])
-            free[:, self.columns(id)] = np.linalg.solve(
-                precision[of_input, of_input], pulled[:, of_input].T
-            ).T
+        for members in sets:
+            of_set = structure.columns(members)
+            block = slice(start, start + len(of_set))
+            free[:, of_set] = np.linalg.solve(precision[block, block], pulled[:, block].T).T
+            start = block.stop
         return free
 
     def shuffled(self, id: int, x: np.ndarray | None = None, turn: int = 0) -> np.ndarray:
-        """With the input taken from a row of which the other inputs predict about the same."""
+        """With the input's set taken from a row of which the others predict about the same."""
         x = (self.x if x is None else x).copy()
-        of_input = self.columns(id)
-        rng = np.random.default_rng([id, turn])
+        members = self.set_of(id)
+        of_input = self.fitted.best.structure.columns(members)
+        rng = np.random.default_rng([members[0], turn])
         predicted = (self.x - self.free_parts)[:, of_input][:, :12]
         # Rows are drawn by their weights, among those within a tenth of the free part's spread.
         reach = 0.01 * self.free_parts[:, of_input].var(0).sum() + 1e-9
@@ -150,9 +179,8 @@ class Probe:
             np.partition(apart, min(len(x) - 1, _NEIGHBOURS), 1)[:, min(len(x) - 1, _NEIGHBOURS)],
         )
         chances = ((apart <= reach[:, None]) * self.share).cumsum(1)
-        x[:, of_input] = self.x[
-            (chances < rng.random((len(x), 1)) * chances[:, -1:]).sum(1), of_input
-        ]
+        donors = (chances < rng.random((len(x), 1)) * chances[:, -1:]).sum(1)
+        x[:, of_input] = self.x[donors][:, of_input]
         return x
 
     def rms(self, values: np.ndarray) -> np.ndarray:

@@ -4,14 +4,15 @@ from typing import Any
 
 from nrd_pyro.report import summary
 from nrd_pyro.report.average_effects import effects, recorded_effects
-from nrd_pyro.report.effects import sizes
+from nrd_pyro.report.changes import level_counts
+from nrd_pyro.report.effects import importances, sizes
 from nrd_pyro.report.interactions import additive_share, interactions
 from nrd_pyro.report.population import population_of
 from nrd_pyro.report.text import as_plain_data
 from nrd_pyro.tabular.prediction.fitted import Fitted
 
 # What the rows say whichever network is asked, since the residuals have corrected it.
-OF_THE_ROWS = ("usual", "steps", "horizon")
+OF_THE_ROWS = ("usual", "steps", "horizon", "counts")
 
 
 def recorded_answers(fitted: Fitted) -> dict[str, Any]:
@@ -30,6 +31,8 @@ def recorded_answers(fitted: Fitted) -> dict[str, Any]:
         "usual": usual,
         "steps": {id: each[0]["step"] for id, each in usual.items() if not each[0]["pair"]},
         "horizon": rows.horizon,
+        "counts": {str(id): level_counts(fitted, id) for id in ids},
+        "importances": importances(fitted).tolist(),
         "sizes": sizes(fitted).tolist(),
         "noise_sd": data["noise_sd"],
         "interactions": interactions(fitted, 0.95).to_dict("list"),

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import special
 
 from nrd_pyro.report.average_effects import effects
-from nrd_pyro.report.effects import outcomes, sizes
+from nrd_pyro.report.effects import outcomes, sizes, tied_sets
 from nrd_pyro.report.interactions import additive_share, interactions
 from nrd_pyro.report.population import population_of
 from nrd_pyro.report.probe import distinct_rows, probe, recorded_as, remembered, representative
@@ -16,9 +16,11 @@ from nrd_pyro.report.validation import measures_for
 from nrd_pyro.tables.encoding import NumberCoder
 from nrd_pyro.tables.errors import listed
 from nrd_pyro.tables.repeats import repeat_notice
+from nrd_pyro.tables.subjects import is_lagged, subjects_of
 from nrd_pyro.tabular.prediction.diagnostics import Mixing, mixing_of, poor_mixing
 from nrd_pyro.tabular.prediction.fitted import Fitted, Relevance
 from nrd_pyro.tabular.prediction.held_out import Checked, scores, training_rows_left_out
+from nrd_pyro.tabular.prediction.posteriors import Variational
 from nrd_pyro.tabular.views import canonical
 
 _MOST_INPUTS = 15
@@ -28,6 +30,8 @@ _CHECKED_ROWS = 2000
 # Leave-one-out is not trusted once this share of rows sway the fit, or with more columns than this.
 _SHAKY = 0.1
 _MOST_COLUMNS_A_ROW = 0.5
+# Nor for a searched network, unless it has so many rows for each weight.
+_ROWS_A_WEIGHT = 200
 # The small network is a verdict if it gives this share of the predictions' variance. Predictions
 # say something if their variance among rows is so many times that among draws.
 _LEAST_CLOSENESS = 0.5
@@ -104,14 +108,30 @@ def _each(values: Any, form: Any = figure) -> str:
     return ", ".join(map(form, values))
 
 
+@remembered
+def _held_out_as(fitted: Fitted) -> str | None:
+    """What must be held out whole, where that is more than a row."""
+    sample = fitted.all_rows or fitted.sample
+    if fitted.group_ids:
+        return "new groups"
+    if is_lagged(sample.codes, sample.values):
+        return "later times"
+    return None if subjects_of(sample.codes) is None else "new subjects, as like rows suggest"
+
+
 def doubt_of_leave_one_out(fitted: Fitted) -> str | None:
     """Why the estimate that needs no refit cannot be trusted, if it cannot."""
     sample = distinct_rows(fitted)
     columns = sum(
         w for id, w in enumerate(fitted.predictor.encoder.widths) if id not in fitted.group_ids
     )
+    if whole := _held_out_as(fitted):
+        return f"a fair test needs {whole}"
     if repeat_notice(np.column_stack([fitted.sample.codes, fitted.sample.values])):
         return "rows repeat each other"
+    was_searched = isinstance(fitted.predictor.network, Variational) and fitted.moves
+    if was_searched and fitted.rows < _ROWS_A_WEIGHT * fitted.best.structure.size:
+        return "these rows chose the network"
     if columns > _MOST_COLUMNS_A_ROW * len(sample.weight):
         return "there are few rows for so many inputs"
     return "single rows sway the fit" if left_out(fitted).shaky > _SHAKY else None
@@ -175,9 +195,8 @@ def _headline(fitted: Fitted) -> Facts:
     if method is None:
         reason = doubt_of_leave_one_out(fitted)
         words = f"withheld, as {reason}; validate() or `nrd check` cross-validates"
-    elif fitted.group_ids:
-        groups = "new" if method == "cross-validated" else "known"
-        words = f"{_measured(fitted, rows)} ({method}; {groups} groups)"
+    elif whole := _held_out_as(fitted):
+        words = f"{_measured(fitted, rows)} ({method}; {whole})"
     else:
         words = f"{_measured(fitted, rows)} ({method})"
     lines.append(("Held out", words))
@@ -192,6 +211,8 @@ def _headline(fitted: Fitted) -> Facts:
 def _direction(row: Any) -> str:
     if row.direction not in ("up", "down"):
         return "" if row.direction == "variance" else str(row.direction)
+    if row.lower <= 0 <= row.upper:
+        return f"{row.direction}, by the ratio"
     sureness = "over 99%" if row.probability > 0.99 else f"{row.probability:.0%}"
     return f"{row.direction}, {sureness} sure"
 
@@ -219,6 +240,10 @@ def _ratio_cell(row: Any, name: str) -> str:
     return "" if np.isnan(ratio) else f"{figure(ratio)} ({figure(lower)} to {figure(upper)})"
 
 
+def _count_cell(row: Any) -> str:
+    return "" if np.isnan(row.count) else f"{row.count:,.0f} vs {row.reference_count:,.0f}"
+
+
 @remembered
 def _inputs(fitted: Fitted) -> Grid:
     kind = fitted.predictor.likelihood.ratio()
@@ -231,12 +256,24 @@ def _inputs(fitted: Fitted) -> Grid:
             table = table.iloc[np.sort(np.argsort(-table["estimate"].abs().to_numpy())[:2])]
         for number, row in enumerate(table.itertuples()):
             cells = ["", ""] if number else [fitted.names[id], figure(sizes(fitted)[id])]
-            cells += [row.change, *[row.target] * several]
+            cells += [row.change, _count_cell(row), *[row.target] * several]
             cells.append(figure(row.estimate, "" if row.direction == "variance" else "+"))
             cells.append(f"{figure(row.lower)} to {figure(row.upper)}")
             lines.append([*cells, *[_ratio_cell(row, ratio)] * bool(kind), _direction(row)])
-    header = ["input", "size", "change", *["on"] * several, _outcome(fitted), "95% interval"]
+    header = [
+        "input",
+        "size",
+        "change",
+        "rows",
+        *["on"] * several,
+        _outcome(fitted),
+        "95% interval",
+    ]
     header += [_RATIOS[kind], "direction"] if kind else ["direction"]
+    if not any(line[header.index("rows")] for line in lines):
+        for line in lines:
+            del line[header.index("rows")]
+        header.remove("rows")
     words = ("input", "change", "on", "direction")
     return Grid(header, lines, [at for at, name in enumerate(header) if name not in words])
 
@@ -252,6 +289,9 @@ def _legend(fitted: Fitted) -> list[tuple[str, str]]:
     ]
     if any(not rows.is_known(id).all() for id in fitted.best.structure.inputs):
         lines.append(("", "each leaves out the rows that lack its input or a likely confounder"))
+    for members in tied_sets(fitted)[:3]:
+        names = listed((fitted.names[id] for id in members), 6)
+        lines.append(("Tied", f"{names} determine each other, so their size is a joint one"))
     if fitted.predictor.likelihood.ratio():
         lines.append(("Ratio", "for a subject whose other inputs stay as they are"))
     return lines

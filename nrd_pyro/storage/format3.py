@@ -29,6 +29,7 @@ def _recorded(old: Data) -> Data:
     return {
         "effects": old["effects"],
         "sizes": [each["effect"] for each in old["data"]["inputs"]],
+        "importances": [each["effect"] for each in old["data"]["inputs"]],
         "noise_sd": old["data"]["noise_sd"],
         "answer": answer,
         "workings": [workings],
@@ -50,7 +51,7 @@ def migrated(whole: Data) -> Data:
         return whole
     old = whole["fitted"]
     near = old["neighbourhood"]
-    columns = [column | {"salt": ""} for column in old["schema"]["columns"]]
+    columns = [column | {"salt": "", "ordered": True} for column in old["schema"]["columns"]]
     fitted = old | {
         "schema": old["schema"] | {"columns": columns},
         "notes": [_note(text) for text in old["notes"]],
@@ -59,5 +60,6 @@ def migrated(whole: Data) -> Data:
         "predicts": old["predicts"] | {"infinite": _infinite(old["predicts"].get("infinite"))},
         "stand_ins": None,
         "linear": None,
+        "budget": None,
     }
     return whole | {"fitted": fitted}

@@ -26,7 +26,7 @@ from nrd_pyro.tabular.network.model import Network
 from nrd_pyro.tabular.network.steps import Step
 from nrd_pyro.tabular.network.structure import Structure
 from nrd_pyro.tabular.prediction.blend import Blend
-from nrd_pyro.tabular.prediction.fitted import Fitted, Note, Relevance, Sample
+from nrd_pyro.tabular.prediction.fitted import Budget, Fitted, Note, Relevance, Sample
 from nrd_pyro.tabular.prediction.linear import LinearModel
 from nrd_pyro.tabular.prediction.posteriors import Sampled, Variational
 from nrd_pyro.tabular.prediction.predictor import Predictor
@@ -42,7 +42,7 @@ _FIELDS: dict[type, tuple[str, ...]] = {
     InfiniteFit: ("x", "y", "weight", "points"),
     NumberCoder: ("low", "high", "median", "share_missing"),
     LevelCoder: ("shown", "shares", "gain", "grouping"),
-    Column: ("name", "levels", "dated", "salt"),
+    Column: ("name", "levels", "dated", "salt", "ordered"),
     Schema: ("names", "aside", "missing"),
     Targets: ("names", "classes", "bounds", "given", "given_scale", "ceiling"),
     Neighbourhood: ("slopes", "anchors", "radius", "anchors_are_rows"),
@@ -234,6 +234,7 @@ def fitted_data(fitted: Fitted) -> Data:
         stand_ins=fitted.stand_ins,
         linear=fitted.linear and _linear_data(fitted.linear),
         recorded=fitted.recorded,
+        budget=fitted.budget,
     )
 
 
@@ -277,6 +278,7 @@ def fitted_from(data: Data, users_likelihood: Likelihood | None) -> Fitted:
         stand_ins=data["stand_ins"] and Sample(*data["stand_ins"]),
         linear=data["linear"] and _linear(data["linear"]),
         recorded=data["recorded"],
+        budget=data["budget"] and Budget(*data["budget"]),
     )
     all_missing = np.array([[-1 if column.levels else np.nan for column in columns]], float)
     if not np.isfinite(fitted.predictor.mixture(all_missing).mean()).all():

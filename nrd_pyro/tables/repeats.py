@@ -14,27 +14,63 @@ _SUBJECT = re.compile(
 _LEAST_GROUPS = 10
 _LEAST_PATTERNS = 15
 _FEW_SINGLES = 0.05
+_MANY_COPIES = 0.1
+_LEAST_ORIGINALS = 15
+
+
+def _distinct(table: np.ndarray) -> np.ndarray:
+    """A number for each distinct row."""
+    hashes = pd.util.hash_pandas_object(pd.DataFrame(table), index=False)
+    return np.asarray(pd.factorize(hashes)[0])
+
+
+def _beyond_chance(distinct_rows: np.ndarray, total: float) -> bool:
+    """Whether `total` rows would all but never have so few distinct ones among them."""
+    frame = pd.DataFrame(distinct_rows[:_ROWS, -_COLUMNS:])
+    shares = [cells.value_counts(normalize=True, dropna=False) for _, cells in frame.items()]
+    # Two rows match in every column by this chance, if the columns are independent.
+    chance = np.prod([(each**2).sum() for each in shares])
+    is_varied = max(map(len, shares)) > len(frame) / 4
+    return bool(is_varied and total - len(distinct_rows) > 3 * chance * total**2 / 2)
 
 
 def copies(table: np.ndarray) -> np.ndarray | None:
-    """A number for each distinct row, if many rows are copies and chance cannot explain that."""
-    if len(table) < 10:
+    """A number for each distinct row, if some rows are copies and chance cannot explain that."""
+    if len(table) < 10 or not table.shape[1]:
         return None
-    frame = pd.DataFrame(table[:, -_COLUMNS:])
-    which = pd.factorize(pd.util.hash_pandas_object(frame, index=False))[0]
-    distinct = which.max() + 1
-    # Two rows match in every column by this chance, if the columns are independent.
-    chance = np.prod(
-        [(c.value_counts(normalize=True, dropna=False) ** 2).sum() for _, c in frame.items()]
+    which = _distinct(table)
+    first = np.unique(which, return_index=True)[1]
+    return which if _beyond_chance(table[first], len(table)) else None
+
+
+def share_of_originals(codes: np.ndarray, values: np.ndarray, weight: np.ndarray) -> float:
+    """The distinct rows over all, where repeats are mere copies. Otherwise it is 1.
+
+    A real repeat would now and then give another target. Whole weights count as repeats.
+    """
+    if (weight % 1).any() or not codes.shape[1]:
+        return 1.0
+    inputs = _distinct(codes)
+    first = np.unique(inputs, return_index=True)[1]
+    share = len(first) / weight.sum()
+    if len(first) < _LEAST_ORIGINALS or share > 1 - _MANY_COPIES:
+        return 1.0
+    differing = (values != values[first][inputs]).any(1).sum()
+    never_differ = differing <= _FEW_SINGLES * (len(codes) - len(first))
+    originals = np.column_stack([codes[first], values[first]])
+    return float(share) if never_differ and _beyond_chance(originals, weight.sum()) else 1.0
+
+
+def copies_notice(share: float) -> str:
+    return (
+        f"{1 - share:.0%} of the rows repeat another exactly, target and all, so they count as "
+        'copies and add no evidence. If they are real repeats, say weight_kind="repeats".'
     )
-    expected = chance * len(table) ** 2 / 2
-    varied = frame.nunique().max() > distinct / 4
-    return which if varied and len(table) - distinct > 3 * expected else None
 
 
 def repeat_notice(table: np.ndarray) -> str | None:
     which = copies(table[:_ROWS])
-    if which is None or (share := 1 - (which.max() + 1) / len(which)) < 0.1:
+    if which is None or (share := 1 - (which.max() + 1) / len(which)) < _MANY_COPIES:
         return None
     return _words(share)
 

@@ -10,6 +10,7 @@ import pandas as pd
 from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.errors import TableError, TableWarning, place
 from nrd_pyro.tables.frames import as_array
+from nrd_pyro.tables.repeats import share_of_originals
 from nrd_pyro.tables.schema import numbers
 
 WEIGHT_KINDS = ("repeats", "survey")
@@ -40,7 +41,7 @@ def row_weights(sample_weight: Any, index: pd.Index, whole_table: bool = True) -
     return weight
 
 
-def weight_factor(weight: np.ndarray, kind: str | None) -> float:
+def _weight_factor(weight: np.ndarray, kind: str | None) -> float:
     """Survey weights are scaled to sum to Kish's effective number of rows."""
     if kind not in (None, *WEIGHT_KINDS):
         raise ValueError(f"weight_kind must be one of {', '.join(WEIGHT_KINDS)}, not {kind!r}")
@@ -50,11 +51,19 @@ def weight_factor(weight: np.ndarray, kind: str | None) -> float:
             f"The weights count as repeats, so {len(weight):,} rows stand for {weight.sum():.4g}. "
             'Say weight_kind="survey" (--weight-kind) if they are survey weights, or "repeats".'
         )
-        warnings.warn(message, TableWarning, stacklevel=5)
+        warnings.warn(message, TableWarning, stacklevel=6)
     if kind == "survey" and like_repeats and weight.max() > 1:
         message = "The survey weights are whole numbers from 1, as counts of repeats would be."
-        warnings.warn(message, TableWarning, stacklevel=5)
+        warnings.warn(message, TableWarning, stacklevel=6)
     return float(weight.sum() / (weight @ weight)) if kind == "survey" else 1.0
+
+
+def evidence_factor(
+    codes: np.ndarray, values: np.ndarray, weight: np.ndarray, kind: str | None
+) -> float:
+    """What turns the rows' weights into a count of independent rows."""
+    share = share_of_originals(codes, values, weight) if kind is None else 1.0
+    return share if share < 1 else _weight_factor(weight, kind)
 
 
 def given_values(frame: pd.DataFrame, role: str | None, name: str, codes: Codes) -> np.ndarray:

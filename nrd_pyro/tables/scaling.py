@@ -1,7 +1,8 @@
 """Monotone maps from a column's own units to standard ones. None depends on units or origin."""
 
+import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from nrd_pyro.tables.schema import is_constant
 PIVOTS = (0.02, 0.1, 0.5)
 # Past the training range by this share of it, a value is held at the edge.
 MARGIN = 0.1
+# On a log scale, a trend is continued for at most so many nats past its range.
+MOST_NATS = 15.0
 _WILD_FACTOR = 5
 
 
@@ -64,6 +67,14 @@ class Scale:
         pivot, sign, near, far = self.bend
         inside = (sign * values).clip(np.log(near), np.log(far))
         return pivot + sign * np.exp(inside) * (1 + sign * values - inside)
+
+    def continued(self, xp: Any, standard: Any) -> Any:
+        """`inverse`, with a logarithm that holds far past its range. `xp` is numpy or torch."""
+        values = self.centre + self.spread * standard
+        if not self.bend:
+            return values
+        pivot, sign, _, far = self.bend
+        return pivot + sign * xp.exp((sign * values).clip(None, math.log(far) + MOST_NATS))
 
     def reaching(self, factor: float) -> "Scale":
         """With a logarithm that holds so many times further at each end of its range."""

@@ -29,6 +29,8 @@ _IDENTIFIER = re.compile(
     r"|unnamed: \d+|.*[ _.]id|id[ _].*)"
     r"|.*[a-z]I[dD]"
 )
+# Levels whose sorted order means something.
+_IN_ORDER = re.compile(r"-?\d+(\.\d*)?|no|yes|false|true", re.IGNORECASE)
 _HASH_DIGITS = 24
 _DAY = pd.Timedelta(days=1)
 
@@ -155,6 +157,7 @@ class Column:
     dated: bool = False
     reading: Reading = Reading("number")
     salt: str = ""
+    ordered: bool = False  # whether the levels have an order of their own
 
     def _key(self, text: str) -> str:
         if not self.salt:
@@ -342,7 +345,10 @@ def _category(
 ) -> Column | str:
     which, texts = labels(cells, codes, declared)
     levels = sorted({texts[at] for at in np.unique(which)}, key=_natural)
-    if isinstance(cells.dtype, pd.CategoricalDtype) and cells.cat.ordered:
+    has_declared_order = isinstance(cells.dtype, pd.CategoricalDtype) and (
+        cells.cat.ordered or not cells.cat.categories.is_monotonic_increasing
+    )
+    if has_declared_order:
         order = {_as_written(level): at for at, level in enumerate(cells.cat.categories)}
         levels.sort(key=lambda level: order.get(level, len(order)))
     present = int((np.array(texts)[which] != NO_LEVEL).sum())
@@ -364,4 +370,6 @@ def _category(
             f"Column {name!r} has both {pair[0]!r} and {pair[1]!r}, which count as two categories."
         )
         warnings.warn(message, TableWarning, stacklevel=2)
-    return Column(name, tuple(levels), reading=Reading("level" if declared else "label"))
+    ordered = has_declared_order or all(map(_IN_ORDER.fullmatch, set(levels) - {NO_LEVEL}))
+    reading = Reading("level" if declared else "label")
+    return Column(name, tuple(levels), reading=reading, ordered=ordered)

@@ -14,6 +14,10 @@ from nrd_pyro.tables.errors import TableError, TableWarning, as_list, find_colum
 from nrd_pyro.tables.frames import as_frame
 from nrd_pyro.tables.schema import MOST_COLUMNS, numbers, typed
 
+# The days in a week of a calendar, and in its longest holiday.
+_WEEK_LENGTHS = range(2, 8)
+_LONGEST_HOLIDAY = 4
+
 
 def _warn(message: str) -> None:
     warnings.warn(message, TableWarning, stacklevel=4)
@@ -132,6 +136,17 @@ class Series:
                 f"The series has missing values in {holes:,} rows. "
                 "Steps that need them as lags are left out."
             )
+
+    def bridged(self) -> np.ndarray:
+        """The values, with a straight line across each short gap, such as a holiday."""
+        is_daily = self.calendar.cycle in _WEEK_LENGTHS and self.tick == 1
+        longest = _LONGEST_HOLIDAY if is_daily else 1
+        columns = []
+        for _, column in self.values.items():
+            gap_lengths = column.isna().groupby(column.notna().cumsum()).transform("sum")
+            line = column.interpolate(limit_area="inside")
+            columns.append(column.fillna(line.where(gap_lengths <= longest)))
+        return np.column_stack(columns)
 
     def training_rows(self, lags: int) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The steps whose lags and own values are all known."""

@@ -13,13 +13,13 @@ from nrd_pyro.tables.columns import code_notices
 from nrd_pyro.tables.errors import TableError, TableWarning, as_list, find_column, listed, place
 from nrd_pyro.tables.frames import MOST_OUTPUTS, target_frame
 from nrd_pyro.tables.readings import Reading, readings_of
-from nrd_pyro.tables.repeats import group_notice, repeat_notice
+from nrd_pyro.tables.repeats import copies_notice, group_notice, repeat_notice
 from nrd_pyro.tables.row_facts import (
     event_name_notice,
     event_seen,
+    evidence_factor,
     given_values,
     row_weights,
-    weight_factor,
 )
 from nrd_pyro.tables.scaling import without_wild
 from nrd_pyro.tables.schema import NO_LEVEL, Schema, check_size, label, labels, numbers, twins
@@ -195,13 +195,10 @@ class Intake:
         schema = Schema.of(frame, aside, named["categorical"] | named["groups"], missing)
         if len(frame) * sum(len(column.levels) or 1 for column in schema.columns) > _MOST_CELLS:
             raise TableError(f"Rows × columns, with one for each level, exceed {_MOST_CELLS:,}")
-        weight = weight[used] * weight_factor(weight[used], options["weight_kind"])
-        sample = Sample(
-            schema.codes(frame),
-            values[used],
-            weight,
-            np.ones(len(frame)) if given is None else given,
-        )
+        codes = schema.codes(frame)
+        factor = evidence_factor(codes, values[used], weight[used], options["weight_kind"])
+        given = np.ones(len(frame)) if given is None else given
+        sample = Sample(codes, values[used], factor * weight[used], given)
         notes = (
             [f"Left out {untargeted.sum():,} of {len(used):,} rows, which have no target."]
             if untargeted.any()
@@ -222,12 +219,14 @@ class Intake:
             groups,
             keep,
         )
-        return replace(intake, notes=notes + intake._doubts(frame))
+        originals = factor if options["weight_kind"] is None else 1.0
+        return replace(intake, notes=notes + intake._doubts(frame, originals))
 
-    def _doubts(self, frame: pd.DataFrame) -> list[str]:
+    def _doubts(self, frame: pd.DataFrame, originals: float) -> list[str]:
         """These go in the summary, and those that would mislead most are warnings too."""
         sample = self.sample
-        doubts = [repeat_notice(np.column_stack([sample.codes[:5000], sample.values[:5000]]))]
+        table = np.column_stack([sample.codes[:5000], sample.values[:5000]])
+        doubts = [copies_notice(originals) if originals < 1 else repeat_notice(table)]
         doubts.append(
             None
             if self.groups or doubts[0]

@@ -197,7 +197,9 @@ def take_in(
     if sum(sizes) <= SAMPLE_ROWS:
         return intake, None
     intake.notes.append(f"Notes on columns and rows come from a sample of {SAMPLE_ROWS:,} rows.")
-    factor = sum(totals) / sum(squares) if options["weight_kind"] == "survey" else 1.0
+    factor = intake.sample.weight.sum() / np.concatenate(weights).sum()
+    if options["weight_kind"] == "survey":
+        factor = sum(totals) / sum(squares)
     bare = replace(
         intake, sample=intake.sample.take(slice(0)), positions=chosen[:0], index=frame.index[:0]
     )

@@ -114,7 +114,7 @@ def _infinite_joins(job: Job, choice: Choice) -> bool:
     view = choice.choices.first
     left_open = settings.likelihood in (None, "auto") and "hidden" in settings.prune
     is_real = isinstance(view.likelihood, Gaussian) and view.targets.count == 1
-    has_whole_rows = job.sample.weight.min() >= 1
+    has_whole_rows = round(job.sample.weight.sum()) >= len(job.sample.weight)
     asked_for_finite = settings.width or view.fixed
     may_join = left_open and is_real and has_whole_rows and not asked_for_finite
     return may_join and suits(view, job.sample, choice.unexplained)

@@ -18,10 +18,12 @@ from nrd_pyro.core.workers import in_parallel, worker_count
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tables.errors import TableError
 from nrd_pyro.tables.repeats import copies
+from nrd_pyro.tables.subjects import is_lagged, subjects_of
 from nrd_pyro.tabular.intake import Intake
-from nrd_pyro.tabular.prediction.fitted import Fitted, Sample
+from nrd_pyro.tabular.prediction.fitted import Budget, Fitted, Sample
 from nrd_pyro.tabular.prediction.held_out import Checked, joined, on_new_rows
 from nrd_pyro.tabular.prediction.linear import LinearModel, linear_model
+from nrd_pyro.tabular.projection.budget import smaller
 from nrd_pyro.tabular.recipe import train
 from nrd_pyro.tabular.settings import Settings
 from nrd_pyro.tabular.views import fitted_view
@@ -39,7 +41,7 @@ class Tested(NamedTuple):
 
 
 def splits(intake: Intake, folds: int, series: bool, seed: int) -> list[Split]:
-    """Whole groups are held out, and copies of a row stay in one fold."""
+    """A subject's rows are held out together, and a series is tested only on later rows."""
     sample = intake.sample
     has_classes = intake.classes is not None
     if len(sample.weight) < 3 * (folds + 1):
@@ -49,10 +51,11 @@ def splits(intake: Intake, folds: int, series: bool, seed: int) -> list[Split]:
     if intake.groups:
         sets: np.ndarray | None = sample.codes[:, intake.groups[0]]
     else:
-        sets = copies(np.column_stack([sample.codes, sample.values]))
+        sets = subjects_of(sample.codes)
+        sets = copies(np.column_stack([sample.codes, sample.values])) if sets is None else sets
     if sets is not None and len(np.unique(sets)) < folds:
         raise TableError(f"{len(np.unique(sets))} groups are too few for {folds} folds")
-    if series:
+    if series or (not intake.groups and is_lagged(sample.codes, sample.values)):
         return list(TimeSeriesSplit(folds).split(sample.values))
     kinds = (KFold, StratifiedKFold) if sets is None else (GroupKFold, StratifiedGroupKFold)
     splitter = kinds[has_classes](folds, shuffle=True, random_state=seed)
@@ -89,9 +92,11 @@ def linear_beside(fitted: Fitted, train_rows: Sample) -> LinearModel:
     return linear_model(fitted.schema, train_rows, len(predictor.targets.classes), times)
 
 
-def _fold(settings: Settings, intake: Intake, split: Split) -> Tested:
+def _fold(settings: Settings, intake: Intake, split: Split, budget: Budget | None) -> Tested:
     train_rows, test_rows = map(intake.sample.take, split)
     fitted = train(settings, intake, train_rows, Watch(), None)
+    if budget:
+        fitted = smaller(fitted, budget)
     for id in intake.groups:
         # A group that the fold never saw is a new one.
         test_rows.codes[~np.isin(test_rows.codes[:, id], train_rows.codes[:, id]), id] = -1
@@ -101,12 +106,19 @@ def _fold(settings: Settings, intake: Intake, split: Split) -> Tested:
 
 
 def cross_validated(
-    intake: Intake, parameters: dict[str, Any], folds: int, series: bool = False
+    intake: Intake,
+    parameters: dict[str, Any],
+    folds: int,
+    series: bool = False,
+    budget: Budget | None = None,
 ) -> Tested:
-    """Each fold's fit makes every choice again, from its own rows."""
+    """Each fold's fit makes every choice again, from its own rows.
+
+    With a `budget`, it is each fold's small network that is tested.
+    """
     settings = Settings.of(parameters | {"n_jobs": 1})
     tasks = [
-        partial(_fold, settings, intake, split)
+        partial(_fold, settings, intake, split, budget)
         for split in splits(intake, folds, series, settings.seed % 2**32)
     ]
     workers = worker_count(

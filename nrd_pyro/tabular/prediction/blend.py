@@ -75,3 +75,7 @@ class Blend(Sampled):
         functions = self.infinite.functions(-1 - numbers[~is_kept].numpy(), x)
         output[~is_kept] = torch.from_numpy(functions)[..., None]
         return output, spread
+
+    def mean_output(self, x: np.ndarray) -> np.ndarray:
+        infinite = self.infinite.moments(x)[0].mean(0)[:, None]
+        return np.asarray(self.share * infinite + (1 - self.share) * super().mean_output(x))

@@ -69,6 +69,14 @@ class Note(NamedTuple):
         return cls(f"{words}: {quoted}.", f"{words}.")
 
 
+class Budget(NamedTuple):
+    """What a user allows the small network. With nothing set, it is the default one."""
+
+    within: float | None = None
+    max_weights: int | None = None
+    max_inputs: int | None = None
+
+
 @dataclass(frozen=True)
 class Fitted:
     """`committee` has each restart's small network, best first.
@@ -98,6 +106,7 @@ class Fitted:
     linear: "LinearModel | None" = field(default=None, repr=False)  # likewise, for `validate`
     # What a model file keeps of answers that need rows which it does not keep.
     recorded: dict[str, Any] = field(default_factory=dict, repr=False)
+    budget: Budget | None = None  # if the small network predicts because it was asked to
     cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -135,6 +144,13 @@ class Fitted:
     @property
     def keeps_all_rows(self) -> bool:
         return bool(round(self.sample.weight.sum()) >= self.rows)
+
+    @property
+    def may_be_censored(self) -> bool:
+        """Whether it is of times, unless its rows show that none was censored."""
+        sample = self.all_rows or self.sample
+        is_of_times = self.predictor.likelihood.ratio() == "time"
+        return is_of_times and not (self.has_rows and sample.given.all())
 
     @property
     def names(self) -> list[str]:

@@ -65,6 +65,10 @@ class Sampled:
             return f[..., :outputs], f[..., outputs:]
         return f, f.new_zeros(1, 1, outputs)
 
+    def mean_output(self, x: np.ndarray) -> np.ndarray:
+        """Rows × outputs."""
+        return self.outputs(self.kept, x)[0].mean(0).numpy()
+
 
 @dataclass(frozen=True, eq=False)
 class Variational:
@@ -106,6 +110,10 @@ class Variational:
     def outputs(self, draws: Draws, x: np.ndarray) -> tuple[Tensor, Tensor]:
         mean = self.posterior.mean if draws.linearised else None
         return in_chunks(self.structure, draws.weights, x, mean)
+
+    def mean_output(self, x: np.ndarray) -> np.ndarray:
+        """Rows × outputs, at the mean weights."""
+        return self.model.function(self.posterior.mean, torch.from_numpy(x))[0].numpy()
 
 
 def in_chunks(

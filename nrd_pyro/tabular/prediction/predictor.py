@@ -1,6 +1,7 @@
 """Predictions from numbers and level codes."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from nrd_pyro.likelihoods.base import Likelihood
 from nrd_pyro.likelihoods.quadrature import normal_points
+from nrd_pyro.predict.continued import Continued, continued_output
 from nrd_pyro.predict.draws import Draws
 from nrd_pyro.predict.general import mixture_of
 from nrd_pyro.predict.mixture import Mixture, NumberMixture, RealMixture, real_mixture
@@ -132,6 +134,23 @@ class Predictor:
         mixture = self.mixture(codes, given)
         assert isinstance(mixture, NumberMixture)
         return mixture
+
+    def continued(self, codes: np.ndarray, given: np.ndarray | None = None) -> Continued:
+        """`numbers`, with the doubt that any limit would hide."""
+        held = self.numbers(codes, given)
+        return Continued(held, partial(self._trend_gap, held, codes))
+
+    def _trend_gap(self, held: NumberMixture, codes: np.ndarray) -> np.ndarray:
+        gap = np.zeros((self.targets.count, len(codes)))
+        if self.extrapolate or not self.inputs:
+            return gap
+        x = self.encoder.encode(codes).T.clip(-1e15, 1e15)
+        low, high = self.encoder.limits()[..., 0]
+        rows = np.flatnonzero(((x < low) | (x > high)).any(1) | held.is_limited())
+        if len(rows):
+            outputs = continued_output(np, self.network.mean_output, x[rows], low, high)
+            gap[:, rows] = held.trend_gap(*outputs, rows)
+        return gap
 
     def column_slopes(self, x: np.ndarray) -> np.ndarray:
         """The root mean square slope of the outputs along each encoded column."""

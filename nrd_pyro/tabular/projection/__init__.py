@@ -1,0 +1,1 @@
+"""The small network as a projection of the wide one, at any size."""
