@@ -179,7 +179,7 @@ class Population:
 
     @cached_property
     def _variance_function(self) -> np.ndarray:
-        """Quantities × rows: how a row's variance goes with its mean, as in a linear model's link."""
+        """Quantities × rows: how a row's variance goes with its mean."""
         likelihood = self.predictor.likelihood
         mean = self._as_observed.mean
         if self.predictor.targets.classes or likelihood.ratio() == "odds":

@@ -36,8 +36,10 @@ def test_an_empty_network_does_everything(case, curve, tmp_path):
     assert not model.get_support().any() and "0×0×1" in model.summary()
     assert model.best_network().predict(x) == pytest.approx(y.mean(), abs=0.1 * y.std() + 1e-6)
     model.report(tmp_path / "page.html")
-    model.save(tmp_path / "model")
+    model.save(tmp_path / "model", rows=True)
     assert np.array_equal(nrd_pyro.load(tmp_path / "model").predict(x), model.predict(x))
+    model.save(tmp_path / "model")
+    assert np.isfinite(nrd_pyro.load(tmp_path / "model").predict(x)).all()
     assert np.isfinite(model.to_arviz(draws=20).posterior_predictive["y"]).all()
     assert model.formula().startswith("y = ")
 

@@ -8,7 +8,7 @@ from sklearn.datasets import make_friedman1
 from sklearn.linear_model import RidgeCV
 
 from nrd_pyro import NRDRegressor, TableError, TableWarning, compare_priors, lagged, sunspots
-from nrd_pyro.tabular.prediction.diagnostics import poor_mixing
+from nrd_pyro.tabular.prediction.diagnostics import mixing_of, poor_mixing
 
 
 def test_a_table_as_it_comes(house_model):
@@ -87,8 +87,8 @@ def test_chains_that_disagree_are_reported(house_model):
     apart = replace(
         fitted.predictor, network=replace(network, kept=network.kept._replace(weights=weights))
     )
-    assert not poor_mixing(fitted.predictor, fitted.sample)
-    assert "chains disagree" in poor_mixing(apart, fitted.sample)[0]
+    assert not poor_mixing(mixing_of(fitted.predictor, fitted.sample))
+    assert "chains disagree" in poor_mixing(mixing_of(apart, fitted.sample))[0]
 
 
 def test_columns_match_by_name(house_model, houses):

@@ -18,7 +18,11 @@ from nrd_pyro.tabular.infinite.model import InfiniteNetwork
 def test_the_fast_density_and_its_gradient_are_the_pyro_models():
     rng = np.random.default_rng(0)
     inputs = Inputs(
-        np.eye(3).repeat([1, 2, 1], 0), np.eye(2)[[0, 1, 1]], np.eye(4)[:, [0, 3]].copy()
+        np.eye(3).repeat([1, 2, 1], 0),
+        np.eye(2)[[0, 1, 1]],
+        np.eye(4)[:, [0, 3]].copy(),
+        np.array([0.3, -0.2, 0.1]),
+        np.array([1.0, 0.5, 1.5]),
     )
     x, y, weight = rng.normal(size=(12, 4)), rng.normal(size=12), rng.integers(1, 3, 12) * 1.0
     density = Density(inputs, x, y, weight)
@@ -71,7 +75,7 @@ def test_it_leads_without_noise_and_every_face_agrees(smooth, tmp_path):
     functions = model.to_arviz(x[25:], y[25:], draws=200).posterior_predictive["f"].to_numpy()
     assert np.abs((functions.mean((0, 1)) - mean[25:]) / sd[25:]).mean() < 0.3
     assert np.median(functions.std((0, 1)) / sd[25:]) == pytest.approx(1, abs=0.35)
-    model.save(tmp_path / "m.nrd")
+    model.save(tmp_path / "m.nrd", rows=True)
     assert np.array_equal(nrd_pyro.load(tmp_path / "m.nrd").predict(x), mean)
 
 
@@ -88,7 +92,9 @@ def test_copied_rows_do_not_prove_that_there_is_no_noise():
     y = x[:, 0] + 0.5 * rng.normal(size=40)
     rows = np.r_[:40, :25]
     with pytest.warns(UserWarning, match="cop|repeat"):
-        model = NRDRegressor(effort="quick", random_state=0).fit(x[rows], y[rows])
+        model = NRDRegressor(effort="quick", weight_kind="repeats", random_state=0).fit(
+            x[rows], y[rows]
+        )
     noise = np.median(model._fitted.predictor.network.infinite.noise) ** 0.5 * y.std()
     assert noise == pytest.approx(0.5, rel=0.4)
 
@@ -98,7 +104,7 @@ def test_steep_nodes_do_not_imitate_the_noise(sample):
     rng = np.random.default_rng(sample)
     x = rng.random((150, 3))
     y = 0.4 * np.sin(2 * np.pi * x[:, 0]) + 0.05 * rng.normal(size=150)
-    each_alone = Inputs(np.eye(3), np.eye(3), np.eye(3))
+    each_alone = Inputs(np.eye(3), np.eye(3), np.eye(3), np.zeros(4), np.ones(4))
     standard_x = (x - x.mean(0)) / x.std(0)
     density = Density(each_alone, standard_x, (y - y.mean()) / y.std(), np.ones(150))
     precision = scales_at(density.first_mode().point, each_alone).noise_precision[0]

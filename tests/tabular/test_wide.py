@@ -45,6 +45,7 @@ def test_every_prior_gets_the_same_graph(product, quick):
 def test_the_default_fit_samples_through_the_public_kernel(product, quick, monkeypatch):
     monkeypatch.setattr(Langevin, "sample", lambda self, params: self.hurry(1.0) or params)
     monkeypatch.setattr(Langevin, "warmed", 1.0)
+    monkeypatch.setattr("nrd_pyro.tabular.recipe.stacked", lambda wide, *others: wide)
     weights = quick(chains=1).fit(*product).to_pyro().draws["weights"]
     assert (weights == weights[0]).all()
 

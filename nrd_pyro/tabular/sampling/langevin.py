@@ -48,6 +48,10 @@ class Dynamics:
     warm_up_moves: int = 8
     # With mini-batches, the likelihood's parameters are drawn given this many rows at a time.
     parameter_rows: int = 1024
+    # A stretch has diverged if the squared gradients grow so many times in it, as when a dormant
+    # rectifier swings into the rows. Earlier in the warm-up they grow as the noise shrinks.
+    diverging_growth: float = 20.0
+    watched_share: float = 0.7
 
 
 WHOLE_BATCHES = Dynamics()
@@ -129,7 +133,7 @@ class Langevin(NetworkKernel):
         )
 
     def _stepped(self, state: State, prior: np.ndarray, steps: int) -> State:
-        """A stretch of steps. A chain that overflows goes back, and starts again from rest."""
+        """A stretch of steps. A chain that diverges goes back, and after an overflow starts anew."""
         dynamics = self._dynamics
         if self.warmed < dynamics.even_share:
             prior = np.where(self._drives_noise, _PINNED, prior)
@@ -150,6 +154,10 @@ class Langevin(NetworkKernel):
             whitening = self._whitener.at(state.weights, fisher, prior)
         else:
             whitening = self._whitener.plain(prior)
+        before = Motion._make(part.copy() for part in motion)
+        is_watched = (
+            self.warmed >= dynamics.watched_share and self._steps_taken > dynamics.ramp_steps
+        )
         self.engine.langevin_steps(motion, state.theta, stretch, whitening)
         self._steps_taken += steps
         if not np.isfinite(motion).all():
@@ -159,6 +167,12 @@ class Langevin(NetworkKernel):
             self._whitens = False
             self._divergences += [self._calls - self._warm_up] * (self.warmed == 1)
             return state
+        growth = motion.curvature.sum(1) / (before.curvature.sum(1) + 1e-30)
+        if is_watched and (diverged := growth > dynamics.diverging_growth).any():
+            for part, earlier in zip(motion, before, strict=True):
+                part[diverged] = earlier[diverged]
+            motion.momentum[diverged] *= -1
+            self._divergences += [self._calls - self._warm_up] * (self.warmed == 1)
         weights = np.zeros_like(state.weights)
         weights[:, order] = motion.weights
         return state._replace(weights=weights)

@@ -35,7 +35,9 @@ _FIRST = Pace(20, hold=6, tolerance=0.5)
 # Another scale or likelihood shows its worth within this.
 _TRIAL = Pace(8, tolerance=0.5)
 # Residuals lean one way if their z-score is this much past the largest that chance would give.
-_CLEARLY = 1.0
+_CLEARLY = 1.5
+# Rows that no input foretells are errors of measurement, unless they are this share of all.
+_COMMON = 0.07
 
 
 class Choice(NamedTuple):
@@ -122,7 +124,8 @@ def _writes_off_signal(candidate: _Candidate, sample: Sample) -> bool:
     if not len(outliers):
         return False
     x, residuals = _residuals(candidate, sample.take(outliers))
-    columns = np.column_stack([np.ones(len(x)), x])
+    is_common = sample.weight[outliers].sum() > _COMMON * sample.weight.sum()
+    columns = np.column_stack([np.full(len(x), is_common), x])
     weight = sample.weight[outliers, None]
     sums = (weight * columns).T @ residuals
     z = np.abs(sums) / np.sqrt((weight * columns**2).T @ residuals**2 + 1e-300)
