@@ -21,6 +21,7 @@ from nrd_pyro.tabular.prediction.fitted import Fitted
 from nrd_pyro.tabular.refitting import cross_validated, intake_of, linear_beside
 from nrd_pyro.tabular.selection.halves import half_sample_shares
 from nrd_pyro.tabular.selection.stakes import with_stakes
+from nrd_pyro.tabular.settings import Settings
 
 # A summary cross-validates tables of up to so many rows.
 _REFITTED_ROWS = 2000
@@ -36,6 +37,13 @@ class Explainer:
     def _fitted(self) -> Fitted:
         check_is_fitted(self)
         return self._result
+
+    @property
+    def _settings(self) -> Settings:
+        """For what is worked out after the fit, which is the same each time and needs no GPU."""
+        seed = self._parameters["random_state"]
+        later = {"random_state": seed if isinstance(seed, int) else 0, "device": "cpu"}
+        return Settings.of(self._parameters | later)
 
     @property
     def _staked(self) -> Fitted:

@@ -327,7 +327,7 @@ class Estimator(Explainer, BaseEstimator):
         single = copy.copy(self)
         fitted = self._fitted
         recorded = {key: fitted.recorded[key] for key in OF_THE_ROWS if key in fitted.recorded}
-        single._result = replace(smaller(fitted, Budget()), recorded=recorded)
+        single._result = replace(smaller(fitted, Budget(), self._settings), recorded=recorded)
         return single
 
     def with_rows(self, X: Any, y: Any, sample_weight: Any = None, censored: Any = None) -> Self:

@@ -18,7 +18,9 @@ from scipy import sparse, special, stats
 
 # Ridge penalties, over the rows' total weight.
 _PENALTIES = np.logspace(-6, 2, 17)
-_NEWTON_STEPS = 4
+_NEWTON_STEPS = 8
+# Log odds that move by less than this have settled.
+_SETTLED = 0.25
 # Among n rows, a propensity is held above its mean times this over √n·ln n (Gruber et al. 2022).
 _TRUNCATION = 10.0
 # A variance from few residuals is often far too small. The variance of all the rows counts beside
@@ -167,10 +169,13 @@ def logistic_coefficients(basis: np.ndarray, hit: np.ndarray, weight: np.ndarray
     for _ in range(_NEWTON_STEPS):
         chance = special.expit(log_odds)
         # The floor keeps a step from overshooting where a level is rare.
-        variance = (chance * (1 - chance)).clip(min=0.01)
+        variance = (chance * (1 - chance)).clip(min=0.002)
         working = log_odds + (hit - chance) / variance
         coefficients = ridge_coefficients(basis, working, weight * variance)
+        earlier = log_odds
         log_odds = basis @ coefficients[:-1] + coefficients[-1]
+        if np.quantile(np.abs(log_odds - earlier), 0.95) < _SETTLED:
+            break
     return coefficients
 
 

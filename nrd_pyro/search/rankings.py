@@ -53,17 +53,24 @@ class LocalEstimate:
         zeroed = np.array([self.weights[place].target != part for place in places], bool)
         return places, -self.mean[places] * zeroed
 
+    def cost(self, part: Part) -> float:
+        """The nats of fit that go with the part, once the other weights have made up for it."""
+        places, change = self._living(part)
+        return float(change @ np.linalg.solve(self._block(places), change) / 2)
+
+    def costs(self) -> np.ndarray:
+        """`cost` of every single weight."""
+        return np.asarray(self.mean**2 / (2 * np.abs(self.covariance.diagonal()) + 1e-30))
+
     def gain(self, part: Part) -> float:
         places, change = self._living(part)
         block = self._block(places)
         left = self.mean[places] + change
-        wald = change @ np.linalg.solve(block, change)
         volume = np.linalg.slogdet(block)[1] + np.log(self.prior[places]).sum()
         governed = np.bincount(self.index[places].ravel(), minlength=len(self.counts) + 1)[:-1]
         refund = self.price[governed == self.counts].sum()
-        return float(0.5 * (self.prior[places] @ left**2 - wald - volume) + refund) + self.bonus(
-            part
-        )
+        freed = 0.5 * (self.prior[places] @ left**2 - volume) + refund
+        return float(freed) - self.cost(part) + self.bonus(part)
 
     def remove(self, part: Part) -> None:
         places, change = self._living(part)

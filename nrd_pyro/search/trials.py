@@ -34,6 +34,7 @@ class Search(Generic[F]):
     budget: float = float("inf")
     trials: list[Trial] = field(default_factory=list)
     work: float = 0.0
+    first: F | None = None  # the fit before any change of structure
 
     def merit(self, fit: F) -> float:
         return fit.score.total + self.space.log_prior(fit)
@@ -41,6 +42,7 @@ class Search(Generic[F]):
     def refit(self, start: F, pace: Pace, stop: Stop = lambda scores: False) -> F:
         fit = self.space.refit(start, pace, lambda scores: stop(scores) or self.watch.expired())
         self.work += (fit.steps + 1) * self.space.step_cost(fit)
+        self.first = self.first or fit
         return fit
 
     def settled(self, fit: F) -> F:

@@ -3,6 +3,7 @@
     table → choose the likelihood and the scales
           → side by side: the wide network's chains | the search by evidence, the infinite network
           → stack them, for predictions and effects
+          → project onto the small network, for the formula
 
 The paper's procedure has the search alone.
 """
@@ -28,12 +29,15 @@ from nrd_pyro.tabular.prediction.fitted import Fitted, Sample, chosen_rows
 from nrd_pyro.tabular.prediction.posteriors import Sampled, Variational
 from nrd_pyro.tabular.prediction.predictor import Predictor
 from nrd_pyro.tabular.prediction.stacking import stacked
+from nrd_pyro.tabular.projection.default import can_project, default_student
+from nrd_pyro.tabular.projection.settling import on_real_rows
 from nrd_pyro.tabular.selection.choices import choices_for
 from nrd_pyro.tabular.selection.choosing import Choice, chosen
-from nrd_pyro.tabular.selection.relevance import named_moves, relevances
+from nrd_pyro.tabular.selection.relevance import named_moves, node_records, relevances
 from nrd_pyro.tabular.selection.restart import full_structure
 from nrd_pyro.tabular.selection.small import Small, searched
 from nrd_pyro.tabular.settings import Settings, Stream
+from nrd_pyro.tabular.variational.fit import Fit
 from nrd_pyro.tabular.variational.posterior import Posterior
 from nrd_pyro.tabular.views import Everything, canonical
 
@@ -63,6 +67,13 @@ class Networks(NamedTuple):
     sampled: Sampled | None = None
 
 
+class Projection(NamedTuple):
+    """The small network as it is given out. It has an `extra_error` if it was projected."""
+
+    fit: Fit
+    extra_error: float | None = None
+
+
 def train(
     settings: Settings, intake: Intake, given: Sample, watch: Watch, everything: Everything | None
 ) -> Fitted:
@@ -76,15 +87,16 @@ def train(
         else:
             networks = Networks(searched(settings, choice.choices, job.sample, everything, watch))
         predictor = _stack(job, choice, networks)
+        projection = _projected(job, networks.small, predictor)
         stored = given.take(chosen_rows(len(given.weight), STORED_ROWS))
-        return _gathered(job, choice, networks.small, predictor, stored)
+        return _gathered(job, choice, networks.small, projection, predictor, stored)
 
 
 def _side_by_side(job: Job, choice: Choice) -> Networks:
     """The branches share nothing, so the number of cores changes no result."""
     if wide.needs_the_small_network(job.settings, choice.choices.first):
         networks = _small_and_infinite(job, choice)
-        return networks._replace(sampled=_chains(job, choice, networks.small.committee[0])())
+        return networks._replace(sampled=_chains(job, choice, networks.small.fit.posterior)())
     run_chains = _chains(job, choice, None)
     if worker_count(job.settings.n_jobs, True) == 1:
         return _small_and_infinite(job, choice)._replace(sampled=run_chains())
@@ -130,7 +142,7 @@ def _chains(job: Job, choice: Choice, small: Posterior | None) -> Callable[[], S
 
 def _stack(job: Job, choice: Choice, networks: Networks) -> Predictor:
     view = choice.choices.first
-    best = networks.small.committee[0]
+    best = networks.small.fit.posterior
     network = networks.sampled or Variational(best)
     predictor = Predictor(view.encoder, view.targets, network, job.settings.extrapolate)
     if networks.sampled and not job.watch.expired():
@@ -138,24 +150,47 @@ def _stack(job: Job, choice: Choice, networks: Networks) -> Predictor:
     return predictor.calibrated(view.searched(job.sample).codes)
 
 
+def _projected(job: Job, small: Small, wide: Predictor) -> Projection:
+    searched = small.fit.posterior
+    if job.watch.expired() or not can_project(job.settings, wide, searched):
+        return Projection(small.fit)
+    student = default_student(job.settings, wide, searched, job.sample, job.watch)
+    if job.watch.expired():
+        return Projection(small.fit)
+    fit = on_real_rows(student.posterior, searched, small.rows.search.space.rows, True)
+    if small.rows.is_long:
+        fit = small.rows.scored(fit.posterior)
+    return Projection(fit, student.extra_error)
+
+
 def _gathered(
-    job: Job, choice: Choice, small: Small, predictor: Predictor, stored: Sample
+    job: Job,
+    choice: Choice,
+    small: Small,
+    projection: Projection,
+    predictor: Predictor,
+    stored: Sample,
 ) -> Fitted:
     view = choice.choices.first
     some = view.searched(job.sample)
     names = [column.name for column in job.intake.schema.columns]
+    committee = (projection.fit.posterior, *small.others)
+    score, bound = small.rows.scores(projection.fit)
     return Fitted(
         schema=job.intake.schema,
         predictor=predictor,
-        committee=small.committee,
+        committee=committee,
         start=str(full_structure(job.settings, view)),
-        score=small.score,
-        bound=small.bound,
-        relevance=relevances(predictor, small.committee, some, names),
+        score=score,
+        bound=bound,
+        relevance=relevances(predictor, committee, some, names),
         moves=tuple(named_moves(small.trials, names, view.log_jacobian(some))),
         sample=stored,
-        rows=small.rows,
+        rows=round(small.rows.last.count),
         notes=(),
         stopped_early=bool(job.watch.missed),
         has_stakes=False,
+        searched=None if projection.extra_error is None else small.fit.posterior,
+        extra_error=projection.extra_error,
+        first_nodes=node_records(small.first),
     )

@@ -16,7 +16,7 @@ from sklearn.model_selection import (
 
 from nrd_pyro.core.workers import in_parallel, worker_count
 from nrd_pyro.search.watch import Watch
-from nrd_pyro.tables.errors import TableError
+from nrd_pyro.tables.errors import TableError, TableWarning
 from nrd_pyro.tables.repeats import copies
 from nrd_pyro.tables.subjects import is_lagged, subjects_of
 from nrd_pyro.tabular.intake import Intake
@@ -96,7 +96,8 @@ def _fold(settings: Settings, intake: Intake, split: Split, budget: Budget | Non
     train_rows, test_rows = map(intake.sample.take, split)
     fitted = train(settings, intake, train_rows, Watch(), None)
     if budget:
-        fitted = smaller(fitted, budget)
+        with warnings.catch_warnings(action="ignore", category=TableWarning):
+            fitted = smaller(fitted, budget, settings)
     for id in intake.groups:
         # A group that the fold never saw is a new one.
         test_rows.codes[~np.isin(test_rows.codes[:, id], train_rows.codes[:, id]), id] = -1

@@ -21,6 +21,7 @@ class Stream(IntEnum):
     """Each part of a fit draws its own random numbers from the one seed."""
 
     CHOICE, RESTARTS, FINISHING, HALF_SEARCHES, HALVES, CHAINS, STARTS, STAKES, INFINITE = range(9)
+    PROJECTION = 9
 
 
 class Effort(NamedTuple):
@@ -29,6 +30,7 @@ class Effort(NamedTuple):
     name: str
     restarts: int
     growth: float  # the work that a search may spend on growth at 1,000 rows
+    projected_weights: int  # the most that a projection starts from
 
     def work(self, rows: int) -> float:
         return self.growth * max(1.0, rows / 1000) ** _GROWTH_WITH_ROWS
@@ -37,7 +39,11 @@ class Effort(NamedTuple):
 _GROWTH_WITH_ROWS = 0.6
 EFFORTS = {
     e.name: e
-    for e in (Effort("quick", 1, 100), Effort("normal", 1, 300), Effort("thorough", 4, 700))
+    for e in (
+        Effort("quick", 1, 100, 80),
+        Effort("normal", 1, 300, 200),
+        Effort("thorough", 4, 700, 300),
+    )
 }
 # The family of posterior and the number of restarts, where a user gives none.
 _USUAL = {"grow": ("joint", None), "paper": ("diagonal", 10), "none": ("node", 1)}

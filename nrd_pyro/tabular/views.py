@@ -114,5 +114,7 @@ def fitted_view(fitted: Fitted) -> View:
     """The view in which a fit's small network saw its rows."""
     predictor = fitted.predictor
     groups = tuple(fitted.group_ids)
-    keep = tuple(id for id in fitted.best.structure.direct if id not in groups)
-    return View(predictor.encoder, predictor.targets, fitted.best.model.likelihood, groups, keep)
+    keep = tuple(id for id in fitted.evidence.structure.direct if id not in groups)
+    return View(
+        predictor.encoder, predictor.targets, fitted.evidence.model.likelihood, groups, keep
+    )

@@ -11,7 +11,6 @@ from scipy import special
 from torch import Tensor, nn
 
 from nrd_pyro.likelihoods import Ordinal, Survival
-from nrd_pyro.likelihoods.quadrature import normal_points
 from nrd_pyro.likelihoods.values import Latents, elementwise
 from nrd_pyro.predict.general import under_ceiling
 from nrd_pyro.predict.mixture import LEAST_FREEDOM, noise_points
@@ -99,7 +98,7 @@ class PredictingModule(nn.Module):
                 n: v[None, None] for n, v in self.likelihood.latents(posterior.noise).items()
             }
             self.variational = objective_for(posterior).forward_pass(posterior)
-            self.points = normal_points(self.structure.outputs, network.points)
+            self.points = network.quadrature()
         if isinstance(network, Blend):
             infinite = network.infinite
             kinds = (

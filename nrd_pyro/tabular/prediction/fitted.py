@@ -1,6 +1,6 @@
 """Everything that a fit leaves behind, as one value."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from nrd_pyro.core.score import Score
 from nrd_pyro.search.trials import Move
 from nrd_pyro.tables.schema import Schema
+from nrd_pyro.tabular.prediction.posteriors import Variational
 from nrd_pyro.tabular.prediction.predictor import Predictor
 from nrd_pyro.tabular.variational.posterior import Posterior
 
@@ -77,19 +78,44 @@ class Budget(NamedTuple):
     max_inputs: int | None = None
 
 
+class Student(NamedTuple):
+    """A copy of the wide network, whose error is expected to be larger by this share."""
+
+    posterior: Posterior
+    extra_error: float
+
+    @property
+    def weights(self) -> int:
+        return self.posterior.structure.size
+
+    @property
+    def inputs(self) -> int:
+        return len(self.posterior.structure.inputs)
+
+
+class NodeRecord(NamedTuple):
+    """`gamma` is MacKay's count of the node's weights that the rows determine."""
+
+    kind: str
+    id: int
+    precision: float
+    gamma: float
+
+
 @dataclass(frozen=True)
 class Fitted:
     """`committee` has each restart's small network, best first.
 
-    `score` is the objective of the best one's own posterior; `bound` is a true bound.
+    `score` is the objective of the best one's own posterior; `bound` is a true bound. A network
+    that was taken from the `path` without the rows has neither.
     """
 
     schema: Schema
     predictor: Predictor
     committee: tuple[Posterior, ...]
     start: str
-    score: Score
-    bound: Score
+    score: Score | None
+    bound: Score | None
     relevance: tuple[Relevance, ...]
     moves: tuple[Move, ...]
     sample: Sample
@@ -107,6 +133,11 @@ class Fitted:
     # What a model file keeps of answers that need rows which it does not keep.
     recorded: dict[str, Any] = field(default_factory=dict, repr=False)
     budget: Budget | None = None  # if the small network predicts because it was asked to
+    searched: Posterior | None = field(default=None, repr=False)  # if the best is a projection
+    extra_error: float | None = None  # of that projection
+    path: tuple[Student, ...] = field(default=(), repr=False)
+    teacher: Predictor | None = field(default=None, repr=False)  # if that is not `predictor`
+    first_nodes: tuple[NodeRecord, ...] = field(default=(), repr=False)  # before any pruning
     cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -138,8 +169,23 @@ class Fitted:
         return self.committee[0]
 
     @property
+    def evidence(self) -> Posterior:
+        """The network that the evidence on the real rows chose."""
+        return self.searched or self.best
+
+    @property
     def small(self) -> Predictor:
-        return self.predictor.alone(self.best)
+        small = self.predictor.alone(self.best)
+        if self.searched and small.targets.classes:
+            # It copied probabilities that were averaged over the posterior already.
+            return replace(small, network=Variational(self.best, points=1))
+        return small
+
+    def with_cache(self, **changes: Any) -> "Fitted":
+        """A copy, for changes that spoil nothing which was worked out so far."""
+        changed = replace(self, **changes)
+        changed.cache.update(self.cache)
+        return changed
 
     @property
     def keeps_all_rows(self) -> bool:

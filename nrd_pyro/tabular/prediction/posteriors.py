@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from nrd_pyro.core.compiling import CAN_COMPILE
+from nrd_pyro.likelihoods.quadrature import normal_points
 from nrd_pyro.likelihoods.values import Belief
 from nrd_pyro.predict.draws import Draws, drawn_latents, gamma_draws
 from nrd_pyro.tabular.network.model import Network, forward
@@ -87,6 +88,13 @@ class Variational:
 
     def described(self) -> str:
         return f"{_layers(self.structure)} nodes, by SVI"
+
+    def quadrature(self) -> tuple[Tensor, Tensor]:
+        """Standard normal points × outputs, and their weights. A single point is the mean."""
+        outputs = self.structure.outputs
+        if self.points == 1:
+            return self.posterior.mean.new_zeros(1, outputs), self.posterior.mean.new_ones(1)
+        return normal_points(outputs, self.points)
 
     def belief(self, x: np.ndarray) -> Belief:
         columns = torch.from_numpy(x.T)

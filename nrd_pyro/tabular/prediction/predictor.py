@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from nrd_pyro.likelihoods.base import Likelihood
-from nrd_pyro.likelihoods.quadrature import normal_points
 from nrd_pyro.predict.continued import Continued, continued_output
 from nrd_pyro.predict.draws import Draws
 from nrd_pyro.predict.general import mixture_of
@@ -108,7 +107,7 @@ class Predictor:
         latents = {name: value[None, None] for name, value in likelihood.latents(noise).items()}
         mean = belief.mean.T[None]
         variance = belief.variance.T[None]
-        points, weights = normal_points(len(belief.mean), network.points)
+        points, weights = network.quadrature()
         output = mean + variance.sqrt() * points[:, None]
         share = weights.numpy()
         shape = likelihood.location_scale(0 * mean[:, :1], latents)

@@ -7,7 +7,7 @@ import numpy as np
 from nrd_pyro.core.graph import SKIP, Part, Weight
 from nrd_pyro.search.trials import Move, Trial
 from nrd_pyro.tabular.network.structure import Structure
-from nrd_pyro.tabular.prediction.fitted import Relevance, Sample
+from nrd_pyro.tabular.prediction.fitted import NodeRecord, Relevance, Sample
 from nrd_pyro.tabular.prediction.predictor import Predictor
 from nrd_pyro.tabular.variational.posterior import Posterior
 
@@ -105,3 +105,19 @@ def relevances(
         )
         for id in range(len(names))
     )
+
+
+def node_records(posterior: Posterior) -> tuple[NodeRecord, ...]:
+    """Each input's and hidden node's precision and γ.
+
+    Under a prior that gives a node no precision of its own, it is that of its weights.
+    """
+    structure = posterior.structure
+    by_key = dict(zip(posterior.model.tying.keys, posterior.precisions.tolist(), strict=True))
+    records = []
+    for node in structure.nodes:
+        if node.kind in ("input", "hidden") and (places := structure.places[node]):
+            of_weights = float(posterior.prior_precision[places].log().mean().exp())
+            gamma = float(posterior.determined[places].sum())
+            records.append(NodeRecord(*node, by_key.get(node, of_weights), gamma))
+    return tuple(records)

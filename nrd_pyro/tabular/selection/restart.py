@@ -11,6 +11,7 @@ import numpy as np
 
 from nrd_pyro.core.isolation import isolated
 from nrd_pyro.likelihoods import Likelihood
+from nrd_pyro.search.growth import try_adding
 from nrd_pyro.search.pruning import prune
 from nrd_pyro.search.trials import Search, Trial
 from nrd_pyro.search.watch import Watch
@@ -30,12 +31,14 @@ from nrd_pyro.tabular.views import View
 _MOST_FIXED_WEIGHTS = 4 * MOST_WEIGHTS
 # In the small network, an input of more columns than this has only skip weights.
 _MOST_FED_COLUMNS = 64
+_ROUNDS_OF_LINES = 4
 
 
 class Outcome(NamedTuple):
     fit: Fit
     merit: float
     trials: list[Trial]
+    first: Posterior  # before any pruning
 
 
 class TableSearch(Search[Fit]):
@@ -90,6 +93,19 @@ def price_of_a_number(rows: float) -> float:
     return 0.5 * math.log(max(rows, 2.0))
 
 
+def _with_more_lines(search: TableSearch, fit: Fit) -> Fit:
+    """A class says little, so an input can seldom pay for a weight into every node."""
+    for _ in range(_ROUNDS_OF_LINES if "inputs" in search.prune else 0):
+        if search.watch.expired() or not fit.posterior.structure.absent:
+            break
+        before = fit
+        if proposal := search.space.with_lines(fit):
+            fit = try_adding(search, fit, *proposal)
+        if fit.posterior.structure.inputs == before.posterior.structure.inputs:
+            break
+    return fit
+
+
 def _with_noise(search: TableSearch, fit: Fit, noise: Likelihood) -> Fit | None:
     """A short refit under other noise. None if that was to vary, and no input drives it."""
     posterior = fit.posterior
@@ -119,7 +135,7 @@ def _with_best_noise(search: TableSearch, fit: Fit, choices: Choices) -> Outcome
             paid += parameters * price
     if fit is not first:
         fit = prune(search, fit)
-    return Outcome(fit, search.merit(fit) - paid, search.trials)
+    return Outcome(fit, search.merit(fit) - paid, search.trials, (search.first or fit).posterior)
 
 
 def restart(
@@ -136,4 +152,6 @@ def restart(
         rows = view.rows(view.searched(sample))
         search = search_for(settings, view, rows, watch, Stream.RESTARTS, number)
         fit = settings.search.run(search, fresh_start(settings, view, search.space))
+        if view.targets.classes and settings.search.adapts and settings.skip:
+            fit = _with_more_lines(search, fit)
         return _with_best_noise(search, fit, choices)

@@ -17,6 +17,7 @@ from nrd_pyro.tabular.selection.space import step_cost
 from nrd_pyro.tabular.settings import Settings, Stream
 from nrd_pyro.tabular.variational.families import sampled_fit
 from nrd_pyro.tabular.variational.fit import Fit, optimise
+from nrd_pyro.tabular.variational.joint import settled_about_the_mean
 from nrd_pyro.tabular.variational.posterior import Posterior
 from nrd_pyro.tabular.variational.rows import Rows
 from nrd_pyro.tabular.views import SEARCH_ROWS, Everything, View
@@ -111,15 +112,27 @@ class AllRows:
             return fit.score
         return fit.score._replace(fit=sampled_fit(fit.posterior, self.last), is_bound=True)
 
+    def scored(self, posterior: Posterior) -> Fit:
+        """A network whose mean is to stay, with its covariance and its score from all the rows."""
+        return Fit(*settled_about_the_mean(posterior, self.last, 1))
+
+    def scores(self, fit: Fit) -> tuple[Score, Score]:
+        """The fit's own objective and a true bound, both in the user's units."""
+        bound = self.bound(fit)
+        return (
+            fit.score._replace(fit=fit.score.fit + self.log_jacobian),
+            bound._replace(fit=bound.fit + self.log_jacobian),
+        )
+
 
 class Small(NamedTuple):
-    """Each restart's network, the best first. The rest is of the best, in the user's units."""
+    """The best restart's `fit` on all the `rows`, with its course, and the `others`' networks."""
 
-    committee: tuple[Posterior, ...]
-    score: Score
-    bound: Score
+    fit: Fit
+    others: tuple[Posterior, ...]
     trials: list[Trial]
-    rows: int
+    first: Posterior
+    rows: AllRows
 
 
 def searched(
@@ -129,18 +142,12 @@ def searched(
     everything: Everything | None,
     watch: Watch,
 ) -> Small:
-    """Search, take the best network over all the rows, and bound its evidence."""
+    """Search, and take the best network over all the rows."""
     best, *others = restarts(settings, choices, sample, watch.at(0.1))
     view = choices.first
     search = search_for(settings, view, view.rows(view.searched(sample)), watch, Stream.FINISHING)
     rows = AllRows.of(settings, view, sample, search, everything)
     fit = rows.refitted(best.fit)
-    bound = rows.bound(fit)
-    fits = [fit, *(outcome.fit for outcome in others)]
-    return Small(
-        committee=tuple(each.posterior.copied() for each in fits),
-        score=fit.score._replace(fit=fit.score.fit + rows.log_jacobian),
-        bound=bound._replace(fit=bound.fit + rows.log_jacobian),
-        trials=best.trials,
-        rows=round(rows.last.count),
-    )
+    fit = fit._replace(posterior=fit.posterior.copied())
+    posteriors = tuple(outcome.fit.posterior.copied() for outcome in others)
+    return Small(fit, posteriors, best.trials, best.first, rows)

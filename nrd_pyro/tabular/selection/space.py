@@ -166,6 +166,15 @@ class TableSpace:
         start = self.with_nodes(fit, added)
         return start and ([*added], start)
 
+    def with_lines(self, fit: Fit) -> tuple[Sequence[Part], Fit] | None:
+        """As `grown`, with inputs that enter by their skip weights alone."""
+        structure = fit.posterior.structure
+        batch, terms = proposals.residuals(fit.posterior, self.rows)
+        added = [n for n in proposals.readmitted(structure, batch, terms) if n.kind == "input"]
+        linear = tuple(sorted({*structure.linear, *(node.id for node in added)}))
+        larger = replace(structure.with_nodes(added), linear=linear)
+        return ([*added], Fit(self.moved(fit.posterior, larger))) if added else None
+
     def readmit(self, fit: Fit) -> Iterator[tuple[Part, Fit]]:
         structure = fit.posterior.structure
         if not structure.absent:

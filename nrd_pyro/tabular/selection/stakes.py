@@ -1,6 +1,5 @@
 """The nats at stake for each input. Predictions need none, so they wait until asked for."""
 
-from dataclasses import replace
 from typing import Any
 
 from nrd_pyro.core.graph import Node
@@ -26,12 +25,10 @@ def with_stakes(fitted: Fitted, parameters: dict[str, Any]) -> Fitted:
     with isolated():
         rows = view.rows(view.searched(canonical(fitted.sample)))
         search = search_for(settings, view, rows, Watch(), Stream.STAKES)
-        fit = search.refit(Fit(fitted.best), search.schedule.settling)
+        fit = search.refit(Fit(fitted.evidence), search.schedule.settling)
         nats = stakes(search, fit, search.space.readmit, settle=False)[1]
     relevance = tuple(
         row._replace(nats=nats.get(Node("input", id)), noise_nats=nats.get(Node("spread", id)))
         for id, row in enumerate(fitted.relevance)
     )
-    staked = replace(fitted, relevance=relevance, has_stakes=True)
-    staked.cache.update(fitted.cache)
-    return staked
+    return fitted.with_cache(relevance=relevance, has_stakes=True)

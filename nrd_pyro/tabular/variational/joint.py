@@ -14,6 +14,7 @@ from scipy.linalg import lapack
 from torch import Tensor
 
 from nrd_pyro.core import precisions
+from nrd_pyro.core.score import Score
 from nrd_pyro.tabular.network.structure import Structure
 from nrd_pyro.tabular.variational import algebra
 from nrd_pyro.tabular.variational.joint_sums import (
@@ -28,7 +29,7 @@ from nrd_pyro.tabular.variational.joint_sums import (
 from nrd_pyro.tabular.variational.linearised import LinearisedPass
 from nrd_pyro.tabular.variational.objective import ATTEMPTS, Pass, State, eased, stiffened
 from nrd_pyro.tabular.variational.posterior import Posterior
-from nrd_pyro.tabular.variational.rows import Rows
+from nrd_pyro.tabular.variational.rows import Rows, narrowing
 
 # The full Occam term switches nodes off before they have learned.
 _OCCAM_SHARE = 0.6
@@ -187,9 +188,15 @@ def _move_mean(places: _Places, state: State, hold: bool) -> _Move:
             if review.value - 0.5 * prior @ mean**2 >= needed:
                 return _Move(mean, layer, review.statistics, damping if attempt else eased(damping))
         damping = stiffened(damping, attempt)
-    layer = HiddenLayer(old, first, rows.size <= _REMEMBERED_ROWS)
-    review = rows.sum(JointPass(old, layer, first, old.noise, spread_roots).review)
-    return _Move(first, layer, review.statistics, damping)
+    return _stay(state, damping)
+
+
+def _stay(state: State, damping: float) -> _Move:
+    old = state.posterior
+    mean = array(old.mean)
+    layer = HiddenLayer(old, mean, state.rows.size <= _REMEMBERED_ROWS)
+    review = state.rows.sum(JointPass(old, layer, mean, old.noise, array(old.roots[1])).review)
+    return _Move(mean, layer, review.statistics, damping)
 
 
 def _conjugate_updates(
@@ -237,9 +244,14 @@ class Joint:
 
     @np.errstate(all="ignore")
     def improve(self, state: State, hold: bool) -> State:
+        return self.after(state, _move_mean(_Places(state.posterior.structure), state, hold), hold)
+
+    @np.errstate(all="ignore")
+    def after(self, state: State, move: _Move, hold: bool) -> State:
+        """The rest of a sweep, once the mean has moved."""
         old = state.posterior
         places = _Places(old.structure)
-        mean, layer, statistics, damping = _move_mean(places, state, hold)
+        mean, layer, statistics, damping = move
         new = replace(old, mean=torch.from_numpy(mean).to(old.mean))
         if not hold:
             new = _conjugate_updates(old, new, statistics, state.rows.count)
@@ -266,3 +278,15 @@ class Joint:
             )
             value = rows.sum(JointPass(old, layer, mean, new.noise, spread_roots).value).value
         return State(new, new.score(float(value)), rows, damping=damping, slope=slope, settled=True)
+
+
+def settled_about_the_mean(
+    posterior: Posterior, rows: Rows, sweeps: int
+) -> tuple[Posterior, Score]:
+    """Sweeps that leave the weights' mean where it is. The first holds the precisions and noise."""
+    joint = Joint()
+    with torch.inference_mode():
+        state = joint.start(posterior, rows.map(narrowing(posterior.structure)))
+        for sweep in range(sweeps):
+            state = joint.after(state, _stay(state, state.damping), hold=not sweep)
+    return state.posterior.copied(), state.score

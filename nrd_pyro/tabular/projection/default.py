@@ -1,0 +1,74 @@
+"""The default small network: the best trade of size and error, on the evidence's own inputs."""
+
+import math
+
+import numpy as np
+
+from nrd_pyro.search.watch import Watch
+from nrd_pyro.tabular.prediction.fitted import Sample, Student
+from nrd_pyro.tabular.prediction.predictor import Predictor
+from nrd_pyro.tabular.projection.path import Projector
+from nrd_pyro.tabular.projection.teacher import Teacher
+from nrd_pyro.tabular.settings import Settings, Stream
+from nrd_pyro.tabular.variational.posterior import Posterior
+
+# The teacher has so many rows for each real one, within these numbers. Many outputs get fewer.
+_ROWS_A_ROW = 2
+_ROWS = 600, 3000
+_FULL_ROWS_TO_OUTPUTS = 4
+# A path starts from a weight for every so many real rows, within the effort's numbers.
+_ROWS_A_WEIGHT = 4
+_LEAST_WEIGHTS = 40
+# A weight must buy so many nats on the training rows, and at least this share of the error.
+_NATS_A_WEIGHT = 0.5
+_LEAST_PRICE = 0.0003
+# A path is left once its cost is this far above the best.
+_HOPELESS = 0.1
+
+
+def projector_for(
+    settings: Settings, wide: Predictor, searched: Posterior, sample: Sample, watch: Watch
+) -> Projector:
+    rng = np.random.default_rng([settings.seed, Stream.PROJECTION])
+    rows = np.clip(_ROWS_A_ROW * len(sample.weight), *_ROWS)
+    share = min(1.0, (_FULL_ROWS_TO_OUTPUTS / searched.structure.outputs) ** 0.5)
+    return Projector(Teacher.of(wide, sample, int(share * rows), rng), searched, rng, watch)
+
+
+def first_weights(settings: Settings, sample: Sample) -> int:
+    wanted = len(sample.weight) // _ROWS_A_WEIGHT
+    return int(np.clip(wanted, _LEAST_WEIGHTS, settings.effort.projected_weights))
+
+
+def can_project(settings: Settings, wide: Predictor, searched: Posterior) -> bool:
+    """Unless the user has asked for a plain procedure, or groups would be lost."""
+    is_free = settings.search.adapts and {"inputs", "hidden"} <= set(settings.prune)
+    has_teacher = wide.network.structure != searched.structure
+    return (
+        is_free
+        and has_teacher
+        and searched.family == "joint"
+        and bool(searched.structure.inputs)
+        and not wide.encoder.marks_groups.any()
+    )
+
+
+def default_student(
+    settings: Settings, wide: Predictor, searched: Posterior, sample: Sample, watch: Watch
+) -> Student:
+    """A projection would copy the wide network's idle inputs, so the inputs stay as they are."""
+    projector = projector_for(settings, wide, searched, sample, watch)
+    projector.held = searched.structure.inputs
+    price = max(_NATS_A_WEIGHT / sample.weight.sum(), _LEAST_PRICE)
+
+    def cost(student: Student) -> float:
+        return math.log1p(student.extra_error) + price * student.weights
+
+    students = []
+    for path in projector.paths(searched.structure.inputs, first_weights(settings, sample)):
+        for student in path:
+            students.append(student)
+            least = min(map(cost, students))
+            if math.log1p(student.extra_error) > least + _HOPELESS:
+                break
+    return min(students, key=cost)

@@ -1,0 +1,31 @@
+"""From a student to a network of the real rows, whose intervals include what it lost."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nrd_pyro.likelihoods import Gaussian
+from nrd_pyro.tabular.network.model import Network
+from nrd_pyro.tabular.variational.fit import Fit
+from nrd_pyro.tabular.variational.joint import settled_about_the_mean
+from nrd_pyro.tabular.variational.posterior import Posterior, shared_places
+from nrd_pyro.tabular.variational.rows import Rows
+
+_SWEEPS = 5
+
+
+def on_real_rows(student: Posterior, searched: Posterior, rows: Rows, varies: bool) -> Fit:
+    """The student's weights, with their covariance and the noise from the real rows.
+
+    If the noise `varies`, it does so as in the searched network.
+    """
+    likelihood = searched.model.likelihood
+    if isinstance(likelihood, Gaussian) and not varies:
+        likelihood = replace(likelihood, varying=False)
+    structure = replace(student.structure, spread=searched.structure.spread if varies else ())
+    model = Network(structure, searched.model.prior, likelihood)
+    start = student.moved(model, np.random.default_rng(0))
+    here, there = shared_places(searched.structure.weights, structure.weights)
+    drives_noise = there >= len(student.mean)
+    start.mean[there[drives_noise]] = searched.mean[here[drives_noise]]
+    return Fit(*settled_about_the_mean(replace(start, noise=searched.noise), rows, _SWEEPS))

@@ -1,0 +1,201 @@
+"""The wide network's outputs as targets, on training rows and on made-up rows between them.
+
+Fitted to noisy targets, a small network spends its weights on finding the signal. Fitted to these,
+it only has to draw it (Piironen and Vehtari 2017; Buciluă et al. 2006).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import special
+from scipy.spatial.distance import cdist
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from nrd_pyro.core.priors import HyperPrior
+from nrd_pyro.likelihoods import Bernoulli, Categorical, Gaussian
+from nrd_pyro.likelihoods.base import Likelihood
+from nrd_pyro.likelihoods.values import Belief, Noise, Terms
+from nrd_pyro.tables.encoding import NumberCoder, on_grid
+from nrd_pyro.tabular.prediction.fitted import Sample
+from nrd_pyro.tabular.prediction.held_out import training_rows_left_out
+from nrd_pyro.tabular.prediction.predictor import Predictor
+from nrd_pyro.tabular.variational.posterior import Posterior
+from nrd_pyro.tabular.variational.rows import Rows
+
+_JUDGED_ROWS = 1000
+_NEIGHBOURS = 10
+# A made-up row lies on the line through two neighbours, this far about its middle as an sd.
+_SPREAD = 0.5
+# A number of up to so many values is taken whole from one of the two.
+_FEW_VALUES = 10
+# A copy need be no closer than this share of the wide network's own error variance.
+_CLOSE_ENOUGH = 0.02
+# A probability carries no sampling noise, so it counts as so many rows of observed classes.
+_ROWS_A_PROBABILITY = 4.0
+# Rows count by their squared slope to the user's units, plus this share of its mean.
+_EVEN_SHARE = 0.25
+
+
+class SoftBernoulli(Bernoulli):
+    """For a y that is a probability. The wide network has already averaged over its doubt."""
+
+    def terms(self, y: Tensor, belief: Belief, noise: Noise, bound: bool) -> Terms:
+        chance = belief.mean.sigmoid()
+        return Terms(y * belief.mean - softplus(belief.mean), y - chance, chance * (1 - chance))
+
+
+class SoftCategorical(Categorical):
+    """As `SoftBernoulli`, for more classes."""
+
+    def terms(self, y: Tensor, belief: Belief, noise: Noise, bound: bool) -> Terms:
+        log_chance = belief.mean.log_softmax(0)
+        chance = log_chance.clamp(min=-30.0).exp()
+        return Terms(y * log_chance, y - chance, 2 * chance * (1 - chance))
+
+
+def between_neighbours(
+    wide: Predictor, sample: Sample, slopes: np.ndarray, count: int, rng: np.random.Generator
+) -> Sample:
+    """Made-up rows. Two rows are near if they are so in the columns of steepest `slopes`."""
+    x = wide.encoded(sample.codes) * slopes
+    apart = cdist(x, x, "sqeuclidean")
+    reach = min(_NEIGHBOURS, len(x) - 1)
+    nearest = np.argpartition(apart, reach, 1)[:, : reach + 1]
+    first = rng.choice(len(x), count, p=sample.weight / sample.weight.sum())
+    second = nearest[first, rng.integers(reach + 1, size=count)]
+    along = rng.normal(0.5, _SPREAD, count)
+    made = sample.take(np.where(along < 0.5, first, second))
+    for id, coder in enumerate(wide.encoder.coders):
+        values = sample.codes[:, id]
+        if isinstance(coder, NumberCoder) and len(np.unique(values)) > _FEW_VALUES:
+            mixed = (1 - along) * values[first] + along * values[second]
+            inside = mixed.clip(coder.low, coder.high)
+            made.codes[:, id] = np.where(np.isnan(mixed), made.codes[:, id], inside)
+    return made._replace(weight=np.full(count, sample.weight.mean()))
+
+
+def _wide_error(wide: Predictor, sample: Sample) -> np.ndarray:
+    """By leave-one-out: the log loss, or each target's mean squared error in its own spread."""
+    checked = training_rows_left_out(wide, sample)
+    if wide.targets.classes:
+        return np.array([-np.average(checked.log_density, weights=sample.weight)])
+    errors = (checked.mean - sample.values.T) / _units(wide)
+    seen = sample.weight * (sample.given > 0) + 1e-300
+    return np.asarray(np.average(errors**2, 1, seen) + 1e-12)
+
+
+def _units(wide: Predictor) -> np.ndarray:
+    return np.array([[s.bend.far if s.bend else s.spread] for s in wide.targets.scales])
+
+
+def _expected(wide: Predictor, outputs: Tensor, given: np.ndarray) -> np.ndarray:
+    """Targets, or classes, × rows, for one set of outputs and the wide network's parameters."""
+    draws = wide.network.draws(2, np.random.default_rng(0))
+    latents = {name: value[:1] for name, value in draws.latents.items()}
+    one = draws._replace(latents=latents)
+    return wide.of_outputs(one, outputs[None], 0 * outputs[None], given).mean()
+
+
+def _lesson(
+    wide: Predictor, sample: Sample, outputs: np.ndarray
+) -> tuple[Likelihood, np.ndarray, np.ndarray]:
+    """The likelihood by which the outputs are copied, its y, and the rows' weights."""
+    weight = sample.weight / sample.weight.mean()
+    if isinstance(wide.likelihood, Bernoulli | Categorical):
+        chances = wide.mixture(sample.codes).mean().T
+        if outputs.shape[1] == 1:
+            return SoftBernoulli(), chances[:, 1:], _ROWS_A_PROBABILITY * weight
+        return SoftCategorical(), chances, _ROWS_A_PROBABILITY * weight
+    at, above = (_expected(wide, torch.from_numpy(outputs + d), sample.given) for d in (0, 0.01))
+    rises = np.abs(above - at) / (np.abs(above - at).max(1, keepdims=True) + 1e-300)
+    squares = (rises**2).sum(0) + 1e-300
+    weight = weight * (squares / squares.mean() + _EVEN_SHARE) / (1 + _EVEN_SHARE)
+    return Gaussian(), outputs, weight
+
+
+@dataclass(frozen=True)
+class Teacher:
+    """`rows` are to be fitted under `likelihood`. `x` and `outputs` are the same, as arrays.
+
+    `judged` are other rows, on which the wide network has these `means`. `error` is its own.
+    """
+
+    wide: Predictor
+    likelihood: Likelihood
+    rows: Rows
+    x: np.ndarray
+    outputs: np.ndarray
+    slopes: np.ndarray
+    judged: Sample
+    judged_x: Tensor
+    means: np.ndarray
+    error: np.ndarray
+
+    @classmethod
+    def of(cls, wide: Predictor, sample: Sample, count: int, rng: np.random.Generator) -> "Teacher":
+        """On `count` rows, from the shuffled training rows. Every row is of a new group."""
+        some = sample.take(slice(_JUDGED_ROWS))
+        error = _wide_error(wide, some)
+        slopes = wide.column_slopes(wide.encoded(some.codes)) * ~wide.encoder.marks_groups
+        real = sample.take(slice(count))
+        judged = sample.take(slice(count, count + 2 * _JUDGED_ROWS))
+        lacking = count - len(real.weight)
+        if lacking or len(judged.weight) < _JUDGED_ROWS:
+            made = between_neighbours(wide, some, slopes, lacking + _JUDGED_ROWS, rng)
+            judged = made.take(slice(lacking, None))
+            real = Sample._make(
+                map(np.concatenate, zip(real, made.take(slice(lacking)), strict=True))
+            )
+        is_group = np.array([getattr(coder, "grouping", False) for coder in wide.encoder.coders])
+        real, judged = (s._replace(codes=np.where(is_group, -1, s.codes)) for s in (real, judged))
+
+        x = wide.encoder.for_training(real.codes).T
+        outputs = on_grid(wide.network.mean_output(x))
+        likelihood, y, weight = _lesson(wide, real, outputs)
+        judged_x = wide.encoder.for_training(judged.codes).T
+        if wide.targets.classes:
+            means = wide.mixture(judged.codes).mean()
+        else:
+            means = _expected(
+                wide, torch.from_numpy(wide.network.mean_output(judged_x)), judged.given
+            )
+        if isinstance(likelihood, Gaussian):
+            unexplained = _unexplained(wide, means, error)
+            least_variance = _CLOSE_ENOUGH * unexplained * (outputs.var(0).mean() + 1e-12)
+            likelihood = Gaussian(hyper=HyperPrior(1.0, count / 2 * least_variance))
+        rows = Rows.of(torch.from_numpy(x), torch.from_numpy(y), torch.from_numpy(on_grid(weight)))
+        return cls(
+            wide,
+            likelihood,
+            rows,
+            x,
+            outputs,
+            slopes,
+            judged,
+            torch.from_numpy(judged_x),
+            means,
+            error,
+        )
+
+    def extra_error(self, student: Posterior) -> float:
+        """The share by which its error is expected to exceed the wide network's.
+
+        What the student misses is taken to be independent of what the wide network does.
+        """
+        outputs = student.model.function(student.mean, self.judged_x)[0]
+        means = _expected(self.wide, outputs, self.judged.given)
+        weight = self.judged.weight
+        if self.wide.targets.classes:
+            divergence = np.average(special.rel_entr(self.means, means).sum(0), weights=weight)
+            return float(max(0.0, divergence / self.error[0]))
+        missed = np.average(((means - self.means) / _units(self.wide)) ** 2, 1, weight)
+        return float(np.sqrt(1 + missed / self.error).mean() - 1)
+
+
+def _unexplained(wide: Predictor, means: np.ndarray, error: np.ndarray) -> float:
+    """The wide network's error variance, over the variance of its predictions."""
+    if wide.targets.classes:
+        return float(error[0])
+    return float(np.min(error / ((means / _units(wide)).var(1) + 1e-12)).round(9) + 1e-9)
