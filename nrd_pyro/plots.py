@@ -10,6 +10,7 @@ from nrd_pyro.estimators.base import Estimator
 from nrd_pyro.estimators.forecasting import Forecast
 from nrd_pyro.report.plots import effects as _effects
 from nrd_pyro.report.plots import predictions as _predictions
+from nrd_pyro.report.plots import sizes as _sizes
 from nrd_pyro.report.plots import structure as _structure
 from nrd_pyro.report.plots import survival as _survival
 from nrd_pyro.report.plots.style import axes, remark
@@ -26,6 +27,8 @@ __all__ = [
     "fan",
     "interaction",
     "network",
+    "nodes",
+    "path",
     "predictions",
     "relevance",
     "roc",
@@ -53,6 +56,16 @@ def relevance(model: Estimator, ax: Axes | None = None) -> Axes:
 def search(model: Estimator, ax: Axes | None = None) -> Axes:
     """The objective through the search, with each move marked."""
     return _structure.search(model._fitted, axes(ax))
+
+
+def path(model: Estimator, ax: Axes | None = None) -> Axes:
+    """The expected extra error of a small network against its size."""
+    return _sizes.path(model._pathed, axes(ax))
+
+
+def nodes(model: Estimator, ax: Axes | None = None) -> Axes:
+    """Each node's precision and γ, before pruning and after."""
+    return _sizes.nodes(model._fitted, axes(ax))
 
 
 def _target(model: Estimator, target: str | int) -> int:

@@ -121,6 +121,7 @@ def fit(
     report: flags.Report = None,
     formula: flags.Formula = False,
     language: flags.Language = None,
+    plain: flags.Plain = False,
     details: flags.Details = False,
     json: flags.Json = False,
 ) -> None:
@@ -131,10 +132,14 @@ def fit(
 @app.command()
 def show(
     model: flags.ModelFile,
+    within: flags.Within = None,
+    max_weights: flags.MaxWeights = None,
+    max_inputs: flags.MaxInputs = None,
     report: flags.Report = None,
     force: flags.Force = False,
     formula: flags.Formula = False,
     language: flags.Language = None,
+    plain: flags.Plain = False,
     details: flags.Details = False,
     json: flags.Json = False,
 ) -> None:
@@ -425,6 +430,9 @@ def export(
     out: Annotated[
         Path | None, Option(help="The ONNX file, as an option.", callback=flags.writable)
     ] = None,
+    within: flags.Within = None,
+    max_weights: flags.MaxWeights = None,
+    max_inputs: flags.MaxInputs = None,
     force: flags.Force = False,
 ) -> None:
     """Write a saved model's network as ONNX."""

@@ -5,7 +5,7 @@ from typing import Any
 from nrd_pyro.cli.messages import fail, note
 from nrd_pyro.cli.output import write_csv
 from nrd_pyro.cli.reading import Options, table
-from nrd_pyro.cli.work import parameters_of, table_model
+from nrd_pyro.cli.work import parameters_of, table_model, within_budget
 from nrd_pyro.estimators.regressor import NRDRegressor
 from nrd_pyro.tables.errors import find_column
 
@@ -56,5 +56,7 @@ def suggest(options: Options) -> None:
 
 
 def export(options: Options) -> None:
-    table_model(options["model"]).export(options["out"], force=options["force"])
+    within_budget(table_model(options["model"]), options).export(
+        options["out"], force=options["force"]
+    )
     note(f"Wrote {options['out']}.")

@@ -202,3 +202,13 @@ Width = Annotated[int | None, Option(min=1, help="Nodes in the wide network's fi
 Details = Annotated[
     bool, Option("--details", help="Add the wide network and the evidence to the summary.")
 ]
+
+Within = Annotated[
+    float | None,
+    Option(
+        min=0, help="Use the smallest network with at most this share more error, such as 0.02."
+    ),
+]
+MaxWeights = Annotated[int | None, Option(min=1, help="Use a small network of at most N weights.")]
+MaxInputs = Annotated[int | None, Option(min=0, help="Use a small network of at most N inputs.")]
+Plain = Annotated[bool, Option("--plain", help="Print the formula without its guards.")]

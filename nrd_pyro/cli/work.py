@@ -20,7 +20,6 @@ from nrd_pyro.cli.output import (
 from nrd_pyro.cli.reading import Options, table
 from nrd_pyro.cli.stopping import fit_and_save
 from nrd_pyro.estimators import forecasting, validation
-from nrd_pyro.estimators.base import Estimator
 from nrd_pyro.estimators.choosing import Model, estimator_for, holds_classes, load
 from nrd_pyro.estimators.classifier import NRDClassifier
 from nrd_pyro.estimators.comparing import compare_priors
@@ -36,6 +35,7 @@ from nrd_pyro.tables.printing import printable
 from nrd_pyro.tables.readings import readings_of, remember
 from nrd_pyro.tables.schema import label, numbers
 from nrd_pyro.tables.series import Series
+from nrd_pyro.tabular.prediction.fitted import Budget
 
 _PARAMETERS = (
     "prior",
@@ -133,7 +133,9 @@ def _present(model: Model, options: Options) -> None:
     language = options["language"]
     shares = model.relevance(halves)["half_samples"] if halves else None
     formula = (
-        model.formula(language=language or "python") if options["formula"] or language else None
+        model.formula(language=language or "python", plain=options["plain"])
+        if options["formula"] or options["plain"] or language
+        else None
     )
     if options["json"]:
         data = as_data(model._with_trusted_estimate(model._staked)) | (
@@ -166,10 +168,16 @@ def fit(options: Options) -> None:
     fit_and_save(fitted, options, partial(_present, model))
 
 
+def within_budget(model: Model, options: Options) -> Model:
+    """The model itself, unless a flag asks for a small network."""
+    limits = {name: options[name] for name in Budget._fields if options[name] is not None}
+    return model.best_network(**limits) if limits else model
+
+
 def show(options: Options) -> None:
     model = load(options["model"])
-    if isinstance(model, Estimator):
-        return _present(model, options)  # type: ignore[arg-type]
+    if isinstance(model, NRDRegressor | NRDClassifier):
+        return _present(within_budget(model, options), options)
     from nrd_pyro.cli.causes import present
 
     present(model, options)

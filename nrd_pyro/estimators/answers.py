@@ -1,10 +1,11 @@
 """What a fitted estimator can tell a person."""
 
+import copy
 import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,11 +14,13 @@ from sklearn.utils.validation import check_is_fitted
 from nrd_pyro.core.arguments import whole
 from nrd_pyro.report import average_effects, effects, interactions, languages, summary, text
 from nrd_pyro.report.population import population_of
-from nrd_pyro.report.recording import recorded_answers
+from nrd_pyro.report.recording import OF_THE_ROWS, recorded_answers
+from nrd_pyro.report.small_network import node_table, path_table
 from nrd_pyro.storage import outputs
 from nrd_pyro.storage.writing import write_atomically
 from nrd_pyro.tabular.prediction.anonymous import without_rows
-from nrd_pyro.tabular.prediction.fitted import Fitted
+from nrd_pyro.tabular.prediction.fitted import Budget, Fitted
+from nrd_pyro.tabular.projection.budget import checked_budget, smaller, with_path
 from nrd_pyro.tabular.refitting import cross_validated, intake_of, linear_beside
 from nrd_pyro.tabular.selection.halves import half_sample_shares
 from nrd_pyro.tabular.selection.stakes import with_stakes
@@ -50,6 +53,56 @@ class Explainer:
         """The fit, with the nats at stake measured if they were not yet."""
         self._result = with_stakes(self._fitted, self._parameters)
         return self._result
+
+    @property
+    def _pathed(self) -> Fitted:
+        """The fit, with its path of small networks worked out if it was not yet."""
+        self._result = with_path(self._fitted, self._settings)
+        return self._result
+
+    def _add_path_if_possible(self) -> None:
+        """A stopped fit is wanted at once. A loaded one may lack its rows, or its prior's code."""
+        if not self._fitted.stopped_early:
+            with suppress(ValueError):
+                self._result = self._pathed
+
+    def best_network(
+        self,
+        *,
+        within: float | None = None,
+        max_weights: int | None = None,
+        max_inputs: int | None = None,
+    ) -> Self:
+        """A copy that predicts with a small network, the one that `formula` writes out.
+
+        By default it has the inputs that the evidence keeps. With any argument, all may be used.
+        `within=0.02` asks for the fewest weights with at most 2% more error than the wide network.
+        Without `within`, it is the most accurate that the limits allow.
+        """
+        budget = checked_budget(within, max_weights, max_inputs)
+        fitted = self._fitted if budget == Budget() else self._pathed
+        recorded = {key: fitted.recorded[key] for key in OF_THE_ROWS if key in fitted.recorded}
+        single = copy.copy(self)
+        single._result = replace(smaller(fitted, budget, self._settings), recorded=recorded)
+        return single
+
+    @property
+    def path_(self) -> pd.DataFrame:
+        """For each size of small network: `weights`, `inputs`, `hidden` and `extra_error`.
+
+        That is the share by which its error is expected to exceed the wide network's.
+        """
+        return path_table(self._pathed)
+
+    @property
+    def nodes_(self) -> pd.DataFrame:
+        """Each node's precision and γ, before pruning and after, and whether it is `kept`."""
+        return node_table(self._fitted)
+
+    @property
+    def n_weights_(self) -> int:
+        """The number of weights and biases in the small network."""
+        return self._fitted.best.structure.size
 
     def _with_trusted_estimate(self, fitted: Fitted) -> Fitted:
         """Where leave-one-out cannot be trusted, a short table is cross-validated in its place."""
@@ -128,6 +181,7 @@ class Explainer:
 
     def _to_record(self, rows: bool) -> Fitted:
         """The fit as a file holds it, with the answers that need rows which the file will lack."""
+        self._add_path_if_possible()
         fitted = self._staked
         if rows and not fitted.all_rows:
             return fitted
@@ -173,12 +227,28 @@ class Explainer:
         by_column = np.array([sizes.get(name, 0.0) for name in fitted.schema.names])
         return np.asarray(by_column / (by_column.sum() or 1.0))
 
-    def formula(self, digits: int = 6, *, language: str = "python") -> str:
+    def formula(
+        self,
+        digits: int | None = None,
+        *,
+        language: str = "python",
+        plain: bool = False,
+        within: float | None = None,
+        max_weights: int | None = None,
+        max_inputs: int | None = None,
+    ) -> str:
         """The small network in the user's units, as "python", "latex", "c" or "spreadsheet".
 
-        The Python calls erf, log, exp, clip, where and isnan.
+        The Python calls erf, log, exp, clip, where and isnan. `plain` leaves out the guards, and
+        states the ranges in which the formula holds. By default it has the digits that its accuracy
+        needs. The other arguments choose its size, as in `best_network`.
         """
-        return text.Text(languages.written(self._fitted, whole("digits", digits, 1, 17), language))
+        fitted = self._fitted
+        if checked_budget(within, max_weights, max_inputs) != Budget():
+            limits = {"within": within, "max_weights": max_weights, "max_inputs": max_inputs}
+            fitted = self.best_network(**limits)._fitted  # type: ignore[arg-type]
+        digits = None if digits is None else whole("digits", digits, 1, 17)
+        return text.Text(languages.written(fitted, digits, language, plain))
 
     def report(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
         """Write one self-contained HTML page with the summary and the pictures.
@@ -188,4 +258,5 @@ class Explainer:
         from nrd_pyro.report.page import page
 
         outputs.check(path, outputs.REPORT, force)
+        self._add_path_if_possible()
         write_atomically(path, page(self._with_trusted_estimate(self._staked)).encode())

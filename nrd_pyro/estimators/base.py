@@ -20,7 +20,6 @@ from nrd_pyro.estimators.answers import Explainer
 from nrd_pyro.likelihoods import Likelihood
 from nrd_pyro.progress import progress_bar
 from nrd_pyro.report import text
-from nrd_pyro.report.recording import OF_THE_ROWS
 from nrd_pyro.report.validation import resampled, validation_table
 from nrd_pyro.search.trials import Move
 from nrd_pyro.search.watch import Watch
@@ -43,10 +42,9 @@ from nrd_pyro.tabular.intake import class_codes, real_values
 from nrd_pyro.tabular.network.structure import Structure
 from nrd_pyro.tabular.prediction.anonymous import anonymous_predictor, unlabelled
 from nrd_pyro.tabular.prediction.as_module import PredictingModule
-from nrd_pyro.tabular.prediction.fitted import Budget, Fitted, Sample, chosen_rows
+from nrd_pyro.tabular.prediction.fitted import NEEDS_ROWS, Fitted, Sample, chosen_rows
 from nrd_pyro.tabular.prediction.held_out import on_new_rows
 from nrd_pyro.tabular.prediction.to_pyro import PyroFit, as_pyro
-from nrd_pyro.tabular.projection.budget import smaller
 from nrd_pyro.tabular.recipe import STORED_ROWS
 from nrd_pyro.tabular.refitting import (
     Tested,
@@ -322,14 +320,6 @@ class Estimator(Explainer, BaseEstimator):
         mask = np.array([name in kept for name in self._fitted.schema.names])
         return np.flatnonzero(mask) if indices else mask
 
-    def best_network(self) -> Self:
-        """A copy that predicts with the small network, the one that `formula` writes out."""
-        single = copy.copy(self)
-        fitted = self._fitted
-        recorded = {key: fitted.recorded[key] for key in OF_THE_ROWS if key in fitted.recorded}
-        single._result = replace(smaller(fitted, Budget(), self._settings), recorded=recorded)
-        return single
-
     def with_rows(self, X: Any, y: Any, sample_weight: Any = None, censored: Any = None) -> Self:
         """A copy that has its training rows again, after a model file left them out."""
         sample = self._sample(X, y, censored)
@@ -489,16 +479,18 @@ class Estimator(Explainer, BaseEstimator):
     @property
     def elbo_(self) -> float:
         """A true bound on the best network's log evidence, in nats, in the target's units."""
-        return self._fitted.bound.total
+        return self.elbo_parts_.total
 
     @property
     def elbo_parts_(self) -> Score:
+        if self._fitted.bound is None:
+            raise AttributeError(f"This network has no bound yet. {NEEDS_ROWS}")
         return self._fitted.bound
 
     @property
     def estimate_(self) -> float | None:
         """The joint posterior's estimate of the log evidence, if that posterior was used."""
-        return None if self._fitted.score.is_bound else self._fitted.score.total
+        return self._fitted.estimate
 
     @property
     def structure_(self) -> Structure:

@@ -38,8 +38,8 @@ def node_words(fitted: Fitted) -> list[str]:
     return words
 
 
-def formula(fitted: Fitted, digits: int, ascii_names: bool = False) -> Formula:
-    builder = Builder(fitted, digits, ascii_names)
+def formula(fitted: Fitted, digits: int, ascii_names: bool = False, plain: bool = False) -> Formula:
+    builder = Builder(fitted, digits, ascii_names, plain)
     structure = fitted.best.structure
     targets = fitted.predictor.targets
     likelihood = fitted.best.model.likelihood
@@ -58,7 +58,9 @@ def formula(fitted: Fitted, digits: int, ascii_names: bool = False) -> Formula:
         line = builder.line(*in_terms(row * math.sqrt(0.5), [parts[id] for id in structure.fed]))
         nodes.append(
             Terms(
-                [builder.let(f"h{number}", call("erf", line), words)], np.ones((1, 1)), np.zeros(1)
+                [builder.let(f"h{number}", call("erf", line), "" if plain else words)],
+                np.ones((1, 1)),
+                np.zeros(1),
             )
         )
     features = [*nodes, *(parts[id] for id in structure.skipping)]
@@ -71,7 +73,7 @@ def formula(fitted: Fitted, digits: int, ascii_names: bool = False) -> Formula:
     else:
         values = ending(builder, [builder.line(*each) for each in sums], features)
     for at, (name, value) in enumerate(zip(outputs, values, strict=True)):
-        if targets.bounds and np.isfinite(targets.bounds[at]).any():
-            value = builder.clipped(builder.let(f"{name}_free", value), *targets.bounds[at])
+        if not plain and targets.bounds and np.isfinite(targets.bounds[at]).any():
+            value = builder.clipped(value, *targets.bounds[at])
         builder.steps.append(Step(name, value))
     return Formula(builder.inputs, builder.steps, outputs)

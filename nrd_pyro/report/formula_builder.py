@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nrd_pyro.core.graph import Node
 from nrd_pyro.report.expressions import Expression, Name, call, evaluated
 from nrd_pyro.tables.encoding import LevelCoder, NumberCoder
-from nrd_pyro.tables.scaling import Scale
+from nrd_pyro.tables.scaling import Bend, Scale
 from nrd_pyro.tables.schema import NO_LEVEL, Column
 from nrd_pyro.tabular.prediction.fitted import Fitted, Sample
 
@@ -79,11 +80,12 @@ def level_values(levels: Sequence[str]) -> list[Any]:
 
 
 class Builder:
-    def __init__(self, fitted: Fitted, digits: int, ascii_names: bool) -> None:
+    def __init__(self, fitted: Fitted, digits: int, ascii_names: bool, plain: bool) -> None:
         self.fitted = fitted
         self.digits = digits
         self.ascii_names = ascii_names
-        self.stays_in_range = not fitted.predictor.extrapolate
+        self.plain = plain
+        self.stays_in_range = not (fitted.predictor.extrapolate or plain)
         self.taken = set(_RESERVED)
         self.rows = typical_rows(fitted)
         self.inputs: list[Input] = []
@@ -149,6 +151,12 @@ class Builder:
         self.inputs.append(
             Input(name, column, isinstance(values[0], str), np.array(values, object)[codes])
         )
+        if self.fitted.best.structure.cut and coder.width > 1 and NO_LEVEL not in column.levels:
+            # With no reference level, a weight that was cut leaves no term.
+            each: list[Expression] = [call("is", Name(name), value) for value in values]
+            return Terms(
+                each, coder.gain * np.eye(coder.width), -coder.gain * np.array(coder.shares)
+            )
         # Every other value falls to the reference, so that is the missing level if there is one.
         reference = column.levels.index(NO_LEVEL) if NO_LEVEL in column.levels else 0
         others = [
@@ -160,43 +168,53 @@ class Builder:
         terms: list[Expression] = [call("is", Name(name), values[code]) for code in others]
         return Terms(terms, encoded[:, 1:] - encoded[:, :1], encoded[:, 0])
 
-    def _number_terms(self, id: int, name: str, coder: NumberCoder) -> Terms:
-        self.inputs.append(
-            Input(name, self.fitted.schema.columns[id], False, self.rows.codes[:, id])
-        )
-        scale = coder.scale
+    def _guarded(self, name: str, coder: NumberCoder) -> Name:
+        """The input under its own name, with gaps filled and within its limits."""
         span = coder.high - coder.low
         value: Expression = Name(name)
         if coder.width == 2:
             value = call("filled", value, self.number(coder.median, span))
         if self.stays_in_range:
-            value = call(
-                "clip",
-                value,
-                *(self.number(end, span) for end in scale.inverse(np.array(coder.limits))),
-            )
-        value = value if isinstance(value, Name) else self.let(f"{name}_held", value, "")
-        centre = scale.centre
-        spread = scale.spread
-        if scale.bend:
-            pivot, sign, near, far = scale.bend
-            distance = call("+", call("*", sign, value), self.number(-sign * pivot, near))
-            inside = call("clip", distance, self.number(near), self.number(far))
-            value = self.let(
-                f"{name}_log", call("+", call("log", inside), call("/", distance, inside), -1.0)
-            )
-            centre = sign * centre
-            spread = sign * spread
+            ends = coder.scale.inverse(np.array(coder.limits))
+            value = call("clip", value, *(self.number(end, span) for end in ends))
+        if not isinstance(value, Name):
+            self.steps.append(Step(name, value))
+        return Name(name)
+
+    def _logarithm(self, value: Name, bend: Bend) -> Expression:
+        pivot, sign, near, far = bend
+        distance = call("+", call("*", sign, value), self.number(-sign * pivot, near))
+        if self.plain:
+            return call("log", distance)
+        inside = call("clip", distance, self.number(near), self.number(far))
+        return self.let(
+            f"log_{value.text}", call("+", call("log", inside), call("/", distance, inside), -1.0)
+        )
+
+    def _uses_gaps(self, id: int) -> bool:
+        structure = self.fitted.best.structure
+        return any(structure.weights[at].column for at in structure.places[Node("input", id)])
+
+    def _number_terms(self, id: int, name: str, coder: NumberCoder) -> Terms:
+        self.inputs.append(
+            Input(name, self.fitted.schema.columns[id], False, self.rows.codes[:, id])
+        )
+        gaps: list[Expression] = [0.0] * (coder.width - 1)
+        if self._uses_gaps(id):
+            gaps = [self.let(f"{name}_missing", call("missing", Name(name)))]
+        scale = coder.scale
+        guarded = self._guarded(name, coder)
+        value = self._logarithm(guarded, scale.bend) if scale.bend else guarded
+        sign = scale.bend.sign if scale.bend else 1.0
+        centre = sign * scale.centre
+        spread = sign * scale.spread
         if abs(centre) > _FAR_FROM_ZERO * abs(spread):
             origin = round(centre, -math.floor(math.log10(abs(spread))))
             value = call("+", value, -origin)
             centre = centre - origin
-        slopes = np.diag([1 / spread, 1])
-        offset = np.array([-centre / spread, -coder.share_missing])
-        width = coder.width
-        return Terms(
-            [*(value, call("missing", Name(name)))[:width]], slopes[:width, :width], offset[:width]
-        )
+        slopes = np.diag([1 / spread, 1.0][: coder.width])
+        offset = np.array([-centre / spread, -coder.share_missing][: coder.width])
+        return Terms([value, *gaps], slopes, offset)
 
     def terms(self, id: int, name: str) -> Terms:
         coder = self.fitted.predictor.encoder.coders[id]
@@ -215,10 +233,12 @@ class Builder:
             return self.line(constant, slopes, terms, scale.spread)
         pivot, sign, near, far = scale.bend
         value = self.line(sign * constant, sign * slopes, terms, scale.spread)
+        if self.plain:
+            return call("+", self.number(pivot, near), call("*", sign, call("exp", value)))
         if self.stays_in_range:
             top = max(sign * (scale.centre + scale.spread * end) for end in scale.limits())
             value = self.clipped(value, -math.inf, top, scale.spread)
-        logged = self.let(f"{name}_log", value)
+        logged = self.let(f"log_{name}", value)
         inside = call(
             "clip", logged, *(self.number(math.log(end), scale.spread) for end in (near, far))
         )

@@ -94,6 +94,8 @@ def _doubt(builder: Builder, output: int, features: list[Terms]) -> tuple[float,
     half = Variational(posterior).belief(x).variance[output].numpy() / 2
     if np.ptp(half) < 2 * _CLOSE_ENOUGH:
         return float(half.max() + half.min()) / 2, []
+    if builder.plain:
+        return float(np.median(half)), []
     columns = torch.from_numpy(x.T)
     batch = narrowing(posterior.structure)(Batch(columns, columns[:1], columns[:1]))
     values = torch.cat([activation(posterior.layers.hidden @ batch.x), batch.direct]).numpy().T
@@ -143,7 +145,7 @@ def _linked(
             shift, squares = _doubt(builder, output, features)
             constant *= np.exp(shift)
             logarithm: Expression = call("+", lines[output], *squares)
-            if np.isfinite(targets.ceiling):
+            if np.isfinite(targets.ceiling) and not builder.plain:
                 logarithm = builder.clipped(logarithm, -np.inf, targets.ceiling - shift)
             factors.append(call("exp", logarithm))
         else:

@@ -11,12 +11,15 @@ from nrd_pyro.report.expressions import Language
 from nrd_pyro.report.formula import formula
 from nrd_pyro.report.formula_builder import Formula
 from nrd_pyro.report.summary import poor_summary
+from nrd_pyro.tables.encoding import NumberCoder
 from nrd_pyro.tables.errors import TableWarning
 from nrd_pyro.tables.printing import printable
 from nrd_pyro.tabular.prediction.fitted import Fitted
 
 # Rounding is reported once it moves a prediction by this share of the predictions' sd.
 _NOTICEABLE = 0.005
+_LEAST_DIGITS = 6
+_LEAST_PLAIN_DIGITS = 3
 _LONGEST_CELL = 8192
 # A spreadsheet's serial number for the first day of 1970.
 _EPOCH = 25569
@@ -97,7 +100,8 @@ def _c(network: Formula, remarks: list[str], columns: tuple[str, ...]) -> list[s
     ]
     for name, expression, remark in network.steps:
         lines += [f"    {comment(f'{name} {remark}')}"] if remark else []
-        lines.append(f"    const double {name} = {language.written(expression)};")
+        kind = "" if name in (each.name for each in network.inputs) else "const double "
+        lines.append(f"    {kind}{name} = {language.written(expression)};")
     ends = [f"    out[{at}] = {name};" for at, name in enumerate(network.outputs)]
     return [*lines, *(ends if several else [f"    return {network.outputs[0]};"]), "}"]
 
@@ -195,16 +199,16 @@ def _spreadsheet(network: Formula, remarks: list[str], columns: tuple[str, ...])
             )
             cells[name] = f'IF(ISBLANK({cells[name]}),"",{value})'
     inline = dict(cells)
-    named = cells | {step.name: f"step_{at}" for at, step in enumerate(network.steps)}
+    named = dict(cells)
     lets = []
     for name, expression, _ in network.steps:
         inline[name] = Language(templates, inline.__getitem__, _short, level).written(
             expression, name not in network.outputs
         )
-        lets += [
-            named[name],
-            Language(templates, named.__getitem__, _short, level).written(expression),
-        ]
+        value = Language(templates, named.__getitem__, _short, level).written(expression)
+        # The ending keeps a name such as h1 from being a cell's.
+        named[name] = f"{name}_"
+        lets += [named[name], value]
     where = ", ".join(f"{given.column.name!r} in {places[given.name]}" for given in network.inputs)
     lines = [
         *remarks,
@@ -232,19 +236,43 @@ LANGUAGES: dict[str, Callable[[Formula, list[str], tuple[str, ...]], list[str]]]
 }
 
 
-def written(fitted: Fitted, digits: int, language: str) -> str:
+def _ranges(fitted: Fitted, network: Formula) -> list[str]:
+    """Where a formula with no guards holds."""
+    coders = dict(zip(fitted.names, fitted.predictor.encoder.coders, strict=True))
+    return [
+        f"Holds for {given.name} from {coder.low:.6g} to {coder.high:.6g}."
+        for given in network.inputs
+        if isinstance(coder := coders.get(given.column.name), NumberCoder)
+    ]
+
+
+def _rounding_error(network: Formula, exact: np.ndarray) -> float:
+    """The most that rounding moves a prediction, or 0 if nobody would notice that."""
+    with np.errstate(invalid="ignore"):
+        errors = np.abs(network.values() - exact)
+    error = np.nan_to_num(errors, nan=np.inf)[np.isfinite(exact)].max(initial=0)
+    unit = np.nanmax(np.abs(exact), initial=0) or 1.0
+    return float(error) if error / unit > _NOTICEABLE * np.nanstd(exact / unit) > 0 else 0.0
+
+
+def written(fitted: Fitted, digits: int | None, language: str, plain: bool = False) -> str:
+    """With no `digits`, it has as many as its accuracy needs."""
     if str(language).lower() not in LANGUAGES:
         raise ValueError(f"language must be one of {', '.join(LANGUAGES)}, not {language!r}")
     language = language.lower()
     remarks = [caution] if (caution := poor_summary(fitted)) else []
     remarks += [f"It is for a new group of {fitted.names[id]!r}." for id in fitted.group_ids]
-    network = formula(fitted, digits, language == "c")
-    exact = formula(fitted, 17).values()
-    error = np.abs(network.values() - exact).max()
-    unit = np.abs(exact).max() or 1.0
-    if error / unit > _NOTICEABLE * (exact / unit).std() > 0:
+    with np.errstate(invalid="ignore"):
+        exact = formula(fitted, 17, plain=plain).values()
+    least = _LEAST_PLAIN_DIGITS if plain else _LEAST_DIGITS
+    for count in [digits] if digits else range(least, 18):
+        network = formula(fitted, count, language == "c", plain)
+        if not (error := _rounding_error(network, exact)):
+            break
+    if error:
         remarks.append(
             f"Rounding to {digits} digits moves predictions by up to {error:.2g}. Ask for more."
         )
         warnings.warn(remarks[-1], TableWarning, stacklevel=3)
+    remarks += _ranges(fitted, network) if plain else []
     return "\n".join(LANGUAGES[language](network, remarks, fitted.schema.names))

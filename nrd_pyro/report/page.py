@@ -13,7 +13,7 @@ from nrd_pyro.report import summary
 from nrd_pyro.report.effects import input_id, outcomes
 from nrd_pyro.report.interactions import interactions
 from nrd_pyro.report.languages import written
-from nrd_pyro.report.plots import effects, predictions, structure, survival
+from nrd_pyro.report.plots import effects, predictions, sizes, structure, survival
 from nrd_pyro.report.text import as_html, escaped
 from nrd_pyro.tabular.prediction.anonymous import unlabelled
 from nrd_pyro.tabular.prediction.fitted import Fitted
@@ -130,10 +130,12 @@ def page(fitted: Fitted) -> str:
         image(partial(structure.network, fitted), "The network", tall),
         image(partial(structure.relevance, fitted), "Each input's relevance", tall),
     ]
+    if fitted.path:
+        small.append(image(partial(sizes.path, fitted), "Size against error"))
     networks = summary.workings(fitted)
     notes = summary.notes(fitted)
     evidence = summary.details(fitted)
-    formula = "\n".join(map(escaped, written(fitted, 6, "python").split("\n")))
+    formula = "\n".join(map(escaped, written(fitted, None, "python").split("\n")))
     sections = [
         as_html(summary.answer(fitted)),
         "<p>These are associations. They are causes only if the study's design makes them so.</p>",
@@ -155,7 +157,7 @@ def page(fitted: Fitted) -> str:
         section(
             "The small network",
             (
-                "This is the least that the evidence supports. An input that it drops "
+                "The evidence picks its inputs. An input that it drops "
                 "may still matter a little, or through a stand-in: see its interval above."
             ),
             as_html([networks])

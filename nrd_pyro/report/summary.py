@@ -343,19 +343,21 @@ def knows_something(fitted: Fitted) -> bool:
 def _smallest(fitted: Fitted) -> list[tuple[str, str]]:
     structure = fitted.best.structure
     words = (
-        f"{structure} is the least that the evidence supports: "
-        f"{_counted(len(structure.inputs), 'input')}, "
-        f"{_counted(len(structure.hidden), 'hidden node')}, {_counted(structure.size, 'weight')} "
-        f"({fitted.best.model.prior.name} prior)"
+        f"{structure}: {_counted(len(structure.inputs), 'input')} and "
+        f"{_counted(len(structure.hidden), 'hidden node')} ({fitted.best.model.prior.name} prior)"
     )
+    size = _counted(structure.size, "weight")
+    if fitted.extra_error is not None:
+        size += f", for about {fitted.extra_error:.0%} more error than the wide network"
+    lines = [("Structure", words), ("Formula", size)]
     if caution := poor_summary(fitted):
-        return [("Structure", words), ("", caution)]
+        return [*lines, ("", caution)]
     for_mean = [fitted.names[id] for id in structure.read if id in structure.inputs]
     for_noise = [name for name in fitted.kept if name not in for_mean]
     keeps = listed(for_mean, 20) or "no input"
     if for_noise:
         keeps += f"; {listed(for_noise, 8)} only for the size of the noise"
-    return [("Structure", words), ("Keeps", keeps)]
+    return [*lines, ("Keeps", keeps)]
 
 
 def _noise(fitted: Fitted) -> list[tuple[str, str]]:
@@ -395,7 +397,7 @@ def _predicting(fitted: Fitted) -> list[tuple[str, str]]:
     lines = [
         (
             "Search",
-            f"from {fitted.start} to {fitted.best.structure}, as inputs × hidden nodes × outputs",
+            f"from {fitted.start} to {fitted.evidence.structure}, as inputs × hidden nodes × outputs",
         )
     ]
     if network.structure == fitted.best.structure:
@@ -423,7 +425,8 @@ def _evidence(fitted: Fitted) -> Facts:
     ]
     stand_ins = listed((f"{n}: {r.stand_ins}" for n, r in pairs if r.kept and r.stand_ins), 4)
     stakes = listed((f"{name} {row.nats:+.1f}" for name, row in staked), 12)
-    estimate = "" if fitted.score.is_bound else f"{fitted.score.total:.1f} nats"
+    estimate = "" if fitted.estimate is None else f"{fitted.estimate:.1f} nats"
+    bound = f"{fitted.bound.total:.1f} nats" if fitted.bound else ""
     lines = [
         ("Stand-ins", stand_ins, "dropped inputs that follow a kept one, with the correlation"),
         ("Noise by", listed(drivers), "how many times the noise grows across each"),
@@ -432,8 +435,8 @@ def _evidence(fitted: Fitted) -> Facts:
             stakes and f"{stakes} nats",
             "evidence lost without each; under 3 is a close call",
         ),
-        ("Bound", f"{fitted.bound.total:.1f} nats", "the ELBO: the log evidence is at least this"),
-        ("Estimate", estimate, "what the search compares; it is no bound"),
+        ("Bound", bound, "the ELBO: the log evidence is at least this"),
+        ("Estimate", estimate, "of the kind that the search compares; it is no bound"),
     ]
     return Facts([(name, f"{words} ({meaning})") for name, words, meaning in lines if words])
 
@@ -496,8 +499,9 @@ def as_data(fitted: Fitted) -> dict[str, Any]:
         "hidden_nodes": len(structure.hidden),
         "weights": structure.size,
         "prior": fitted.best.model.prior.name,
-        "elbo": fitted.bound.total,
-        "estimate": None if fitted.score.is_bound else fitted.score.total,
+        "extra_error": fitted.extra_error,
+        "elbo": fitted.bound and fitted.bound.total,
+        "estimate": fitted.estimate,
         "r_hat": chains.r_hat if chains and np.isfinite(chains.r_hat) else None,
         "effective_draws": chains and chains.effective_draws,
         "noise": fitted.best.model.likelihood.name,

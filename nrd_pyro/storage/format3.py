@@ -61,5 +61,9 @@ def migrated(whole: Data) -> Data:
         "stand_ins": None,
         "linear": None,
         "budget": None,
+        "searched": None,
+        "extra_error": None,
+        "path": [],
+        "first_nodes": [],
     }
     return whole | {"fitted": fitted}

@@ -26,7 +26,15 @@ from nrd_pyro.tabular.network.model import Network
 from nrd_pyro.tabular.network.steps import Step
 from nrd_pyro.tabular.network.structure import Structure
 from nrd_pyro.tabular.prediction.blend import Blend
-from nrd_pyro.tabular.prediction.fitted import Budget, Fitted, Note, Relevance, Sample
+from nrd_pyro.tabular.prediction.fitted import (
+    Budget,
+    Fitted,
+    NodeRecord,
+    Note,
+    Relevance,
+    Sample,
+    Student,
+)
 from nrd_pyro.tabular.prediction.linear import LinearModel
 from nrd_pyro.tabular.prediction.posteriors import Sampled, Variational
 from nrd_pyro.tabular.prediction.predictor import Predictor
@@ -46,7 +54,7 @@ _FIELDS: dict[type, tuple[str, ...]] = {
     Schema: ("names", "aside", "missing"),
     Targets: ("names", "classes", "bounds", "given", "given_scale", "ceiling"),
     Neighbourhood: ("slopes", "anchors", "radius", "anchors_are_rows"),
-    Fitted: ("start", "rows", "discounted", "stopped_early", "labels", "survey"),
+    Fitted: ("start", "rows", "discounted", "stopped_early", "labels", "survey", "extra_error"),
 }
 
 
@@ -235,6 +243,9 @@ def fitted_data(fitted: Fitted) -> Data:
         linear=fitted.linear and _linear_data(fitted.linear),
         recorded=fitted.recorded,
         budget=fitted.budget,
+        searched=fitted.searched and _posterior_data(fitted.searched),
+        path=[[_posterior_data(each.posterior), each.extra_error] for each in fitted.path],
+        first_nodes=fitted.first_nodes,
     )
 
 
@@ -269,8 +280,8 @@ def fitted_from(data: Data, users_likelihood: Likelihood | None) -> Fitted:
         ),
         predictor=Committee(*parts, committee) if is_old else Predictor(*parts),
         committee=committee,
-        score=Score(*data["score"]),
-        bound=Score(*data["bound"]),
+        score=data["score"] and Score(*data["score"]),
+        bound=data["bound"] and Score(*data["bound"]),
         relevance=tuple(Relevance(*row) for row in data["relevance"]),
         moves=tuple(Move(*row) for row in data["moves"]),
         notes=tuple(Note(*pair) for pair in data["notes"]),
@@ -278,6 +289,11 @@ def fitted_from(data: Data, users_likelihood: Likelihood | None) -> Fitted:
         stand_ins=data["stand_ins"] and Sample(*data["stand_ins"]),
         linear=data["linear"] and _linear(data["linear"]),
         recorded=data["recorded"],
+        searched=data["searched"] and _posterior(data["searched"], users_likelihood),
+        path=tuple(
+            Student(_posterior(each, users_likelihood), extra) for each, extra in data["path"]
+        ),
+        first_nodes=tuple(NodeRecord(*record) for record in data["first_nodes"]),
         budget=data["budget"] and Budget(*data["budget"]),
     )
     all_missing = np.array([[-1 if column.levels else np.nan for column in columns]], float)

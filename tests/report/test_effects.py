@@ -24,7 +24,8 @@ def trial():
 def test_effects_are_signed_and_in_the_users_units(trial):
     x, _, model = trial
     table = model.effects()
-    assert list(table.index) == list(x) and table["change"]["site"] == "south vs north"
+    common, rare = x.site.value_counts().index
+    assert list(table.index) == list(x) and table["change"]["site"] == f"{rare} vs {common}"
     assert table["estimate"]["age"] / table["step"]["age"] == pytest.approx(-0.2, rel=0.2)
     assert table["lower"]["drug"] < 1 + 2 * (x.site == "south").mean() < table["upper"]["drug"]
     assert (

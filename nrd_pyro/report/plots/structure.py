@@ -192,27 +192,35 @@ def search(fitted: Fitted, ax: Axes) -> Axes:
     return labelled(
         ax,
         "trial",
-        f"{'bound' if fitted.score.is_bound else 'evidence estimate'} (nats)",
+        f"{'evidence estimate' if fitted.evidence.family == 'joint' else 'bound'} (nats)",
         "The search",
     )
 
 
 def comparison(table: pd.DataFrame, ax: Axes) -> Axes:
-    ax.errorbar(
-        table["log_density"],
-        range(len(table)),
-        xerr=table.get("difference_se", table["log_density_se"]),
-        fmt="o",
-        color=BLUE,
-        capsize=3,
-    )
+    """Each prior's two networks, each against the best of its kind."""
+    for prefix, shift, colour, label in [
+        ("", 0.12, BLUE, "wide network"),
+        ("small_", -0.12, ORANGE, "small network"),
+    ]:
+        ax.errorbar(
+            table[f"{prefix}log_density"],
+            np.arange(len(table)) + shift,
+            xerr=table[f"{prefix}difference_se"],
+            fmt="o",
+            color=colour,
+            capsize=3,
+            label=label,
+        )
     for at, row in enumerate(table.itertuples()):
-        text = f"{row.structure}, {row.weights} weights, bound {row.elbo:.0f}"
+        words = f"{row.structure}, {row.weights} weights"
+        place = row.small_log_density, at - 0.12
         ax.annotate(
-            text, (row.log_density, at), (0, 8), textcoords="offset points", ha="center", fontsize=8
+            words, place, (0, 6), textcoords="offset points", ha="center", fontsize=8, color=ORANGE
         )
     named_rows(ax, [str(name) for name in table.index])
     ax.margins(x=0.2)
+    ax.legend(fontsize=8)
     return labelled(
         ax, "held-out log density per row (± 1 paired standard error from the best)", title="Priors"
     )

@@ -25,6 +25,7 @@ FUNCTIONS_EACH = 12
 _NODES = (64, 192, 64)
 # Draws × rows × training rows × columns in one stretch.
 _CELLS = 2**20
+_ROUGH_DRAWS = 4
 
 
 class Conditioned(NamedTuple):
@@ -41,6 +42,14 @@ def moments(xp: Any, x: Any, inputs: Inputs, scales: Scales, given: Conditioned)
     explained = ((given.whitener @ across) ** 2).sum(1)
     mean = (given.solved[:, None, :] @ across)[:, 0]
     return mean, (prior_variance(scales)[:, None] - explained).clip(0, None)
+
+
+def rough_mean(xp: Any, x: Any, inputs: Inputs, scales: Scales, given: Conditioned) -> Any:
+    """The function's mean at each row, from a few of the draws."""
+    few = slice(None, None, max(1, len(given.rows) // _ROUGH_DRAWS))
+    scales = Scales._make(part[few] for part in scales)
+    across = covariance(xp, given.rows[few], scaled(xp, x, inputs, scales), inputs, scales)
+    return (given.solved[few][:, None, :] @ across)[:, 0].mean(0)
 
 
 class _Paths(NamedTuple):
@@ -110,6 +119,13 @@ class InfiniteFit:
         ]
         means, variances = zip(*parts, strict=True)
         return np.hstack(means), np.hstack(variances)
+
+    def rough_mean(self, x: np.ndarray) -> np.ndarray:
+        parts = [
+            rough_mean(np, some, self.inputs, self.scales, self.conditioned)
+            for some in self._stretches(x, _ROUGH_DRAWS)
+        ]
+        return np.concatenate(parts)
 
     @property
     def slope_squares(self) -> np.ndarray:

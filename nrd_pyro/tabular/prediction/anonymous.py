@@ -100,5 +100,6 @@ def without_rows(fitted: Fitted) -> Fitted:
         predictor=anonymous_predictor(fitted),
         sample=fitted.sample.take(slice(0)),
         all_rows=None,
+        teacher=None,
         stand_ins=stand_ins_for(fitted) if fitted.has_rows else fitted.stand_ins,
     )

@@ -77,5 +77,5 @@ class Blend(Sampled):
         return output, spread
 
     def mean_output(self, x: np.ndarray) -> np.ndarray:
-        infinite = self.infinite.moments(x)[0].mean(0)[:, None]
+        infinite = self.infinite.rough_mean(x)[:, None]
         return np.asarray(self.share * infinite + (1 - self.share) * super().mean_output(x))

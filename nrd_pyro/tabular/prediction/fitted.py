@@ -174,6 +174,11 @@ class Fitted:
         return self.searched or self.best
 
     @property
+    def estimate(self) -> float | None:
+        """The joint posterior's estimate of the log evidence, if that posterior was used."""
+        return self.score.total if self.score and not self.score.is_bound else None
+
+    @property
     def small(self) -> Predictor:
         small = self.predictor.alone(self.best)
         if self.searched and small.targets.classes:

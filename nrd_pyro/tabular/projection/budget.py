@@ -21,6 +21,8 @@ from nrd_pyro.tabular.views import canonical, fitted_view
 
 # Of the inputs that the search dropped, the steepest may enter, up to so many columns.
 _MOST_COLUMNS = 150
+# More inputs need more made-up rows: so many for each weight that the effort allows.
+_ROWS_A_WEIGHT = 12
 # Inputs are dropped whole from a student of up to so many weights.
 _WEIGHTS_FOR_INPUTS = 100
 
@@ -51,7 +53,8 @@ def _students(fitted: Fitted, settings: Settings) -> list[Student]:
     """The best at each size, and the best at each number of inputs."""
     sample = canonical(fitted.stored)
     wide = fitted.teacher or fitted.predictor
-    projector = projector_for(settings, wide, fitted.evidence, sample, Watch())
+    rows = _ROWS_A_WEIGHT * settings.effort.projected_weights
+    projector = projector_for(settings, wide, fitted.evidence, sample, Watch(), rows)
     inputs = _usable_inputs(fitted, projector.teacher.slopes)
     paths = projector.paths(inputs, first_weights(settings, sample) * 3 // 2)
     students = [student for path in paths for student in path]

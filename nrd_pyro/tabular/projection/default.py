@@ -13,8 +13,9 @@ from nrd_pyro.tabular.settings import Settings, Stream
 from nrd_pyro.tabular.variational.posterior import Posterior
 
 # The teacher has so many rows for each real one, within these numbers. Many outputs get fewer.
-_ROWS_A_ROW = 2
-_ROWS = 600, 3000
+_ROWS_A_ROW = 1.5
+_LEAST_ROWS = 800
+_MOST_ROWS = 4000
 _FULL_ROWS_TO_OUTPUTS = 4
 # A path starts from a weight for every so many real rows, within the effort's numbers.
 _ROWS_A_WEIGHT = 4
@@ -27,10 +28,15 @@ _HOPELESS = 0.1
 
 
 def projector_for(
-    settings: Settings, wide: Predictor, searched: Posterior, sample: Sample, watch: Watch
+    settings: Settings,
+    wide: Predictor,
+    searched: Posterior,
+    sample: Sample,
+    watch: Watch,
+    least_rows: int,
 ) -> Projector:
     rng = np.random.default_rng([settings.seed, Stream.PROJECTION])
-    rows = np.clip(_ROWS_A_ROW * len(sample.weight), *_ROWS)
+    rows = np.clip(_ROWS_A_ROW * len(sample.weight), least_rows, _MOST_ROWS)
     share = min(1.0, (_FULL_ROWS_TO_OUTPUTS / searched.structure.outputs) ** 0.5)
     return Projector(Teacher.of(wide, sample, int(share * rows), rng), searched, rng, watch)
 
@@ -57,7 +63,7 @@ def default_student(
     settings: Settings, wide: Predictor, searched: Posterior, sample: Sample, watch: Watch
 ) -> Student:
     """A projection would copy the wide network's idle inputs, so the inputs stay as they are."""
-    projector = projector_for(settings, wide, searched, sample, watch)
+    projector = projector_for(settings, wide, searched, sample, watch, _LEAST_ROWS)
     projector.held = searched.structure.inputs
     price = max(_NATS_A_WEIGHT / sample.weight.sum(), _LEAST_PRICE)
 

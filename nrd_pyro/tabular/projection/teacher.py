@@ -25,15 +25,18 @@ from nrd_pyro.tabular.variational.posterior import Posterior
 from nrd_pyro.tabular.variational.rows import Rows
 
 _JUDGED_ROWS = 1000
-_NEIGHBOURS = 10
+_ERROR_ROWS = 600
+_NEIGHBOURS = 20
 # A made-up row lies on the line through two neighbours, this far about its middle as an sd.
 _SPREAD = 0.5
+# In this share of the made-up rows, each input has a place of its own on that line.
+_CROSSED = 0.7
 # A number of up to so many values is taken whole from one of the two.
 _FEW_VALUES = 10
 # A copy need be no closer than this share of the wide network's own error variance.
-_CLOSE_ENOUGH = 0.02
+_CLOSE_ENOUGH = 0.08
 # A probability carries no sampling noise, so it counts as so many rows of observed classes.
-_ROWS_A_PROBABILITY = 4.0
+_ROWS_A_PROBABILITY = 8.0
 # Rows count by their squared slope to the user's units, plus this share of its mean.
 _EVEN_SHARE = 0.25
 
@@ -65,10 +68,13 @@ def between_neighbours(
     nearest = np.argpartition(apart, reach, 1)[:, : reach + 1]
     first = rng.choice(len(x), count, p=sample.weight / sample.weight.sum())
     second = nearest[first, rng.integers(reach + 1, size=count)]
-    along = rng.normal(0.5, _SPREAD, count)
-    made = sample.take(np.where(along < 0.5, first, second))
-    for id, coder in enumerate(wide.encoder.coders):
+    is_crossed = rng.random((count, 1)) < _CROSSED
+    places = rng.normal(0.5, _SPREAD, (count, sample.codes.shape[1]))
+    places = np.where(is_crossed, places, places[:, :1])
+    made = sample.take(first)
+    for id, (coder, along) in enumerate(zip(wide.encoder.coders, places.T, strict=True)):
         values = sample.codes[:, id]
+        made.codes[:, id] = values[np.where(along < 0.5, first, second)]
         if isinstance(coder, NumberCoder) and len(np.unique(values)) > _FEW_VALUES:
             mixed = (1 - along) * values[first] + along * values[second]
             inside = mixed.clip(coder.low, coder.high)
@@ -137,7 +143,7 @@ class Teacher:
     def of(cls, wide: Predictor, sample: Sample, count: int, rng: np.random.Generator) -> "Teacher":
         """On `count` rows, from the shuffled training rows. Every row is of a new group."""
         some = sample.take(slice(_JUDGED_ROWS))
-        error = _wide_error(wide, some)
+        error = _wide_error(wide, sample.take(slice(_ERROR_ROWS)))
         slopes = wide.column_slopes(wide.encoded(some.codes)) * ~wide.encoder.marks_groups
         real = sample.take(slice(count))
         judged = sample.take(slice(count, count + 2 * _JUDGED_ROWS))

@@ -1,0 +1,36 @@
+"""Tables of the small network: its path of sizes, and its nodes before and after pruning."""
+
+import pandas as pd
+
+from nrd_pyro.tabular.prediction.fitted import Fitted, NodeRecord
+from nrd_pyro.tabular.projection.path import front
+from nrd_pyro.tabular.selection.relevance import node_records
+
+
+def path_table(fitted: Fitted) -> pd.DataFrame:
+    """A row for each size that beats all smaller ones, the smallest first."""
+    rows = [
+        (each.weights, each.inputs, len(each.posterior.structure.hidden), each.extra_error)
+        for each in front(fitted.path)
+    ]
+    return pd.DataFrame(rows, columns=["weights", "inputs", "hidden", "extra_error"])
+
+
+def node_table(fitted: Fitted) -> pd.DataFrame:
+    """A kept hidden node has its name in the formula. A figure is NaN where the node is absent."""
+    before, after = (
+        pd.DataFrame(list(records), columns=NodeRecord._fields).set_index(["kind", "id"])
+        for records in (fitted.first_nodes, node_records(fitted.best))
+    )
+    table = before.join(after, how="outer", lsuffix="_before", rsuffix="_after").astype(float)
+    table["kept"] = table["gamma_after"].notna()
+    table = table.reset_index().sort_values(["kind", "id"], ascending=[False, True])
+    hidden = fitted.best.structure.hidden
+
+    def name(kind: str, id: int) -> str:
+        if kind == "input":
+            return fitted.names[id]
+        return f"h{hidden.index(id) + 1}" if id in hidden else f"pruned {id + 1}"
+
+    names = list(map(name, table["kind"], table["id"]))
+    return table.drop(columns="id").set_axis(pd.Index(names, name="node"))
