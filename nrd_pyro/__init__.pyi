@@ -18,6 +18,7 @@ from .estimators.comparing import compare_priors as compare_priors
 from .estimators.forecasting import forecast as forecast
 from .estimators.pruning import prune_module as prune_module
 from .estimators.regressor import NRDRegressor as NRDRegressor
+from .explain.explanation import Explanation as Explanation
 from .likelihoods.base import Likelihood as Likelihood
 from .likelihoods.bernoulli import Bernoulli as Bernoulli
 from .likelihoods.categorical import Categorical as Categorical

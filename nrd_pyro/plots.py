@@ -8,7 +8,9 @@ from matplotlib.axes import Axes
 
 from nrd_pyro.estimators.base import Estimator
 from nrd_pyro.estimators.forecasting import Forecast
+from nrd_pyro.explain.explanation import Explanation
 from nrd_pyro.report.plots import effects as _effects
+from nrd_pyro.report.plots import explanations as _explanations
 from nrd_pyro.report.plots import predictions as _predictions
 from nrd_pyro.report.plots import sizes as _sizes
 from nrd_pyro.report.plots import structure as _structure
@@ -22,6 +24,7 @@ from nrd_pyro.tabular.prediction.held_out import Checked, on_new_rows
 __all__ = [
     "calibration",
     "comparison",
+    "contributions",
     "effect",
     "effects",
     "fan",
@@ -34,6 +37,7 @@ __all__ = [
     "roc",
     "search",
     "survival",
+    "waterfall",
 ]
 
 
@@ -175,3 +179,15 @@ def fan(forecast: Forecast, ax: Axes | None = None) -> Axes:
     return _predictions.fan(
         forecast.history, forecast.table.index, forecast.paths, axes(ax, (8.0, 3.6))
     )
+
+
+def waterfall(
+    explanation: Explanation, row: int = 0, ax: Axes | None = None, *, most: int = 10
+) -> Axes:
+    """One row of `model.explain(X)`, by its place: the `most` largest contributions, with bounds."""
+    return _explanations.waterfall(explanation, row, most, axes(ax))
+
+
+def contributions(explanation: Explanation, ax: Axes | None = None, *, most: int = 12) -> Axes:
+    """The contributions of the `most` largest inputs, with a point for each of many rows."""
+    return _explanations.contributions(explanation, most, axes(ax))

@@ -106,9 +106,7 @@ def fit(
     date_format: flags.DateFormat = None,
     warp: flags.Warp = None,
     extrapolate: flags.Extrapolate = False,
-    half_samples: Annotated[
-        int, Option(min=0, help="Rerun the search on N halves of the rows.")
-    ] = 0,
+    fdr: flags.Fdr = None,
     max_time: flags.MaxTime = None,
     jobs: flags.Jobs = None,
     device: Annotated[str, Option(help="A torch device, such as cuda.")] = "cpu",
@@ -132,6 +130,7 @@ def fit(
 @app.command()
 def show(
     model: flags.ModelFile,
+    fdr: flags.Fdr = None,
     within: flags.Within = None,
     max_weights: flags.MaxWeights = None,
     max_inputs: flags.MaxInputs = None,
@@ -225,6 +224,9 @@ def predict(
     out: flags.CsvOut = None,
     force: flags.Force = False,
     coverage: flags.Coverage = 0.9,
+    quantiles: Annotated[
+        list[float] | None, Option("--quantile", help="Add this quantile, such as 0.5. Repeatable.")
+    ] = None,
     at: Annotated[
         list[float] | None, Option(help="Add the chance of surviving past this time. Repeatable.")
     ] = None,
@@ -238,6 +240,28 @@ def predict(
 ) -> None:
     """Write a saved model's predictions for a table, as CSV."""
     _run("predict", locals())
+
+
+@app.command()
+def explain(
+    model: flags.ModelFile,
+    table: flags.Table,
+    target: Annotated[
+        str | None, Option(help="The class, or the target, to explain where there are several.")
+    ] = None,
+    out: flags.CsvOut = None,
+    force: flags.Force = False,
+    coverage: flags.Coverage = 0.95,
+    missing: flags.Missing = None,
+    header_row: flags.HeaderRow = None,
+    sheet: flags.Sheet = None,
+    encoding: flags.Encoding = None,
+    separator: flags.Separator = None,
+    decimal: flags.Decimal = None,
+    date_format: flags.DateFormat = None,
+) -> None:
+    """Write each input's contribution to each row's prediction, with its bounds, as CSV."""
+    _run("explain", locals())
 
 
 @app.command()

@@ -11,6 +11,7 @@ _OUT = {
     "fit": outputs.MODEL,
     "causes": outputs.MODEL,
     "predict": outputs.PREDICTIONS,
+    "explain": outputs.EXPLANATIONS,
     "forecast": outputs.FORECAST,
     "export": outputs.EXPORT,
 }

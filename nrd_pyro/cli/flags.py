@@ -5,6 +5,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
+import typer
 from typer import Argument, Option
 
 from nrd_pyro.cli.messages import fail
@@ -102,8 +103,10 @@ def writable(path: Path | None) -> Path | None:
     return path
 
 
-def _share(value: float) -> float:
-    return value if 0 < value < 1 else fail(f"--coverage must lie between 0 and 1, not {value}", 2)
+def _share(option: typer.CallbackParam, value: float | None) -> float | None:
+    if value is not None and not 0 < value < 1:
+        fail(f"--{option.name} must lie between 0 and 1, not {value}", 2)
+    return value
 
 
 Table = Annotated[
@@ -212,3 +215,8 @@ Within = Annotated[
 MaxWeights = Annotated[int | None, Option(min=1, help="Use a small network of at most N weights.")]
 MaxInputs = Annotated[int | None, Option(min=0, help="Use a small network of at most N inputs.")]
 Plain = Annotated[bool, Option("--plain", help="Print the formula without its guards.")]
+
+Fdr = Annotated[
+    float | None,
+    Option(help="List the inputs that matter, at this rate of false ones.", callback=_share),
+]

@@ -84,7 +84,7 @@ def fit_and_save(
     if interrupted or displaced:
         # A report that is there already is of a better fit.
         spares_report = options["report"] and options["report"].exists()
-        options = options | {"half_samples": 0} | ({"report": None} if spares_report else {})
+        options = options | {"fdr": None} | ({"report": None} if spares_report else {})
     present(options)
     if failure:
         raise failure

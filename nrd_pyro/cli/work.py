@@ -26,16 +26,17 @@ from nrd_pyro.estimators.comparing import compare_priors
 from nrd_pyro.estimators.regressor import NRDRegressor
 from nrd_pyro.report.average_effects import contrast
 from nrd_pyro.report.population import population_of
-from nrd_pyro.report.summary import as_data
+from nrd_pyro.report.summary import as_data, sets_of_stand_ins
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.storage.writing import write_atomically
 from nrd_pyro.tables.cells import Codes
-from nrd_pyro.tables.errors import TableError, find_column, listed, place
+from nrd_pyro.tables.errors import TableError, find_column, place
 from nrd_pyro.tables.printing import printable
 from nrd_pyro.tables.readings import readings_of, remember
 from nrd_pyro.tables.schema import label, numbers
 from nrd_pyro.tables.series import Series
 from nrd_pyro.tabular.prediction.fitted import Budget
+from nrd_pyro.tabular.selection.probability import discoveries
 
 _PARAMETERS = (
     "prior",
@@ -128,28 +129,36 @@ def _problem(options: Options) -> tuple[pd.DataFrame, pd.DataFrame, bool, Option
     return x, y, classify, extras
 
 
+def _discoveries_text(model: Model, fdr: float) -> str:
+    chances = model.relevance()["probability"]
+    found = [
+        f"{name} ({'held in' if pd.isna(chances[name]) else format(chances[name], '.0%')})"
+        for name in discoveries(model._weighed, fdr)
+    ]
+    lines = [f"At a false discovery rate of {fdr:.0%}: {', '.join(found) or 'no input'}"]
+    lines += [f"One of these matters: {words}" for words in sets_of_stand_ins(model._weighed)]
+    return "\n".join(map(printable, lines))
+
+
 def _present(model: Model, options: Options) -> None:
-    halves = options.get("half_samples")
+    fdr = options["fdr"]
     language = options["language"]
-    shares = model.relevance(halves)["half_samples"] if halves else None
-    formula = (
-        model.formula(language=language or "python", plain=options["plain"])
-        if options["formula"] or options["plain"] or language
-        else None
-    )
+    formula = None
+    if options["formula"] or options["plain"] or language:
+        formula = model.formula(language=language or "python", plain=options["plain"])
     if options["json"]:
-        data = as_data(model._with_trusted_estimate(model._staked)) | (
-            {} if formula is None else {"formula": str(formula)}
+        data = as_data(model._with_trusted_estimate(model._weighed))
+        data |= {} if formula is None else {"formula": str(formula)}
+        print_json(
+            data | ({} if fdr is None else {"discoveries": discoveries(model._weighed, fdr)})
         )
-        print_json(data | ({} if shares is None else {"half_samples": shares.to_dict()}))
-    elif not language:
-        print(model.summary(options["details"]))
-        if shares is not None:
-            kept = shares[shares > 0].sort_values(ascending=False)
-            words = listed((f"{printable(name)} {share:.0%}" for name, share in kept.items()), 40)
-            print(f"\nKept in {halves} half-samples: {words or 'none'}")
-    if formula is not None and not options["json"]:
-        print(("" if language else "\n") + "\n".join(map(printable, formula.split("\n"))))
+    else:
+        parts = [] if language else [str(model.summary(options["details"]))]
+        if fdr is not None and not language:
+            parts.append(_discoveries_text(model, fdr))
+        if formula is not None:
+            parts.append("\n".join(map(printable, formula.split("\n"))))
+        print("\n\n".join(parts))
     if options["report"]:
         model.report(options["report"], force=options["force"])
 
@@ -244,25 +253,42 @@ def effects(options: Options) -> None:
     )
 
 
+def _new_rows(model: Model, options: Options) -> tuple[pd.DataFrame, pd.Series | None]:
+    """The rows to predict. Of a series, they are its lagged values, and come with their times."""
+    frame = table(options, model._fitted.schema)
+    lagging = model._lagging
+    if not lagging or set(model._fitted.schema.names) <= set(frame):
+        return frame, None
+    series = Series.of(frame, lagging["columns"][0], lagging["columns"], lagging["time"])
+    inputs = series.inputs(lagging["lags"]).loc[series.times.index].dropna()
+    note(f"One step ahead, for the {len(inputs):,} of {len(frame):,} rows whose lags are known.")
+    return inputs, series.times[inputs.index]
+
+
+def _write_rows(results: pd.DataFrame, times: pd.Series | None, options: Options) -> None:
+    write_csv(results if times is None else pd.concat([times, results], axis=1), options["out"])
+
+
+def _predicted_numbers(model: NRDRegressor, frame: pd.DataFrame, options: Options) -> pd.DataFrame:
+    predictions = model.predict_table(frame, options["coverage"])
+    if options["at"]:
+        names = [f"survival_{time:g}" for time in options["at"]]
+        predictions[names] = model.predict_survival(frame, options["at"])
+    if levels := options["quantiles"]:
+        targets = model._fitted.predictor.targets.names
+        endings = [f"_{name}" for name in targets] if len(targets) > 1 else [""]
+        names = [f"quantile_{level:g}{ending}" for level in levels for ending in endings]
+        predictions[names] = model.predict_quantiles(frame, levels).reshape(-1, len(names))
+    return predictions
+
+
 def predict(options: Options) -> None:
     model = table_model(options["model"])
-    frame = table(options, model._fitted.schema)
-    times = None
-    if (lagging := model._lagging) and not set(model._fitted.schema.names) <= set(frame):
-        series = Series.of(frame, lagging["columns"][0], lagging["columns"], lagging["time"])
-        inputs = series.inputs(lagging["lags"]).loc[series.times.index].dropna()
-        note(
-            f"One step ahead, for the {len(inputs):,} of {len(frame):,} rows whose lags are known."
-        )
-        frame = inputs
-        times = series.times[inputs.index]
+    frame, times = _new_rows(model, options)
     if isinstance(model, NRDRegressor):
-        predictions = model.predict_table(frame, options["coverage"])
-        if options["at"]:
-            names = [f"survival_{time:g}" for time in options["at"]]
-            predictions[names] = model.predict_survival(frame, options["at"])
-    elif options["at"]:
-        raise ValueError("--at needs a model of times, not of classes")
+        predictions = _predicted_numbers(model, frame, options)
+    elif options["at"] or options["quantiles"]:
+        raise ValueError("--at and --quantile need a model of times or numbers, not of classes")
     else:
         predictions = model.predict_table(frame)
     if far := int((predictions["far"] != "").sum()):
@@ -270,9 +296,14 @@ def predict(options: Options) -> None:
             f"{far:,} of {len(predictions):,} rows are unlike the training rows. "
             "The column 'far' names the inputs."
         )
-    write_csv(
-        predictions if times is None else pd.concat([times, predictions], axis=1), options["out"]
-    )
+    _write_rows(predictions, times, options)
+
+
+def explain(options: Options) -> None:
+    model = table_model(options["model"])
+    frame, times = _new_rows(model, options)
+    explanation = model.explain(frame, options["target"], options["coverage"], progress=None)
+    _write_rows(explanation.to_frame(), times, options)
 
 
 def _check_saved(options: Options) -> dict[str, Any]:

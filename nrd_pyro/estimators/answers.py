@@ -22,7 +22,7 @@ from nrd_pyro.tabular.prediction.anonymous import without_rows
 from nrd_pyro.tabular.prediction.fitted import Budget, Fitted
 from nrd_pyro.tabular.projection.budget import checked_budget, smaller, with_path
 from nrd_pyro.tabular.refitting import cross_validated, intake_of, linear_beside
-from nrd_pyro.tabular.selection.halves import half_sample_shares
+from nrd_pyro.tabular.selection.probability import with_probabilities
 from nrd_pyro.tabular.selection.stakes import with_stakes
 from nrd_pyro.tabular.settings import Settings
 
@@ -51,7 +51,13 @@ class Explainer:
     @property
     def _staked(self) -> Fitted:
         """The fit, with the nats at stake measured if they were not yet."""
-        self._result = with_stakes(self._fitted, self._parameters)
+        self._result = with_stakes(self._fitted, self._settings)
+        return self._result
+
+    @property
+    def _weighed(self) -> Fitted:
+        """`_staked`, and with each input's probability."""
+        self._result = with_probabilities(self._staked, self._settings)
         return self._result
 
     @property
@@ -60,10 +66,12 @@ class Explainer:
         self._result = with_path(self._fitted, self._settings)
         return self._result
 
-    def _add_path_if_possible(self) -> None:
-        """A stopped fit is wanted at once. A loaded one may lack its rows, or its prior's code."""
+    def _complete(self) -> None:
+        """Work out what has waited, for a file or a report."""
+        # A stopped fit is wanted at once. A loaded one may lack its rows, or its prior's code.
         if not self._fitted.stopped_early:
             with suppress(ValueError):
+                self._result = self._weighed
                 self._result = self._pathed
 
     def best_network(
@@ -80,7 +88,9 @@ class Explainer:
         Without `within`, it is the most accurate that the limits allow.
         """
         budget = checked_budget(within, max_weights, max_inputs)
-        fitted = self._fitted if budget == Budget() else self._pathed
+        if budget != Budget():
+            self._complete()
+        fitted = self._fitted
         recorded = {key: fitted.recorded[key] for key in OF_THE_ROWS if key in fitted.recorded}
         single = copy.copy(self)
         single._result = replace(smaller(fitted, budget, self._settings), recorded=recorded)
@@ -121,7 +131,7 @@ class Explainer:
         return fitted
 
     def _blocks(self, details: bool = False) -> list[text.Block]:
-        fitted = self._with_trusted_estimate(self._staked if details else self._fitted)
+        fitted = self._with_trusted_estimate(self._weighed if details else self._fitted)
         return summary.blocks(fitted, details)
 
     def summary(self, details: bool = False) -> str:
@@ -181,7 +191,7 @@ class Explainer:
 
     def _to_record(self, rows: bool) -> Fitted:
         """The fit as a file holds it, with the answers that need rows which the file will lack."""
-        self._add_path_if_possible()
+        self._complete()
         fitted = self._staked
         if rows and not fitted.all_rows:
             return fitted
@@ -207,17 +217,14 @@ class Explainer:
         table.attrs["additive"] = interactions.additive_share(self._fitted)
         return table
 
-    def relevance(self, half_samples: int = 0) -> pd.DataFrame:
-        """For each input: the small network's verdict, its size, and the nats at stake.
+    def relevance(self) -> pd.DataFrame:
+        """For each input: the small network's verdict, its size, and the `probability` that it matters.
 
-        `nats` is NaN for a dropped input that was too unpromising to refit. With `half_samples`,
-        the search is rerun on that many random halves of the training rows.
+        Inputs that can stand in for each other share one probability out. `one_of` then names them,
+        and `set_probability` is that one of them matters. `nats` is the evidence at stake, and is
+        NaN for a dropped input that was too unpromising to refit.
         """
-        table = summary.relevance_table(self._staked)
-        if whole("half_samples", half_samples, 0, 10_000):
-            parameters = self._parameters
-            table["half_samples"] = half_sample_shares(self._fitted, parameters, half_samples)
-        return table
+        return summary.relevance_table(self._weighed)
 
     @property
     def feature_importances_(self) -> np.ndarray:
@@ -258,5 +265,5 @@ class Explainer:
         from nrd_pyro.report.page import page
 
         outputs.check(path, outputs.REPORT, force)
-        self._add_path_if_possible()
+        self._complete()
         write_atomically(path, page(self._with_trusted_estimate(self._staked)).encode())

@@ -3,7 +3,7 @@
 import copy
 import os
 import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -14,9 +14,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, estimator_html_repr
 
 from nrd_pyro.core.arguments import tails, whole
+from nrd_pyro.core.isolation import one_thread
 from nrd_pyro.core.priors import Prior
 from nrd_pyro.core.score import Score
 from nrd_pyro.estimators.answers import Explainer
+from nrd_pyro.explain.explainer import ShapleyExplainer
+from nrd_pyro.explain.explanation import Explanation
 from nrd_pyro.likelihoods import Likelihood
 from nrd_pyro.progress import progress_bar
 from nrd_pyro.report import text
@@ -30,7 +33,7 @@ from nrd_pyro.storage.tables import fitted_data
 from nrd_pyro.storage.writing import write_atomically
 from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.errors import TableError, TableWarning, as_list, listed, place
-from nrd_pyro.tables.frames import as_frame, column_names, has_names, target_frame
+from nrd_pyro.tables.frames import as_frame, column_names, find_column, has_names, target_frame
 from nrd_pyro.tables.row_facts import (
     event_seen,
     evidence_factor,
@@ -38,6 +41,7 @@ from nrd_pyro.tables.row_facts import (
     row_weights,
     times_and_censoring,
 )
+from nrd_pyro.tabular.class_weights import class_factors, class_weighted
 from nrd_pyro.tabular.intake import class_codes, real_values
 from nrd_pyro.tabular.network.structure import Structure
 from nrd_pyro.tabular.prediction.anonymous import anonymous_predictor, unlabelled
@@ -52,6 +56,7 @@ from nrd_pyro.tabular.refitting import (
     intake_of,
     linear_beside,
 )
+from nrd_pyro.tabular.selection.probability import discoveries
 from nrd_pyro.tabular.table import fit_table
 from nrd_pyro.tabular.variational.posterior import Posterior
 
@@ -62,6 +67,7 @@ _READ_CELLS = 2**20
 
 def by_name(model: BaseEstimator, x: Any, names: tuple[str, ...]) -> pd.DataFrame:
     """With the training names: matched by name if both sides have names, or else by place."""
+    x = rows_of_dicts(x)
     frame = as_frame(x)
     same_names = column_names(x) and set(frame) == set(names)
     if same_names or (hasattr(model, "feature_names_in_") and has_names(x)):
@@ -76,6 +82,14 @@ def by_name(model: BaseEstimator, x: Any, names: tuple[str, ...]) -> pd.DataFram
     return frame.set_axis(names, axis=1)
 
 
+def rows_of_dicts(x: Any) -> Any:
+    """A dict of cells, a dict of columns, or a list of dicts, as a frame. All else passes through."""
+    if isinstance(x, Mapping):
+        return pd.DataFrame(dict(x) if any(map(np.ndim, x.values())) else [x])
+    is_records = isinstance(x, list | tuple) and len(x) and isinstance(x[0], Mapping)
+    return pd.DataFrame(list(x)) if is_records else x
+
+
 def saved_parameters(parameters: dict[str, Any]) -> dict[str, Any]:
     """As plain data. Objects are kept with the fitted network, or not at all."""
 
@@ -84,6 +98,8 @@ def saved_parameters(parameters: dict[str, Any]) -> dict[str, Any]:
             return None
         if isinstance(value, Likelihood):
             return OWN
+        if isinstance(value, Mapping):
+            return list(value.items())
         return (
             as_list(value)
             if isinstance(value, Collection) and not isinstance(value, str)
@@ -120,7 +136,7 @@ class Estimator(Explainer, BaseEstimator):
         self._result = fitted
         # `set_params` must not change what is worked out for this fit later.
         self._parameters = {
-            name: copy.copy(value) if isinstance(value, list) else value
+            name: copy.copy(value) if isinstance(value, list | dict) else value
             for name, value in self.get_params(deep=False).items()
         }
         self.n_features_in_ = len(fitted.schema.names)
@@ -141,10 +157,12 @@ class Estimator(Explainer, BaseEstimator):
         read = [id for id in fitted.predictor.inputs if fitted.names[id] in frame]
         return fitted.schema.codes(frame, sorted({*read, *fitted.best.structure.read}))
 
-    def _chunks(self, frame: pd.DataFrame) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+    def _chunks(
+        self, frame: pd.DataFrame, size: int | None = None
+    ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         """Codes and given values for a stretch of rows, so that memory does not grow with them."""
         fitted = self._fitted
-        size = self._fitted.predictor.chunk_rows
+        size = size or fitted.predictor.chunk_rows
         dropped = set(fitted.predictor.inputs) - set(fitted.best.structure.read)
         if absent := [
             repr(fitted.names[id]) for id in sorted(dropped) if fitted.names[id] not in frame
@@ -314,9 +332,59 @@ class Estimator(Explainer, BaseEstimator):
         ]
         return np.concatenate(each)
 
-    def get_support(self, indices: bool = False) -> np.ndarray:
-        """For each column of X, whether the small network keeps it; or the kept ones' places."""
-        kept = set(self._fitted.kept)
+    def _explained(self, target: Any) -> tuple[int, str]:
+        """The place of the target or class that is named, and what to call it."""
+        targets = self._fitted.predictor.targets
+        names = targets.classes or targets.names
+        if target is None and len(names) > 1 + bool(targets.classes):
+            raise ValueError(f"Name one of {listed(map(repr, names))} with target= (--target)")
+        if target is None:
+            at = len(names) - 1
+        elif targets.classes:
+            at = int(class_codes(pd.DataFrame([target]), self.classes_)[0, 0])
+        else:
+            at = names.index(find_column(target, names))
+        return at, f"P({names[at]})" if targets.classes else names[at]
+
+    def explain(
+        self, X: Any, target: Any = None, coverage: float = 0.95, *, progress: bool | None = False
+    ) -> Explanation:
+        """Each input's Shapley contribution to each row's prediction, with posterior bounds.
+
+        For classes it is a probability: the second's of two, or else that of the `target` named.
+        `progress` shows a bar, and with None does so on a terminal only.
+        """
+        fitted = self._fitted
+        frame = self._frame(X)
+        level = tails(coverage)[1]
+        at, name = self._explained(target)
+        explainer = ShapleyExplainer(fitted, at)
+        names = list(fitted.schema.names)
+        columns = [names.index(player) for player in explainer.names]
+        values, half_widths = np.zeros((2, len(frame), len(names)))
+        with progress_bar(progress) as listener, one_thread():
+            for rows, codes, given in (
+                self._chunks(frame, explainer.chunk_rows) if len(frame) else ()
+            ):
+                shares = explainer.shares(codes, given, level)
+                values[rows, columns] = shares.values
+                half_widths[rows, columns] = shares.half_widths
+                Watch(listener=listener).at(rows.stop / len(frame)).report("explaining")
+        table = pd.DataFrame(values, frame.index, names)
+        background = fitted.schema.frame(explainer.background.codes)
+        if given_name := fitted.predictor.targets.given:
+            background[given_name] = explainer.background.given
+        data = frame.reindex(columns=names)
+        return Explanation(
+            explainer.base, table, table - half_widths, table + half_widths, data, background, name
+        )
+
+    def get_support(self, indices: bool = False, *, fdr: float | None = None) -> np.ndarray:
+        """For each column of X, whether the small network keeps it; or the kept ones' places.
+
+        With `fdr`, it is instead the largest set whose expected share of false inputs is at most that.
+        """
+        kept = set(self._fitted.kept if fdr is None else discoveries(self._weighed, fdr))
         mask = np.array([name in kept for name in self._fitted.schema.names])
         return np.flatnonzero(mask) if indices else mask
 
@@ -329,6 +397,10 @@ class Estimator(Explainer, BaseEstimator):
         kind = self._parameters["weight_kind"]
         factor = evidence_factor(sample.codes, sample.values, sample.weight, kind)
         sample = sample._replace(weight=factor * sample.weight)
+        asked = self._parameters.get("class_weight")
+        sample = class_weighted(
+            sample, class_factors(sample, getattr(self, "classes_", None), asked)
+        )
         stored = chosen_rows(len(used), STORED_ROWS)
         restored = copy.copy(self)
         restored._result = replace(

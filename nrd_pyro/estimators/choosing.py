@@ -38,6 +38,8 @@ def holds_classes(targets: pd.DataFrame, missing: Any = None) -> bool:
 
 def estimator_for(classify: bool, **parameters: Any) -> Model:
     if not classify:
+        if parameters.pop("class_weight", None) is not None:
+            raise ValueError("class_weight needs a target of classes")
         return NRDRegressor(**parameters)
     for name in ("noise", "exposure", "trials"):
         if parameters.pop(name, None) is not None:
@@ -66,6 +68,8 @@ def load(path: str | os.PathLike[str], likelihood: Likelihood | None = None) -> 
             "prior": given["prior"] or fitted.best.model.prior,
             "prune": tuple(as_list(given["prune"])),
         }
+        if isinstance(given.get("class_weight"), list):
+            given["class_weight"] = dict(given["class_weight"])
         if given.get("likelihood") == OWN:
             given_likelihood["likelihood"] = fitted.best.model.likelihood
         model = estimator_for(classes is not None, **given | given_likelihood)

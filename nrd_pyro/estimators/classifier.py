@@ -1,7 +1,7 @@
 """The estimator for classes."""
 
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -20,6 +20,8 @@ class NRDClassifier(ClassifierMixin, Estimator):
     """For classes. It has `NRDRegressor`'s parameters but `noise`, `exposure` and `trials`.
 
     `likelihood` is "classes" or "ordinal". By default, an ordered pandas Categorical is ordinal.
+    `class_weight` is "balanced", or a dict of each class's weight. The probabilities, effects and
+    scores are then those of a population in which the classes are so weighted.
     """
 
     _classifies = True
@@ -30,6 +32,7 @@ class NRDClassifier(ClassifierMixin, Estimator):
         hidden: int = 8,
         *,
         likelihood: str | Likelihood | None = None,
+        class_weight: Mapping[Any, float] | str | None = None,
         groups: Any = None,
         keep: Any = None,
         weight_kind: str | None = None,
@@ -56,6 +59,7 @@ class NRDClassifier(ClassifierMixin, Estimator):
         self.prior = prior
         self.hidden = hidden
         self.likelihood = likelihood
+        self.class_weight = class_weight
         self.groups = groups
         self.keep = keep
         self.weight_kind = weight_kind

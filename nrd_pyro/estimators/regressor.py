@@ -159,6 +159,16 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Experimenter):
         lower, upper = self._each(X, lambda mixture: [mixture.quantile(level) for level in levels])
         return lower, upper
 
+    def predict_quantiles(self, X: Any, quantiles: Any = (0.05, 0.5, 0.95)) -> np.ndarray:
+        """Rows × quantiles of a new observation, which never cross. Several targets add a last axis."""
+        levels = np.atleast_1d(np.asarray(quantiles, float))
+        if levels.ndim > 1 or not len(levels) or not ((0 < levels) & (levels < 1)).all():
+            raise ValueError(f"quantiles must be numbers between 0 and 1, not {quantiles!r}")
+        rising, places = np.unique(levels, return_inverse=True)
+        each = self._each(X, lambda mixture: [mixture.quantile(level) for level in rising])
+        # Each is solved for alone, so rounding could put two close ones out of order.
+        return np.asarray(np.maximum.accumulate(np.stack(each, 1), 1)[:, places])
+
     def predict_survival(self, X: Any, times: Any) -> np.ndarray:
         """Rows × times: the chance that the target is later, or larger, than each."""
         times = np.atleast_1d(np.asarray(times, float))

@@ -8,7 +8,6 @@ import pandas as pd
 from scipy.stats import qmc
 
 from nrd_pyro.report.effects import input_id
-from nrd_pyro.report.formula_builder import level_values
 from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.errors import TableError, listed
 from nrd_pyro.tables.schema import NO_LEVEL
@@ -116,23 +115,13 @@ class Region:
 
     def frame(self, codes: np.ndarray) -> pd.DataFrame:
         """In the user's names and units."""
-        columns: dict[str, Any] = {}
-        for column, each, values in zip(
-            self.fitted.schema.columns, self.ranges, codes.T, strict=True
-        ):
-            if column.levels:
-                named = level_values(column.levels)
-                whole = [int(v) if isinstance(v, float) and v.is_integer() else v for v in named]
-                columns[column.name] = [whole[int(code)] for code in values]
-            elif column.dated:
-                columns[column.name] = pd.to_datetime(values, unit="D")
-            elif column.reading.kind == "truth":
-                columns[column.name] = values > 0.5
-            else:
-                columns[column.name] = (
-                    values.astype(int) if each.whole and not (values % 1).any() else values
-                )
-        return pd.DataFrame(columns)
+        frame = self.fitted.schema.frame(codes)
+        whole = [
+            name
+            for (name, cells), each in zip(frame.items(), self.ranges, strict=True)
+            if each.whole and cells.dtype == float and not (cells % 1).any()
+        ]
+        return frame.astype(dict.fromkeys(whole, int))
 
     def allows(self, codes: np.ndarray) -> np.ndarray:
         """Whether each row meets the constraint."""

@@ -36,7 +36,12 @@ class Draws(NamedTuple):
     def _at(self, steps: np.ndarray) -> "Draws":
         length = len(self.weights) // self.chains
         places = (length * np.arange(self.chains)[:, None] + steps).astype(int).ravel()
+        return self.taken(places)._replace(chains=self.chains)
+
+    def taken(self, places: np.ndarray) -> "Draws":
+        """The draws at these places, as one chain."""
         return self._replace(
+            chains=1,
             weights=self.weights[places],
             precisions=self.precisions[places],
             latents={name: value[places] for name, value in self.latents.items()},

@@ -5,7 +5,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from nrd_pyro.core.graph import Node
 from nrd_pyro.report.expressions import Expression, Name, call, evaluated
 from nrd_pyro.tables.encoding import LevelCoder, NumberCoder
 from nrd_pyro.tables.scaling import Bend, Scale
-from nrd_pyro.tables.schema import NO_LEVEL, Column
+from nrd_pyro.tables.schema import NO_LEVEL, Column, level_values
 from nrd_pyro.tabular.prediction.fitted import Fitted, Sample
 
 # The formula's own functions, and C's words and macros.
@@ -64,19 +64,6 @@ class Terms(NamedTuple):
     terms: list[Expression]
     slopes: np.ndarray
     offset: np.ndarray
-
-
-def level_values(levels: Sequence[str]) -> list[Any]:
-    """As numbers or truth values, if that is what all of them are."""
-    present = [level for level in levels if level != NO_LEVEL]
-    if set(present) <= {"True", "False"}:
-        return [level == "True" if level != NO_LEVEL else np.nan for level in levels]
-    if all(
-        re.fullmatch(r"-?\d+(\.\d+)?", level) and f"{float(level):.15g}" == level
-        for level in present
-    ):
-        return [float(level) if level != NO_LEVEL else np.nan for level in levels]
-    return list(levels)
 
 
 class Builder:

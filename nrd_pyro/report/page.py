@@ -10,13 +10,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from nrd_pyro.report import summary
-from nrd_pyro.report.effects import input_id, outcomes
+from nrd_pyro.report.effects import USUAL, input_id, outcomes
 from nrd_pyro.report.interactions import interactions
 from nrd_pyro.report.languages import written
 from nrd_pyro.report.plots import effects, predictions, sizes, structure, survival
 from nrd_pyro.report.text import as_html, escaped
 from nrd_pyro.tabular.prediction.anonymous import unlabelled
 from nrd_pyro.tabular.prediction.fitted import Fitted
+from nrd_pyro.tabular.views import SEARCH_ROWS
 
 _MOST_EFFECTS = 12
 _MOST_PAIRS = 3
@@ -121,6 +122,13 @@ def _fits(fitted: Fitted) -> list[str]:
     return fits
 
 
+def _sampled(fitted: Fitted, most: int) -> str:
+    """A sentence for a section that does not use all the rows."""
+    if not fitted.has_rows:
+        return " They are drawn from made-up rows that are spread like the real ones."
+    return f" They use a sample of {most:,} of the {fitted.rows:,} rows." * (fitted.rows > most)
+
+
 def page(fitted: Fitted) -> str:
     fitted = unlabelled(fitted)
     targets = fitted.predictor.targets
@@ -137,23 +145,28 @@ def page(fitted: Fitted) -> str:
     evidence = summary.details(fitted)
     formula = "\n".join(map(escaped, written(fitted, None, "python").split("\n")))
     sections = [
-        as_html(summary.answer(fitted)),
-        "<p>These are associations. They are causes only if the study's design makes them so.</p>",
-        as_html([notes]),
         section(
-            "Effects",
-            (
-                "Each curve moves rows only within the data. Bands and bars "
-                "hold it with 95% probability, and the panels share one scale."
-            ),
+            "What each input does",
+            "Each curve moves rows only within the data. Bands and bars hold it with 95% "
+            f"probability, and the panels share one scale.{_sampled(fitted, USUAL[0])}",
             row_of(_curves(fitted)),
         ),
         section(
             "Inputs that act together",
-            "Lines that are not parallel show an interaction.",
+            f"Lines that are not parallel show an interaction.{_sampled(fitted, effects.PAIR_ROWS)}",
             row_of(_pairs(fitted)),
         ),
-        section("Fit", "Each row is predicted as if the fit had not seen it.", row_of(fits)),
+        section(
+            "Fit",
+            "Each row is predicted as if the fit had not seen it."
+            + _sampled(fitted, summary.CHECKED_ROWS),
+            row_of(fits),
+        ),
+        section(
+            "Scores and effects",
+            "These are associations. They are causes only if the study's design makes them so.",
+            as_html([*summary.answer(fitted), notes]),
+        ),
         section(
             "The small network",
             (
@@ -169,6 +182,8 @@ def page(fitted: Fitted) -> str:
             (
                 "Nats at stake are the evidence lost without an input. "
                 "Under about 3 either way, the verdict is a close call."
+                + _sampled(fitted, SEARCH_ROWS)
+                * fitted.has_rows
             ),
             as_html([evidence])
             + row_of([image(partial(structure.search, fitted), "The search", (8.0, 3.6))]),

@@ -26,7 +26,7 @@ from nrd_pyro.tabular.views import canonical
 _MOST_INPUTS = 15
 _MOST_LEVELS = 5
 _MOST_CLASSES = 4
-_CHECKED_ROWS = 2000
+CHECKED_ROWS = 2000
 # Leave-one-out is not trusted once this share of rows sway the fit, or with more columns than this.
 _SHAKY = 0.1
 _MOST_COLUMNS_A_ROW = 0.5
@@ -44,7 +44,9 @@ def relevance_table(fitted: Fitted) -> pd.DataFrame:
         list(fitted.relevance), pd.Index(fitted.names, name="input"), Relevance._fields
     )
     table.insert(1, "effect", sizes(fitted))
-    table = table.astype({"kept": bool, "nats": float, "noise_nats": float})
+    table.insert(2, "probability", table.pop("probability"))
+    numbers = ("nats", "noise_nats", "probability", "set_probability")
+    table = table.astype({"kept": bool} | dict.fromkeys(numbers, float))
     varying = fitted.best.model.likelihood.has_spread
     return table if varying else table.drop(columns=["noise_factor", "noise_nats"])
 
@@ -52,7 +54,7 @@ def relevance_table(fitted: Fitted) -> pd.DataFrame:
 @recorded_as("noise_sd", np.array)
 def noise_sd(fitted: Fitted) -> np.ndarray:
     """For each target, the median over training rows of the small network's noise scale."""
-    sample = representative(distinct_rows(fitted), _CHECKED_ROWS)
+    sample = representative(distinct_rows(fitted), CHECKED_ROWS)
     scales = fitted.small.numbers(sample.codes, sample.given).noise_scale()
     order = np.argsort(scales, 1)
     middle = (sample.weight[order].cumsum(1) < sample.weight.sum() / 2).sum(1)
@@ -65,7 +67,7 @@ def noise_sd(fitted: Fitted) -> np.ndarray:
 def left_out(fitted: Fitted) -> Checked:
     """The training rows, each as predicted without it."""
     return training_rows_left_out(
-        fitted.predictor, canonical(fitted.stored).take(slice(_CHECKED_ROWS))
+        fitted.predictor, canonical(fitted.stored).take(slice(CHECKED_ROWS))
     )
 
 
@@ -413,6 +415,12 @@ def _predicting(fitted: Fitted) -> list[tuple[str, str]]:
     return lines
 
 
+def sets_of_stand_ins(fitted: Fitted) -> list[str]:
+    """Each set of inputs that could do one job, with its probability."""
+    sets = {row.one_of: row.set_probability for row in fitted.relevance if row.one_of}
+    return [f"{names}: {chance:.0%}" for names, chance in sets.items()]
+
+
 def _evidence(fitted: Fitted) -> Facts:
     pairs = list(zip(fitted.names, fitted.relevance, strict=True))
     staked = sorted(
@@ -428,6 +436,7 @@ def _evidence(fitted: Fitted) -> Facts:
     estimate = "" if fitted.estimate is None else f"{fitted.estimate:.1f} nats"
     bound = f"{fitted.bound.total:.1f} nats" if fitted.bound else ""
     lines = [
+        ("One of", "; ".join(sets_of_stand_ins(fitted)), "the chance that one of them matters"),
         ("Stand-ins", stand_ins, "dropped inputs that follow a kept one, with the correlation"),
         ("Noise by", listed(drivers), "how many times the noise grows across each"),
         (
@@ -436,7 +445,7 @@ def _evidence(fitted: Fitted) -> Facts:
             "evidence lost without each; under 3 is a close call",
         ),
         ("Bound", bound, "the ELBO: the log evidence is at least this"),
-        ("Estimate", estimate, "of the kind that the search compares; it is no bound"),
+        ("Estimate", estimate, "as the search compares; it is no bound"),
     ]
     return Facts([(name, f"{words} ({meaning})") for name, words, meaning in lines if words])
 

@@ -72,6 +72,10 @@ PREDICTIONS = Kind(
     "table of predictions",
     _headed(rf"(([^|]*\|)?({_MEASURES}\|)+|class\|(p_[^|]*\|)+)far(\|(survival|quantile)_[^|]*)*"),
 )
+EXPLANATIONS = Kind(
+    "table of contributions",
+    _headed(r"([^|]*\|)?prediction\|base(\|[^|]*_contribution\|[^|]*_lower\|[^|]*_upper)*"),
+)
 FORECAST = Kind("forecast", _headed(r"[^|]*\|mean\|sd\|lower\|upper"))
 _has_runs = _headed(r".*\|(predicted_)?mean\|(predicted_)?lower\|(predicted_)?upper")
 

@@ -6,7 +6,7 @@ import secrets
 import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -138,6 +138,19 @@ def twins(names: Iterable[str]) -> tuple[str, str] | None:
     return None
 
 
+def level_values(levels: Sequence[str]) -> list[Any]:
+    """As numbers or truth values, if that is what all of them are."""
+    present = [level for level in levels if level != NO_LEVEL]
+    if set(present) <= {"True", "False"}:
+        return [level == "True" if level != NO_LEVEL else np.nan for level in levels]
+    if all(
+        re.fullmatch(r"-?\d+(\.\d+)?", level) and f"{float(level):.15g}" == level
+        for level in present
+    ):
+        return [float(level) if level != NO_LEVEL else np.nan for level in levels]
+    return list(levels)
+
+
 def is_constant(values: np.ndarray) -> bool:
     """Whether the values differ by no more than rounding."""
     low = values.min()
@@ -185,6 +198,23 @@ class Column:
         known |= {level: code for code, level in enumerate(self.levels)}
         codes = [known.get(self._key(t), known.get(self._key(label(t)), -1)) for t in texts]
         return np.array(codes, float)[which]
+
+    def cells(self, codes: np.ndarray) -> Any:
+        """The inverse of `codes`."""
+        if self.levels:
+            named = [
+                None
+                if level == NO_LEVEL
+                else int(v)
+                if isinstance(v, float) and v.is_integer()
+                else v
+                for level, v in zip(self.levels, level_values(self.levels), strict=True)
+            ]
+            return [named[int(code)] for code in codes]
+        if self.dated:
+            return pd.to_datetime(codes, unit="D")
+        is_truth = self.reading.kind == "truth" and np.isin(codes, (0, 1)).all()
+        return codes > 0.5 if is_truth else codes
 
 
 @dataclass(frozen=True)
@@ -283,6 +313,11 @@ class Schema:
         for id in wanted:
             matrix[:, id] = self.columns[id].codes(frame[self.columns[id].name], missing)
         return matrix
+
+    def frame(self, codes: np.ndarray) -> pd.DataFrame:
+        """From rows × inputs, back to the user's names and values."""
+        pairs = zip(self.columns, codes.T, strict=True)
+        return pd.DataFrame({column.name: column.cells(values) for column, values in pairs})
 
 
 def _disagree(fitted: Reading, new: Reading, is_category: bool) -> bool:

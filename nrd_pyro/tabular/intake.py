@@ -23,6 +23,7 @@ from nrd_pyro.tables.row_facts import (
 )
 from nrd_pyro.tables.scaling import without_wild
 from nrd_pyro.tables.schema import NO_LEVEL, Schema, check_size, label, labels, numbers, twins
+from nrd_pyro.tabular.class_weights import class_factors, class_weighted
 from nrd_pyro.tabular.prediction.fitted import Note, Sample
 
 LEAST_ROWS = 3
@@ -136,6 +137,9 @@ class Intake:
     given: str | None
     groups: tuple[int, ...]
     keep: tuple[int, ...]
+    # What has multiplied the weights of all rows, and of each class's.
+    weight_factor: float = 1.0
+    class_factors: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -199,6 +203,8 @@ class Intake:
         factor = evidence_factor(codes, values[used], weight[used], options["weight_kind"])
         given = np.ones(len(frame)) if given is None else given
         sample = Sample(codes, values[used], factor * weight[used], given)
+        by_class = class_factors(sample, classes, options.get("class_weight"))
+        sample = class_weighted(sample, by_class)
         notes = (
             [f"Left out {untargeted.sum():,} of {len(used):,} rows, which have no target."]
             if untargeted.any()
@@ -218,6 +224,8 @@ class Intake:
             column,
             groups,
             keep,
+            factor,
+            by_class,
         )
         originals = factor if options["weight_kind"] is None else 1.0
         return replace(intake, notes=notes + intake._doubts(frame, originals))

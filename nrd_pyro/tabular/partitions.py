@@ -15,6 +15,7 @@ from nrd_pyro.tables.errors import TableError, as_list
 from nrd_pyro.tables.frames import as_frame, target_frame
 from nrd_pyro.tables.row_facts import event_seen, given_values, row_weights
 from nrd_pyro.tables.schema import NO_LEVEL, labels
+from nrd_pyro.tabular.class_weights import class_weighted
 from nrd_pyro.tabular.intake import Intake, class_codes, real_values
 from nrd_pyro.tabular.prediction.fitted import Sample, chosen_rows
 from nrd_pyro.tabular.sampling.chains import Pages
@@ -160,7 +161,13 @@ def _sample(usable: tuple[Part, int], intake: Intake, factor: float) -> Sample:
     classes = intake.classes
     values = real_values(targets, codes) if classes is None else class_codes(targets, classes)
     given = given_values(frame, intake.role, intake.given, codes) if intake.given else seen
-    return Sample(schema.codes(frame), values, factor * weight, given)
+    return class_weighted(
+        Sample(schema.codes(frame), values, factor * weight, given), intake.class_factors
+    )
+
+
+def _total_weight(sample: Sample) -> float:
+    return float(sample.weight.sum())
 
 
 def _page(tensors: tuple[Tensor, ...], partition: int, number: int, count: int) -> list[Tensor]:
@@ -197,7 +204,7 @@ def take_in(
     if sum(sizes) <= SAMPLE_ROWS:
         return intake, None
     intake.notes.append(f"Notes on columns and rows come from a sample of {SAMPLE_ROWS:,} rows.")
-    factor = intake.sample.weight.sum() / np.concatenate(weights).sum()
+    factor = intake.weight_factor
     if options["weight_kind"] == "survey":
         factor = sum(totals) / sum(squares)
     bare = replace(
@@ -210,22 +217,22 @@ def take_in(
         if size
     ]
 
+    count = sum(dask.compute(*(dask.delayed(_total_weight)(sample) for sample in samples)))
+
     def all_rows(view: View) -> Rows:
         encode = dask.delayed(view.batches)
-        return PartitionedRows(
-            list(dask.persist(*map(encode, samples))), sum(sizes), factor * sum(totals)
-        )
+        return PartitionedRows(list(dask.persist(*map(encode, samples))), sum(sizes), count)
 
     def log_jacobian(view: View) -> float:
         return float(sum(dask.compute(*map(dask.delayed(view.log_jacobian), samples))))
 
     def pages(view: View, device: str) -> Pages:
         encoded = dask.persist(*map(dask.delayed(view.tensors), samples))
-        count = -(-sum(sizes) // _PAGE_ROWS)
+        page_count = -(-sum(sizes) // _PAGE_ROWS)
 
         def page(number: int) -> tuple[Tensor, Tensor, Tensor]:
             tasks = (
-                dask.delayed(_page)(part, at, number, count) for at, part in enumerate(encoded)
+                dask.delayed(_page)(part, at, number, page_count) for at, part in enumerate(encoded)
             )
             x, y, weight = (
                 torch.cat(p).to(device) for p in zip(*dask.compute(*tasks), strict=True)

@@ -20,7 +20,13 @@ _OVERRIDES = {"chains": (1, 64), "draws": (4, 20_000), "width": (1, 512)}
 class Stream(IntEnum):
     """Each part of a fit draws its own random numbers from the one seed."""
 
-    CHOICE, RESTARTS, FINISHING, HALF_SEARCHES, HALVES, CHAINS, STARTS, STAKES, INFINITE = range(9)
+    CHOICE = 0
+    RESTARTS = 1
+    FINISHING = 2
+    CHAINS = 5
+    STARTS = 6
+    STAKES = 7
+    INFINITE = 8
     PROJECTION = 9
 
 

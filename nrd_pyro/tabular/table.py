@@ -72,6 +72,6 @@ def fit_table(
         notes=tuple(notes),
         discounted=tuple(intake.positions[outliers].tolist()),
         labels=tuple(intake.index[stored].tolist()),
-        survey=options["weight_kind"] == "survey",
+        survey=options["weight_kind"] == "survey" or intake.class_factors is not None,
         all_rows=whole if len(stored) < len(whole.weight) else None,
     ), intake

@@ -99,7 +99,7 @@ def test_nodes_show_why_an_input_went(friedman):
     inputs = model.nodes_.query("kind == 'input'")
     assert inputs.kept.tolist() == model.get_support().tolist()
     assert inputs.gamma_before[inputs.kept].min() > 0 and inputs.gamma_after[5:].isna().all()
-    assert inputs.precision_before[5:].min() > inputs.precision_before[:5].max()
+    assert inputs.precision_before[5:].min() > 2 * inputs.precision_before[:3].max()
     assert plots.nodes(model).lines and plots.path(model).lines
 
 

@@ -12,6 +12,7 @@ from nrd_pyro.report.plots.style import BLUE, GREEN, ORANGE, labelled, short
 from nrd_pyro.report.probe import probe
 from nrd_pyro.tabular.prediction.fitted import Fitted, chosen_rows
 
+PAIR_ROWS = 150
 _BAND = (0.025, 0.975)
 _COLOURS = (BLUE, ORANGE, GREEN, "#cc79a7", "#e69f00", "#56b4e9")
 
@@ -90,7 +91,7 @@ def pair(fitted: Fitted, first: int, second: int, target: int, ax: Axes) -> Axes
     """The prediction along one input, at a few values of the other, where such rows exist."""
     if points(fitted, first) and not points(fitted, second):
         first, second = second, first
-    seen = probe(fitted, 150, 100)
+    seen = probe(fitted, PAIR_ROWS, 100)
     places, _, names = curve(fitted, first)
     others, _, labels = curve(fitted, second)
     chosen = (

@@ -52,6 +52,9 @@ class Relevance(NamedTuple):
     stand_ins: str
     noise_factor: float
     noise_nats: float | None
+    probability: float | None = None  # that it matters
+    one_of: str = ""  # the inputs, itself among them, that could each do one job
+    set_probability: float | None = None  # that one of those matters
 
 
 class Note(NamedTuple):

@@ -96,6 +96,10 @@ def _units(wide: Predictor) -> np.ndarray:
     return np.array([[s.bend.far if s.bend else s.spread] for s in wide.targets.scales])
 
 
+def _joined(first: Sample, second: Sample) -> Sample:
+    return Sample._make(map(np.concatenate, zip(first, second, strict=True)))
+
+
 def _expected(wide: Predictor, outputs: Tensor, given: np.ndarray) -> np.ndarray:
     """Targets, or classes, × rows, for one set of outputs and the wide network's parameters."""
     draws = wide.network.draws(2, np.random.default_rng(0))
@@ -148,12 +152,10 @@ class Teacher:
         real = sample.take(slice(count))
         judged = sample.take(slice(count, count + 2 * _JUDGED_ROWS))
         lacking = count - len(real.weight)
-        if lacking or len(judged.weight) < _JUDGED_ROWS:
+        if len(judged.weight) < 2 * _JUDGED_ROWS:
             made = between_neighbours(wide, some, slopes, lacking + _JUDGED_ROWS, rng)
-            judged = made.take(slice(lacking, None))
-            real = Sample._make(
-                map(np.concatenate, zip(real, made.take(slice(lacking)), strict=True))
-            )
+            judged = _joined(made.take(slice(lacking, None)), some)
+            real = _joined(real, made.take(slice(lacking)))
         is_group = np.array([getattr(coder, "grouping", False) for coder in wide.encoder.coders])
         real, judged = (s._replace(codes=np.where(is_group, -1, s.codes)) for s in (real, judged))
 
@@ -192,12 +194,16 @@ class Teacher:
         """
         outputs = student.model.function(student.mean, self.judged_x)[0]
         means = _expected(self.wide, outputs, self.judged.given)
-        weight = self.judged.weight
         if self.wide.targets.classes:
-            divergence = np.average(special.rel_entr(self.means, means).sum(0), weights=weight)
-            return float(max(0.0, divergence / self.error[0]))
-        missed = np.average(((means - self.means) / _units(self.wide)) ** 2, 1, weight)
-        return float(np.sqrt(1 + missed / self.error).mean() - 1)
+            lost = special.rel_entr(self.means, means).sum(0, keepdims=True)
+        else:
+            lost = ((means - self.means) / _units(self.wide)) ** 2
+        weight = self.judged.weight
+        # Made-up rows lack the real ones' extremes, and the real ones may have been fitted.
+        parts = slice(_JUDGED_ROWS), slice(_JUDGED_ROWS, None)
+        worse = np.max([np.average(lost[:, part], 1, weight[part]) for part in parts], 0)
+        share = worse.clip(min=0) / self.error
+        return float(share[0] if self.wide.targets.classes else np.sqrt(1 + share).mean() - 1)
 
 
 def _unexplained(wide: Predictor, means: np.ndarray, error: np.ndarray) -> float:

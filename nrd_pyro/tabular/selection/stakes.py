@@ -1,7 +1,5 @@
 """The nats at stake for each input. Predictions need none, so they wait until asked for."""
 
-from typing import Any
-
 from nrd_pyro.core.graph import Node
 from nrd_pyro.core.isolation import isolated
 from nrd_pyro.search.stakes import stakes
@@ -13,14 +11,13 @@ from nrd_pyro.tabular.variational.fit import Fit
 from nrd_pyro.tabular.views import canonical, fitted_view
 
 
-def with_stakes(fitted: Fitted, parameters: dict[str, Any]) -> Fitted:
+def with_stakes(fitted: Fitted, settings: Settings) -> Fitted:
     """Refit the small network without each input, or with it, on the stored rows.
 
     A fit that was stopped early has not converged, so it gets no figures.
     """
     if fitted.has_stakes or fitted.stopped_early:
         return fitted
-    settings = Settings.of(parameters | {"random_state": 0, "device": "cpu"})
     view = fitted_view(fitted)
     with isolated():
         rows = view.rows(view.searched(canonical(fitted.sample)))

@@ -1,0 +1,1 @@
+"""Why one row gets its prediction: Shapley values, with bounds from the posterior."""

@@ -1,0 +1,114 @@
+"""A fit's Shapley values, for a stretch of rows at a time."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from nrd_pyro.explain.shapley import contributions, herded, orders_for, stratified
+from nrd_pyro.predict.draws import Draws
+from nrd_pyro.tabular.prediction.anonymous import stand_ins_for
+from nrd_pyro.tabular.prediction.fitted import Fitted, Sample
+from nrd_pyro.tabular.prediction.posteriors import Variational
+
+# The draws fall into teams, and each team meets its own few background rows. The teams' mean has
+# seen every draw and background, at a fraction of the cost of all pairs.
+_TEAMS = 4
+_DRAWS_A_TEAM = 8
+_BACKGROUNDS_A_TEAM = 8
+# Few players get more orders, so that a background is met in about so many turns.
+_TURNS = 24
+# Mixed rows × columns in one stretch.
+_CELLS = 2**19
+# A variational network's draws are pulled this near to their mean, where the prediction is made.
+# Their spread is then widened again, as in the delta method.
+_PULLED = 0.1
+
+
+class Shares(NamedTuple):
+    """Rows × players, and for each row its prediction."""
+
+    values: np.ndarray
+    half_widths: np.ndarray
+    predictions: np.ndarray
+
+
+def background_of(fitted: Fitted) -> Sample:
+    """A few made-up rows, spread like the training rows. A saved model has the same ones."""
+    rows = fitted.stand_ins or stand_ins_for(fitted)
+    table = np.column_stack([rows.codes, rows.given])
+    kept = [id for id, row in enumerate(fitted.relevance) if row.kept]
+    chosen = table[herded(table[:, [*kept, -1]], _TEAMS * _BACKGROUNDS_A_TEAM)]
+    is_level = [bool(column.levels) for column in fitted.schema.columns] + [True]
+    chosen = np.column_stack(list(map(stratified, chosen.T, table.T, is_level)))
+    return Sample(chosen[:, :-1], rows.values[: len(chosen)], np.ones(len(chosen)), chosen[:, -1])
+
+
+class ShapleyExplainer:
+    """Of one target or class. The players are the inputs that are read, and then any exposure."""
+
+    def __init__(self, fitted: Fitted, target: int) -> None:
+        self.predictor = predictor = fitted.predictor
+        self.target = target
+        self.background = background_of(fitted)
+        self.base = float(self._predicted(self.background.codes, self.background.given).mean())
+        inputs = predictor.inputs
+        self.names = [fitted.names[id] for id in inputs]
+        self.names += [predictor.targets.given] if predictor.targets.given else []
+        # A column that nothing reads may go with any player.
+        player_of = np.zeros(len(fitted.names) + 1, int)
+        player_of[inputs] = np.arange(len(inputs))
+        player_of[-1] = len(self.names) - 1
+        self.owners = np.repeat(player_of, [*predictor.encoder.widths, 1])
+
+        rng = np.random.default_rng(0)
+        draws = predictor.network.draws(_TEAMS * _DRAWS_A_TEAM, rng)
+        self.widening = 1.0
+        if isinstance(predictor.network, Variational):
+            mean = predictor.network.posterior.mean
+            draws = draws._replace(weights=mean + _PULLED * (draws.weights - mean))
+            latents = predictor.likelihood.latents(predictor.network.posterior.noise)
+            draws = draws._replace(
+                latents={n: v.expand(len(draws.weights), -1) for n, v in latents.items()}
+            )
+            self.widening = 1 / _PULLED
+        places = np.resize(np.arange(len(draws.weights)), max(2 * _TEAMS, len(draws.weights)))
+        self.teams = [draws.taken(places[team::_TEAMS]) for team in range(_TEAMS)]
+        players = max(1, len(self.names))
+        pairs = max(1, _TURNS // players) if players > 2 else 1
+        self.turns = [orders_for(players, _BACKGROUNDS_A_TEAM, pairs, rng) for _ in self.teams]
+        self.chunk_rows = max(1, _CELLS // (self.turns[0].size * max(16, len(self.owners))))
+
+    def _predicted(self, codes: np.ndarray, given: np.ndarray) -> np.ndarray:
+        return np.asarray(self.predictor.mixture(codes, given).mean()[self.target])
+
+    def _table(self, codes: np.ndarray, given: np.ndarray) -> np.ndarray:
+        return np.column_stack([self.predictor.encoded(codes), given])
+
+    def _drawn(self, draws: Draws, table: np.ndarray) -> np.ndarray:
+        outputs = self.predictor.network.outputs(draws, table[:, :-1])
+        return self.predictor.of_outputs(draws, *outputs, table[:, -1]).means()[:, self.target]
+
+    def shares(self, codes: np.ndarray, given: np.ndarray, level: float) -> Shares:
+        """The half-widths reach to this quantile of the posterior."""
+        predictions = self._predicted(codes, given)
+        if not self.names:
+            return Shares(*np.zeros((2, len(codes), 0)), predictions)
+        table = self._table(codes, given)
+        backgrounds = np.split(self._table(self.background.codes, self.background.given), _TEAMS)
+        by_team = [
+            contributions(partial(self._drawn, draws), table, background, self.owners, turns)
+            for draws, background, turns in zip(self.teams, backgrounds, self.turns, strict=True)
+        ]
+        values = np.mean([each.mean(0) for each in by_team], 0)
+        deviations = np.concatenate([each - each.mean(0) for each in by_team])
+        unit = np.abs(deviations).max() or 1.0
+        freedom = len(deviations) - _TEAMS
+        variances = ((deviations / unit) ** 2).sum(0) / freedom
+        # What these few draws miss of the prediction goes to the players that they doubt most.
+        missed = predictions - self.base - values.sum(1)
+        doubt = variances + 1e-30
+        values += missed[:, None] * doubt / doubt.sum(1, keepdims=True)
+        half_widths = stats.t.ppf(level, freedom) * self.widening * unit * np.sqrt(variances)
+        return Shares(values, half_widths, predictions)

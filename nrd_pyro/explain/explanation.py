@@ -1,0 +1,53 @@
+"""The result of `explain`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """`base` plus a row of `values` is that row's prediction of `target`.
+
+    `values`, `lower` and `upper` have a row for each row of `data`, and a column for each input.
+    `base` is the mean prediction over the made-up rows of `background`.
+    """
+
+    base: float
+    values: pd.DataFrame
+    lower: pd.DataFrame
+    upper: pd.DataFrame
+    data: pd.DataFrame
+    background: pd.DataFrame
+    target: str
+
+    def to_frame(self) -> pd.DataFrame:
+        """`prediction` and `base`, and then each input's contribution with its bounds."""
+        parts = {"contribution": self.values, "lower": self.lower, "upper": self.upper}
+        columns = {"prediction": self.base + self.values.sum(axis=1), "base": self.base}
+        for name in self.values:
+            columns |= {f"{name}_{kind}": part[name] for kind, part in parts.items()}
+        return pd.DataFrame(
+            {name: np.asarray(cells) for name, cells in columns.items()}, self.values.index
+        )
+
+    def to_shap(self) -> Any:
+        """As a `shap.Explanation`, with the bounds. This needs the shap package."""
+        try:
+            import shap
+        except ImportError as error:
+            raise ImportError("to_shap needs the shap package: pip install shap") from error
+        is_numeric = all(kind.kind in "fiub" for kind in self.data.dtypes)
+        return shap.Explanation(
+            self.values.to_numpy(),
+            np.full(len(self.values), self.base),
+            self.data.to_numpy(float if is_numeric else object),
+            feature_names=list(self.values),
+            lower_bounds=self.lower.to_numpy(),
+            upper_bounds=self.upper.to_numpy(),
+        )
+
+    def _repr_html_(self) -> str:
+        return str(self.values.to_html(max_rows=10))
