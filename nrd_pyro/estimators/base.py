@@ -32,8 +32,8 @@ from nrd_pyro.storage.onnx import onnx_bytes
 from nrd_pyro.storage.tables import fitted_data
 from nrd_pyro.storage.writing import write_atomically
 from nrd_pyro.tables.cells import Codes
-from nrd_pyro.tables.errors import TableError, TableWarning, as_list, listed, place
-from nrd_pyro.tables.frames import as_frame, column_names, find_column, has_names, target_frame
+from nrd_pyro.tables.errors import TableError, TableWarning, as_list, find_column, listed, place
+from nrd_pyro.tables.frames import as_frame, column_names, has_names, target_frame
 from nrd_pyro.tables.row_facts import (
     event_seen,
     evidence_factor,

@@ -162,7 +162,7 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Experimenter):
     def predict_quantiles(self, X: Any, quantiles: Any = (0.05, 0.5, 0.95)) -> np.ndarray:
         """Rows × quantiles of a new observation, which never cross. Several targets add a last axis."""
         levels = np.atleast_1d(np.asarray(quantiles, float))
-        if levels.ndim > 1 or not len(levels) or not ((0 < levels) & (levels < 1)).all():
+        if levels.ndim > 1 or not len(levels) or not ((levels > 0) & (levels < 1)).all():
             raise ValueError(f"quantiles must be numbers between 0 and 1, not {quantiles!r}")
         rising, places = np.unique(levels, return_inverse=True)
         each = self._each(X, lambda mixture: [mixture.quantile(level) for level in rising])

@@ -10,6 +10,7 @@ from nrd_pyro.tables.schema import Column
 from nrd_pyro.tabular.network.activation import activation
 from nrd_pyro.tabular.prediction.fitted import Fitted
 from nrd_pyro.tabular.prediction.posteriors import Variational
+from nrd_pyro.tabular.variational.joint import output_jacobians
 from nrd_pyro.tabular.variational.rows import Batch, narrowing
 
 # Doubt about a logarithm raises its mean. Lines are added until it is right to this share.
@@ -99,13 +100,8 @@ def _doubt(builder: Builder, output: int, features: list[Terms]) -> tuple[float,
     columns = torch.from_numpy(x.T)
     batch = narrowing(posterior.structure)(Batch(columns, columns[:1], columns[:1]))
     values = torch.cat([activation(posterior.layers.hidden @ batch.x), batch.direct]).numpy().T
-    outputs = torch.autograd.functional.jacobian(
-        lambda weights: posterior.model.function(weights, columns.T)[0][:, output],
-        posterior.mean,
-        vectorize=True,
-        strategy="forward-mode",
-    )
-    carried = (outputs @ posterior.dense_root()).numpy() / 2**0.5
+    jacobian = output_jacobians(posterior, Batch(columns, columns[:1], columns[:1]))[output]
+    carried = jacobian @ posterior.dense_root().numpy() / 2**0.5
     slopes = np.linalg.lstsq(values, carried, rcond=1e-6)[0]
     axes = np.linalg.svd(values @ slopes, full_matrices=False)[2]
     squares: list[Expression] = []

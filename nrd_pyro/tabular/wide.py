@@ -86,7 +86,7 @@ def wide_model(
             curved_noise=varying and isinstance(view.likelihood, Student),
         )
     gains = usual_gains(structure, bool(view.targets.classes))
-    prior = Widened(settings.prior.hyper, settings.prior, gains)
+    prior = Widened(settings.prior.hyper, settings.prior, gains, structure.rectifiers)
     return Network(structure, view.prior(prior), view.likelihood, settings.device)
 
 

@@ -54,7 +54,7 @@ def test_values_match_enumeration_well_inside_their_bounds(known):
             enumerated(each.predict, row, result.background.to_numpy()) for row in x[:3].values
         ]
         half_widths = (result.upper - result.values).to_numpy()
-        assert (np.abs(result.values - exact) <= 0.6 * half_widths + 1e-3).all(axis=None)
+        assert (np.abs(result.values - np.array(exact)) <= 0.6 * half_widths + 1e-3).all(axis=None)
 
 
 def test_values_match_a_known_function(known):
@@ -106,7 +106,9 @@ def test_probabilities_tell_true_inputs_from_idle_ones(known):
     chances = model.relevance().probability
     assert chances[:4].min() > 0.99 and chances[4:].max() < 0.5
     assert model.get_support(indices=True, fdr=0.05).tolist() == [0, 1, 2, 3]
-    assert model.get_support(fdr=0.3).sum() == 5
+    idle = 1 - chances.sort_values(ascending=False)
+    count = model.get_support(fdr=0.3).sum()
+    assert idle[:count].mean() <= 0.3 < idle[: count + 1].mean()
     with pytest.raises(ValueError, match="fdr must lie between"):
         model.get_support(fdr=10)
 

@@ -87,16 +87,17 @@ def test_one_starting_node_grows(quick):
 def test_single_weights_go_on_request(quick):
     x, y = make_friedman1(300, 5, noise=1.0, random_state=100)
     dense, sparse = quick().fit(x, y), quick(prune=("inputs", "hidden", "weights")).fit(x, y)
-    assert sparse.structure_.cut and sparse.structure_.size < dense.structure_.size
+    searched = [model._fitted.evidence.structure for model in (dense, sparse)]
+    assert searched[1].cut and sparse.structure_.cut and searched[1].size < searched[0].size
     assert sparse.score(x, y) > 0.94
 
 
-def test_stand_ins_and_half_samples(quick, curve):
+def test_stand_ins_and_probabilities(quick, curve):
     x, y = curve
     twin = x[:, 1] + 0.3 * np.random.default_rng(1).standard_normal(60)
-    table = quick().fit(np.column_stack([x, twin]), y).relevance(half_samples=4)
+    table = quick().fit(np.column_stack([x, twin]), y).relevance()
     assert not table["kept"]["x3"] and table["stand_ins"]["x3"].startswith("x1 (0.9")
-    assert table["half_samples"]["x0"] == 1 and table["half_samples"]["x2"] < 0.5
+    assert table["probability"]["x0"] > 0.99 and table["probability"]["x2"] < 0.5
 
 
 @pytest.mark.parametrize(("rows", "nodes", "bound"), [(25, 1, -16.2), (200, 2, 256.4)])

@@ -80,10 +80,13 @@ class Widened(Prior):
     Each block has a gain, whose mean is its `usual` value. Each link from an input to a hidden
     node has a gate, so that a node may choose its own few inputs. An input's own precision
     governs its steps and its effect on the noise too, so that it says whether the input matters.
+    The `rectifiers` have no precision of their own. They never level off, so a broad one would
+    make the prior's functions a hundred times larger.
     """
 
     inner: Prior = NRD()
     usual: dict[Gain, float] = field(default_factory=dict, repr=False, hash=False)
+    rectifiers: frozenset[Node] = field(default=frozenset(), repr=False)
 
     @property
     def name(self) -> str:
@@ -92,8 +95,11 @@ class Widened(Prior):
     def factors(self, weight: Weight) -> Sequence[Hashable]:
         source, target, _ = weight
         factors = self.inner.factors(weight)
+        if isinstance(factors, str):
+            return factors
+        factors = [key for key in factors if key not in self.rectifiers]
         gain = Gain(source.kind, target.kind)
-        if isinstance(factors, str) or gain not in self.usual:
+        if gain not in self.usual:
             return factors
         if (source.kind, target.kind) == ("input", "hidden"):
             return [*factors, gain, Gate(source.id, target.id)]

@@ -125,6 +125,13 @@ class Structure:
     def absent(self) -> list[int]:
         return sorted(set(range(len(self.widths))) - set(self.inputs))
 
+    @property
+    def rectifiers(self) -> frozenset[Node]:
+        if not self.ramps:
+            return frozenset()
+        deeper = _nodes("deep", range(self.deep)) + _nodes("deeper", range(self.deeper))
+        return frozenset(_nodes("hidden", self.hidden[-self.ramps :]) + deeper)
+
     def columns(self, inputs: Iterable[int]) -> list[int]:
         """Where these inputs lie in the table."""
         starts = list(accumulate(self.widths, initial=0))

@@ -7,10 +7,10 @@ have adapted, a prior variance w gives ln BF = ½·s²w/(1 + vw) − ½·ln(1 + 
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from scipy import special
 
 from nrd_pyro.tabular.selection.proposals import residuals
+from nrd_pyro.tabular.variational.joint import output_jacobians
 from nrd_pyro.tabular.variational.posterior import Posterior
 from nrd_pyro.tabular.variational.rows import Rows
 
@@ -19,7 +19,6 @@ _PRIOR_VARIANCES = np.array([0.015, 0.06, 0.25])
 # The prior shares of a line, a square, and a product with one of the steepest few kept inputs.
 _SHARES = 0.75, 0.15, 0.1
 _PARTNERS = 4
-_MOST_ROWS = 4096
 
 
 def _standard(columns: np.ndarray) -> np.ndarray:
@@ -29,7 +28,7 @@ def _standard(columns: np.ndarray) -> np.ndarray:
 
 @dataclass
 class SingleEffects:
-    """Arrays are outputs × rows, but for `x` and each output's `explained`, which are rows × columns.
+    """`gradient` and `tau` are outputs × rows. `x` and each output's `explained` are rows × columns.
 
     The columns of `explained` span what the model can already fit, as far as its prior lets it.
     """
@@ -46,14 +45,12 @@ class SingleEffects:
     def of(cls, posterior: Posterior, rows: Rows) -> "SingleEffects":
         structure = posterior.structure
         batch, terms = residuals(posterior, rows)
-        x = batch.x.T[:_MOST_ROWS]
-        weight = batch.weight[:_MOST_ROWS].numpy()
-        gradient, tau = (
-            part[:, :_MOST_ROWS].numpy() * weight for part in (terms.gradient, terms.tau)
-        )
-        jacobians = torch.func.jacfwd(lambda w: posterior.model.function(w, x)[0].T)(posterior.mean)
+        x = batch.x.T
+        weight = batch.weight.numpy()
+        gradient = terms.gradient.numpy() * weight
+        tau = terms.tau.numpy() * weight
         explained = []
-        for jacobian, curvature in zip(jacobians.numpy(), tau, strict=True):
+        for jacobian, curvature in zip(output_jacobians(posterior, batch), tau, strict=True):
             weighted = jacobian * curvature[:, None]
             precision = weighted.T @ jacobian + np.diag(posterior.prior_precision.numpy())
             sizes, axes = np.linalg.eigh(precision)

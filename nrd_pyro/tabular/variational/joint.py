@@ -29,7 +29,7 @@ from nrd_pyro.tabular.variational.joint_sums import (
 from nrd_pyro.tabular.variational.linearised import LinearisedPass
 from nrd_pyro.tabular.variational.objective import ATTEMPTS, Pass, State, eased, stiffened
 from nrd_pyro.tabular.variational.posterior import Posterior
-from nrd_pyro.tabular.variational.rows import Rows, narrowing
+from nrd_pyro.tabular.variational.rows import Batch, Rows, narrowing
 
 # The full Occam term switches nodes off before they have learned.
 _OCCAM_SHARE = 0.6
@@ -290,3 +290,14 @@ def settled_about_the_mean(
         for sweep in range(sweeps):
             state = joint.after(state, _stay(state, state.damping), hold=not sweep)
     return state.posterior.copied(), state.score
+
+
+def output_jacobians(posterior: Posterior, batch: Batch) -> np.ndarray:
+    """Outputs × rows × weights, at the mean. The batch has all the table's columns."""
+    places = _Places(posterior.structure)
+    mean = array(posterior.mean) * places.mask
+    basis = HiddenLayer(posterior, mean, False).basis(narrowing(posterior.structure)(batch), float)
+    jacobians = np.zeros((places.outputs, basis.shape[1], len(mean)))
+    for jacobian, (moving, scale) in zip(jacobians, places.jacobians(mean), strict=True):
+        jacobian[:, moving] = basis.T * scale
+    return jacobians
