@@ -44,7 +44,8 @@ def own_store() -> Iterator[None]:
 
 @contextmanager
 def isolated() -> Iterator[None]:
-    with own_store(), one_thread():
+    """With gradients on, too, whatever the caller's mode."""
+    with own_store(), one_thread(), torch.inference_mode(False):
         yield
 
 

@@ -13,11 +13,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from nrd_pyro.core.arguments import whole
 from nrd_pyro.report import average_effects, effects, interactions, languages, summary, text
-from nrd_pyro.report.population import population_of
+from nrd_pyro.report.population import Population, population_of
 from nrd_pyro.report.recording import OF_THE_ROWS, recorded_answers
 from nrd_pyro.report.small_network import node_table, path_table
 from nrd_pyro.storage import outputs
 from nrd_pyro.storage.writing import write_atomically
+from nrd_pyro.tables.cells import Codes
+from nrd_pyro.tables.schema import numbers
 from nrd_pyro.tabular.prediction.anonymous import without_rows
 from nrd_pyro.tabular.prediction.fitted import Budget, Fitted
 from nrd_pyro.tabular.projection.budget import checked_budget, smaller, with_path
@@ -134,6 +136,20 @@ class Explainer:
         fitted = self._with_trusted_estimate(self._weighed if details else self._fitted)
         return summary.blocks(fitted, details)
 
+    def _times(self, times: Any) -> np.ndarray:
+        """Numbers or durations, in the units in which the target was read."""
+        if np.ndim(times) > 1:
+            raise ValueError("Times must be one number or duration, or a list of them")
+        reading = self._fitted.schema.others.get(self._fitted.predictor.targets.names[0])
+        return numbers(
+            pd.Series(list(times) if np.ndim(times) else [times], name="times"), Codes(), reading
+        )
+
+    def _population(self, horizon: Any) -> Population:
+        return population_of(
+            self._fitted, None if horizon is None else float(self._times(horizon)[0])
+        )
+
     def summary(self, details: bool = False) -> str:
         """How well it predicts, each input's effect, and the smallest network.
 
@@ -164,7 +180,7 @@ class Explainer:
             table = pd.DataFrame(recorded["rows"], columns=recorded["columns"]).set_index("input")
             table.attrs = dict(recorded["attrs"])
             return table
-        rows = population_of(self._fitted, horizon)
+        rows = self._population(horizon)
         return average_effects.effects(
             rows, coverage, corrected, average_effects.steps_by_id(rows, steps)
         )
@@ -185,7 +201,7 @@ class Explainer:
         A Series with `estimate`, `lower`, `upper` and `probability`. It is a table instead for
         several targets or classes, or for the levels of the input named by `within`.
         """
-        rows = population_of(self._fitted, horizon)
+        rows = self._population(horizon)
         table = average_effects.contrast(rows, name, before, after, coverage, within, corrected)
         return table.iloc[0] if within is None and len(table) == 1 else table
 

@@ -27,6 +27,7 @@ from nrd_pyro.report.validation import resampled, validation_table
 from nrd_pyro.search.trials import Move
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.storage import model_file, outputs
+from nrd_pyro.storage.classes import classes_data
 from nrd_pyro.storage.format1.committee import Committee
 from nrd_pyro.storage.onnx import onnx_bytes
 from nrd_pyro.storage.tables import fitted_data
@@ -507,7 +508,7 @@ class Estimator(Explainer, BaseEstimator):
         estimator = {
             "parameters": saved_parameters(self._parameters),
             "named": hasattr(self, "feature_names_in_"),
-            "classes": None if classes is None else classes.tolist(),
+            "classes": None if classes is None else classes_data(classes),
             "lagging": self._lagging,
         }
         model_file.write(path, "table", estimator, fitted_data(self._to_record(rows)))

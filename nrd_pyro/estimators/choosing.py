@@ -3,7 +3,6 @@
 import os
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from pandas.api import types
 
@@ -14,6 +13,7 @@ from nrd_pyro.estimators.regressor import NRDRegressor
 from nrd_pyro.likelihoods import Likelihood
 from nrd_pyro.storage import model_file
 from nrd_pyro.storage.causes import causes_from
+from nrd_pyro.storage.classes import classes_from
 from nrd_pyro.storage.tables import fitted_from
 from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.columns import first_stray
@@ -73,6 +73,6 @@ def load(path: str | os.PathLike[str], likelihood: Likelihood | None = None) -> 
         if given.get("likelihood") == OWN:
             given_likelihood["likelihood"] = fitted.best.model.likelihood
         model = estimator_for(classes is not None, **given | given_likelihood)
-        labels = classes and np.array(classes, object if isinstance(classes[0], str) else None)
+        labels = classes and classes_from(classes)
         model._adopt(fitted, saved["named"], labels)._lagging = saved["lagging"]
     return model

@@ -14,6 +14,9 @@ from nrd_pyro.estimators.base import Estimator
 from nrd_pyro.likelihoods import Likelihood
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tables.errors import TableError
+from nrd_pyro.tables.frames import target_frame
+from nrd_pyro.tables.row_facts import row_weights
+from nrd_pyro.tables.schema import label
 
 
 class NRDClassifier(ClassifierMixin, Estimator):
@@ -106,6 +109,13 @@ class NRDClassifier(ClassifierMixin, Estimator):
     def predict(self, X: Any) -> np.ndarray:
         likeliest = self.predict_proba(X).argmax(1)
         return np.asarray(self.classes_[likeliest])
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the rows whose likeliest class is right."""
+        predicted = pd.Series(self.predict(X), dtype=object)
+        truth = target_frame(y, predicted.index).iloc[:, 0].astype(object)
+        is_right = predicted.map(label) == truth.map(label)
+        return float(np.average(is_right, weights=row_weights(sample_weight, predicted.index)))
 
     def predict_table(self, X: Any) -> pd.DataFrame:
         """The likeliest class, each class's probability, and inputs unlike any in training."""

@@ -59,6 +59,7 @@ class Experimenter(Estimator):
         """
         fitted = self._fitted
         region = Region(fitted, bounds, where, open_ended=candidates is not None)
+        region.tell_of_equalities()
         surface = Surface(fitted, target)
         under_way = (
             fitted.stored.codes[:0]
@@ -98,6 +99,7 @@ class Experimenter(Estimator):
         levels in their order. The arguments are those of `suggest`.
         """
         region = Region(self._fitted, bounds, where, open_ended=candidates is not None)
+        region.tell_of_equalities()
         return best_setting(
             Surface(self._fitted, target),
             region,

@@ -1,8 +1,11 @@
 """NRD on any torch module."""
 
+import copy
 import math
 import time
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -275,6 +278,15 @@ class PrunedModule:
         return assembled(groups, coords | {"target": list(targets.names)}, 1)
 
 
+@contextmanager
+def _differentiable(module: nn.Module) -> Iterator[None]:
+    """cuDNN refuses a recurrent layer's backward pass in evaluation mode, so it is not used there."""
+    is_recurrent = any(isinstance(layer, nn.RNNBase) for layer in module.modules())
+    without_cudnn = torch.backends.cudnn.flags(enabled=False) if is_recurrent else nullcontext()
+    with without_cudnn, torch.inference_mode(False), torch.enable_grad():
+        yield
+
+
 def prune_module(
     module: nn.Module,
     data: Any,
@@ -304,6 +316,10 @@ def prune_module(
         raise ValueError(
             f"size must be a share of the parameters, above 0 and at most 1, not {size!r}"
         )
+    if any(value.dtype in (torch.float16, torch.bfloat16) for value in module.parameters()):
+        message = "Half precision is too coarse for the evidence, so the result is in float32."
+        warnings.warn(message, TableWarning, stacklevel=2)
+        module = copy.deepcopy(module).float()
     seed = seed_of(random_state) % 2**63
     effort = one_of("effort", effort, tuple(FRESH), "normal")
     device = as_input(module, torch.zeros(0)).device
@@ -311,7 +327,7 @@ def prune_module(
         message = "Every layer is frozen (requires_grad=False), so all are treated as trainable."
         warnings.warn(message, TableWarning, stacklevel=2)
     rng = np.random.default_rng(seed)
-    with progress_bar(progress) as listener, seeded(seed, device), torch.enable_grad():
+    with progress_bar(progress) as listener, seeded(seed, device), _differentiable(module):
         watch = Watch(time.time() + seconds(max_time), listener=listener)
         rows = data_for(module, data, validation is None, rng)
         if validation is not None:

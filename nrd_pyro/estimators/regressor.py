@@ -171,7 +171,7 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Experimenter):
 
     def predict_survival(self, X: Any, times: Any) -> np.ndarray:
         """Rows × times: the chance that the target is later, or larger, than each."""
-        times = np.atleast_1d(np.asarray(times, float))
+        times = self._times(times)
         if (
             self._fitted.predictor.targets.count > 1
             or times.ndim > 1

@@ -1,5 +1,6 @@
 """The rows that an experiment may run. Inside, they are the model's codes: rows × inputs."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -7,13 +8,18 @@ import numpy as np
 import pandas as pd
 from scipy.stats import qmc
 
+from nrd_pyro.experiments.equalities import Equalities
 from nrd_pyro.report.effects import input_id
 from nrd_pyro.tables.cells import Codes
-from nrd_pyro.tables.errors import TableError, listed
+from nrd_pyro.tables.errors import TableError, TableWarning, listed
 from nrd_pyro.tables.schema import NO_LEVEL
 from nrd_pyro.tabular.prediction.fitted import Fitted
 
 Where = Callable[[pd.DataFrame], Any] | str | None
+
+
+# Runs differ if some input does by over this share of its range.
+_LEAST_STEP = 0.01
 
 
 class Range(NamedTuple):
@@ -33,7 +39,7 @@ class Range(NamedTuple):
             )
         if self.whole:
             return np.floor(self.low + share * (self.high + 1 - self.low)).clip(max=self.high)
-        return self.low + share * (self.high - self.low)
+        return (self.low + share * (self.high - self.low)).clip(self.low, self.high)
 
     def share_of(self, values: np.ndarray) -> np.ndarray:
         values = np.nan_to_num(values, nan=self.low)
@@ -98,11 +104,33 @@ class Region:
         for name, bound in (bounds or {}).items():
             id = input_id(fitted, name)
             self.ranges[id] = _asked_range(fitted, id, bound, self.ranges[id])
+        is_number = np.array([not column.levels for column in fitted.schema.columns])
+        # Candidates are the user's own, and stand-ins obey no equality.
+        has_runs = fitted.has_rows and not open_ended
+        self.equalities = Equalities.of(fitted.sample.codes, is_number) if has_runs else None
 
     def codes(self, shares: np.ndarray) -> np.ndarray:
-        return np.column_stack(
-            [each.at(share) for each, share in zip(self.ranges, shares.T, strict=True)]
-        )
+        """The row at each input's share of its range, moved to obey any equalities."""
+        pairs = zip(self.ranges, shares.T, strict=True)
+        codes = np.column_stack([each.at(share) for each, share in pairs])
+        if not self.equalities:
+            return codes
+        is_listed = np.array([each.codes is not None for each in self.ranges])
+        low = np.where(is_listed, codes, [each.low for each in self.ranges])
+        high = np.where(is_listed, codes, [each.high for each in self.ranges])
+        moved = self.equalities.nearest(codes, low, high)
+        return np.where([each.whole for each in self.ranges], moved.round(), moved)
+
+    def tell_of_equalities(self) -> None:
+        if self.equalities:
+            words = self.equalities.described(self.fitted.names)
+            message = f"Every run obeys {words}, so new ones do too. Give candidates to try others."
+            warnings.warn(message, TableWarning, stacklevel=3)
+
+    def is_near(self, codes: np.ndarray, runs: np.ndarray) -> np.ndarray:
+        """Whether each row is, to a laboratory, the same as one of the runs."""
+        steps = np.array([_LEAST_STEP * (each.high - each.low) for each in self.ranges])
+        return np.asarray((np.abs(codes[:, None] - runs) <= steps).all(2).any(1))
 
     def shares(self, codes: np.ndarray) -> np.ndarray:
         return np.column_stack(
@@ -124,9 +152,10 @@ class Region:
         return frame.astype(dict.fromkeys(whole, int))
 
     def allows(self, codes: np.ndarray) -> np.ndarray:
-        """Whether each row meets the constraint."""
+        """Whether each row meets the constraint, and any equalities."""
+        obeys = self.equalities.hold(codes) if self.equalities else np.ones(len(codes), bool)
         if self.where is None:
-            return np.ones(len(codes), bool)
+            return obeys
         frame = self.frame(codes)
         allowed = np.asarray(
             frame.eval(self.where) if isinstance(self.where, str) else self.where(frame)
@@ -135,7 +164,7 @@ class Region:
             raise ValueError(
                 "`where` must take a DataFrame of rows, and give True or False for each"
             )
-        return allowed
+        return np.asarray(allowed & obeys)
 
     def contains(self, codes: np.ndarray) -> np.ndarray:
         inside = [

@@ -37,6 +37,17 @@ def sobol_indices(
     return first.clip(0, total.clip(max=1)), total.clip(max=1)
 
 
+def _weighted_quantiles(
+    values: np.ndarray, weight: np.ndarray, shares: np.ndarray, is_discrete: bool
+) -> np.ndarray:
+    known = ~np.isnan(values)
+    distinct, which = np.unique(values[known], return_inverse=True)
+    mass = np.bincount(which, weight[known]) / weight[known].sum()
+    if is_discrete or len(distinct) <= 2:
+        return np.asarray(distinct[np.searchsorted(mass.cumsum()[:-1], shares)])
+    return np.asarray(np.interp(shares, mass.cumsum() - mass / 2, distinct))
+
+
 def _warn_of_correlation(fitted: Fitted) -> None:
     encoder = fitted.predictor.encoder
     x = encoder.for_training(distinct_rows(fitted).codes)
@@ -74,13 +85,16 @@ def sensitivity(
     power = int(np.clip(np.log2(_EVALUATIONS / (count + 2)), *_POWERS))
     shares = stats.qmc.Sobol(2 * count, seed=rng).random_base2(power).reshape(-1, count, 2)
     designs = np.empty((2, len(shares), count))
-    for id, (each, values) in enumerate(zip(region.ranges, fitted.typical.codes.T, strict=True)):
-        method: Any = "inverted_cdf" if each.whole or each.codes is not None else "linear"
+    rows = fitted.typical
+    for id, each in enumerate(region.ranges):
         share = shares[:, id].T
-        designs[..., id] = (
-            each.at(share) if id in bounded else np.nanquantile(values, share, method=method)
-        )
-
+        if id in bounded:
+            designs[..., id] = each.at(share)
+        else:
+            is_discrete = each.whole or each.codes is not None
+            designs[..., id] = _weighted_quantiles(
+                rows.codes[:, id], rows.weight, share, is_discrete
+            )
     predictor = fitted.predictor
     draws = predictor.network.draws(_DRAWS, rng)
     unit = np.abs(predictor.mixture(designs[0]).mean()[place]).max() or 1.0
@@ -91,11 +105,11 @@ def sensitivity(
     a, b = designs
     at_a = evaluated(a)
     at_b = evaluated(b)
-    rows = []
+    records = []
     for id in range(count):
         indices = sobol_indices(at_a, at_b, evaluated(np.where(np.arange(count) == id, b, a)))
-        rows.append(
+        records.append(
             [value for each in indices for value in (each.mean(), *quantiles_of(each, levels))]
         )
     columns = [name + end for name in ("first", "total") for end in ("", "_lower", "_upper")]
-    return pd.DataFrame(rows, pd.Index(fitted.names, name="input"), columns)
+    return pd.DataFrame(records, pd.Index(fitted.names, name="input"), columns)

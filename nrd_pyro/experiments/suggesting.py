@@ -88,6 +88,7 @@ def next_runs(
         score = _worth(surface, goal, to_beat, runs)
         if candidates is None:
             ranked = searched(region, score, _known(region), rng)
+            ranked = ranked[~region.is_near(ranked, runs)]
         else:
             ranked = candidates[np.argsort(-score(candidates), kind="stable")]
         ranked = ranked[~_is_among(ranked, runs)]

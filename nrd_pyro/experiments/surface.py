@@ -102,7 +102,9 @@ def _first_rows(region: Region, seeds: np.ndarray, rng: np.random.Generator) -> 
         if len(shares) >= _PARENTS * _CHILDREN:
             break
     if not len(shares):
-        raise TableError("No row within the bounds was found to meet `where`")
+        raise TableError(
+            "No row within the bounds was found to meet `where`, and the runs' own equalities"
+        )
     return shares[-(2 ** (_POWER + 1)) :]
 
 

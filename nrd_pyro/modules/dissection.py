@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -28,19 +28,37 @@ class Call(NamedTuple):
     output: torch.Size
 
 
+def _by_place(
+    layer: nn.Module, given: tuple[Any, ...], named: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """A hook that passes a layer's input by place, which is all that other hooks see."""
+    return (given, named) if given or len(named) != 1 else (tuple(named.values()), {})
+
+
 @torch.no_grad()
 def _calls(module: nn.Module, x: Inputs) -> dict[str, list[Call]]:
     """In the order in which layers first run. This also gives lazy layers their weights."""
     calls: dict[str, list[Call]] = {}
 
-    def record(name: str, layer: nn.Module, given: tuple[Tensor], output: Tensor) -> None:
-        if given and (kinds.is_weighted(layer) or kinds.is_follower(layer)):
-            calls.setdefault(name, []).append(Call(given[0].shape, output.shape))
+    by_keyword = set()
+
+    def record(
+        name: str, layer: nn.Module, given: tuple[Tensor], named: dict[str, Tensor], output: Tensor
+    ) -> None:
+        if kinds.is_weighted(layer) or kinds.is_follower(layer):
+            first = given[0] if given else next(iter(named.values()))
+            calls.setdefault(name, []).append(Call(first.shape, output.shape))
+            if not given:
+                by_keyword.add(layer)
 
     with ExitStack() as hooks:
         for name, layer in module.named_modules():
-            hooks.enter_context(layer.register_forward_hook(partial(record, name)))
+            hooks.enter_context(
+                layer.register_forward_hook(partial(record, name), with_kwargs=True)
+            )
         output = output_of(module, x)
+    for layer in by_keyword:
+        layer.register_forward_pre_hook(_by_place, with_kwargs=True)
     if not isinstance(output, Tensor):
         raise TypeError(f"The module must return one tensor, not {type(output).__name__}")
     return calls

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from nrd_pyro.predict.mixture import NumberMixture
+from nrd_pyro.tables.arrays import Array, namespace
 
 # A trend is read over this share of an input's range, back from its limit.
 _WAY_BACK = 0.3
@@ -16,12 +16,13 @@ _ALLOWANCE = 1.25
 
 
 def continued_output(
-    xp: Any, output: Callable[[Any], Any], x: Any, low: Any, high: Any
-) -> tuple[Any, Any]:
+    output: Callable[[Array], Array], x: Array, low: Array, high: Array
+) -> tuple[Array, Array]:
     """The `output` at the limits, and on its straight line from there out to x.
 
-    `xp` is numpy or torch. x is rows × columns, and the results are rows × outputs.
+    x is rows × columns, and the results are rows × outputs.
     """
+    xp = namespace(x)
     edge = xp.minimum(xp.maximum(x, low), high)
     over = x - edge
     lengths = xp.amax(xp.abs(over) / (_WAY_BACK * (high - low) + 1e-30), 1)[:, None]

@@ -218,7 +218,7 @@ class RealMixture(NumberMixture):
         return np.asarray(((self.centre <= low) | (self.centre >= high)).any((0, 1)))
 
     def trend_gap(self, held: np.ndarray, free: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return self.targets.trend_gap(np, held, free).T
+        return self.targets.trend_gap(held, free).T
 
     def possible(self, values: np.ndarray) -> np.ndarray:
         return self.targets.bounded(values)

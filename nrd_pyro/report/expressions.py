@@ -28,6 +28,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "is": lambda values, level: np.equal(values, level).astype(float),
     "missing": lambda values: np.isnan(values).astype(float),
     "filled": lambda values, usual: np.where(np.isnan(values), usual, values),
+    "replaced": lambda values, code, usual: np.where(values == code, usual, values),
     "clip": np.clip,
     "at least": np.maximum,
     "at most": np.minimum,

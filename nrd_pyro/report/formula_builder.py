@@ -11,6 +11,7 @@ import numpy as np
 
 from nrd_pyro.core.graph import Node
 from nrd_pyro.report.expressions import Expression, Name, call, evaluated
+from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.encoding import LevelCoder, NumberCoder
 from nrd_pyro.tables.scaling import Bend, Scale
 from nrd_pyro.tables.schema import NO_LEVEL, Column, level_values
@@ -73,6 +74,7 @@ class Builder:
         self.ascii_names = ascii_names
         self.plain = plain
         self.stays_in_range = not (fitted.predictor.extrapolate or plain)
+        self.missing_codes = [] if plain else Codes(fitted.schema.missing).numbers
         self.taken = set(_RESERVED)
         self.rows = typical_rows(fitted)
         self.inputs: list[Input] = []
@@ -161,6 +163,8 @@ class Builder:
         value: Expression = Name(name)
         if coder.width == 2:
             value = call("filled", value, self.number(coder.median, span))
+        for code in self.missing_codes:
+            value = call("replaced", value, code, self.number(coder.median, span))
         if self.stays_in_range:
             ends = coder.scale.inverse(np.array(coder.limits))
             value = call("clip", value, *(self.number(end, span) for end in ends))
@@ -188,7 +192,8 @@ class Builder:
         )
         gaps: list[Expression] = [0.0] * (coder.width - 1)
         if self._uses_gaps(id):
-            gaps = [self.let(f"{name}_missing", call("missing", Name(name)))]
+            coded = (call("is", Name(name), code) for code in self.missing_codes)
+            gaps = [self.let(f"{name}_missing", call("+", call("missing", Name(name)), *coded))]
         scale = coder.scale
         guarded = self._guarded(name, coder)
         value = self._logarithm(guarded, scale.bend) if scale.bend else guarded

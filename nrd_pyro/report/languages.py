@@ -45,6 +45,7 @@ def _legend(network: Formula) -> list[str]:
 def _python(network: Formula, remarks: list[str], columns: tuple[str, ...]) -> list[str]:
     conditions = {"is": "({} == {})", "is text": "({} == {})", "missing": "isnan({})"}
     conditions |= {"filled": "where(isnan({0}), {1}, {0})", "clip": "clip({}, {}, {})"}
+    conditions |= {"replaced": "where({0} == {1}, {2}, {0})"}
     conditions |= {"at least": "clip({}, {}, None)", "at most": "clip({}, None, {})"}
     language = Language(
         _PLAIN | conditions, str, _short, lambda v: _short(v) if isinstance(v, float) else repr(v)
@@ -78,7 +79,11 @@ def _c(network: Formula, remarks: list[str], columns: tuple[str, ...]) -> list[s
         "missing": "(isnan({}) ? 1 : 0)",
     }
     conditions |= {"filled": "(isnan({0}) ? {1} : {0})", "clip": "fmin(fmax({}, {}), {})"}
-    conditions |= {"at least": "fmax({}, {})", "at most": "fmin({}, {})"}
+    conditions |= {
+        "replaced": "({0} == {1} ? {2} : {0})",
+        "at least": "fmax({}, {})",
+        "at most": "fmin({}, {})",
+    }
     language = Language(_PLAIN | conditions, str, lambda value: repr(float(value)), level)
     given = [
         f"const char *{each.name}" if each.is_text else f"double {each.name}"
@@ -133,6 +138,7 @@ def _latex(network: Formula, remarks: list[str], columns: tuple[str, ...]) -> li
         "is text": "[{} = {}]",
     }
     templates |= {
+        "replaced": r"({}\text{{, or in place of }}{}\text{{, }}{})",
         "missing": r"[{}\text{{ is missing}}]",
         "filled": r"({}\text{{, or if missing }}{})",
     }
@@ -185,7 +191,11 @@ def _spreadsheet(network: Formula, remarks: list[str], columns: tuple[str, ...])
         "missing": "IF(ISNUMBER({}),0,1)",
     }
     templates |= {"filled": "IF(ISNUMBER({0}),{0},{1})", "clip": "MIN(MAX({},{}),{})"}
-    templates |= {"at least": "MAX({},{})", "at most": "MIN({},{})"}
+    templates |= {
+        "replaced": "IF({0}={1},{2},{0})",
+        "at least": "MAX({},{})",
+        "at most": "MIN({},{})",
+    }
     places = {
         given.name: f"{_letters(columns.index(given.column.name))}2" for given in network.inputs
     }

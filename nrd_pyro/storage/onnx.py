@@ -2,12 +2,44 @@
 
 import json
 import logging
+import re
 import warnings
 from importlib.util import find_spec
+from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from nrd_pyro.tabular.prediction.as_module import PredictingModule
+
+_ARITHMETIC = re.compile(r"_*r?(add|sub|mul|div|truediv|clamp|clip|where|eq|ne|lt|le|gt|ge)_*")
+
+
+class _DoubleConstants(TorchFunctionMode):
+    """The exporter would store a Python float in single precision, so each becomes a tensor."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if _ARITHMETIC.fullmatch(getattr(function, "__name__", "")):
+            args = [_exact(value) for value in args]
+            kwargs = {name: _exact(value) for name, value in kwargs.items()}
+        return function(*args, **kwargs)
+
+
+def _exact(value: Any) -> Any:
+    return torch.tensor(value, dtype=torch.float64) if isinstance(value, float) else value
+
+
+class _Exact(torch.nn.Module):
+    def __init__(self, module: PredictingModule) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, x: torch.Tensor) -> Any:
+        with _DoubleConstants():
+            return self.module(x)
 
 
 def onnx_bytes(module: PredictingModule) -> bytes:
@@ -18,20 +50,26 @@ def onnx_bytes(module: PredictingModule) -> bytes:
         )
     from onnx import TensorProto
     from onnxscript import opset18 as op
+    from onnxscript import optimizer
 
     def erf(z):  # type: ignore[no-untyped-def]
         # onnxruntime has no Erf for doubles. The compiled predictions are single there too.
         return op.CastLike(op.Erf(op.Cast(z, to=TensorProto.FLOAT)), z)
 
     classes = module.targets.classes
+    example = torch.ones(3, len(module.columns), dtype=torch.float64)
+    # Whatever is cached on a first run must not be cached from a trace.
+    module(example)
     logger = logging.getLogger("torch.onnx")
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
-                module,
-                (torch.ones(3, len(module.columns), dtype=torch.float64),),
+                _Exact(module).eval(),
+                (example,),
+                # The optimiser takes any tiny constant for zero, whatever the units.
+                optimize=False,
                 input_names=["x"],
                 output_names=["probabilities"] if classes else ["mean", "sd"],
                 dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
@@ -43,6 +81,8 @@ def onnx_bytes(module: PredictingModule) -> bytes:
     finally:
         logger.setLevel(level)
     assert program is not None
+    optimizer.fold_constants(program.model)
+    optimizer.remove_unused_nodes(program.model)
     graph = program.model.graph
     names = {value.name for value in graph.outputs}
     for value in (value for node in graph for value in node.outputs):

@@ -25,6 +25,7 @@ from nrd_pyro.tables.readings import Reading
 _TRUTH = {"true": True, "false": False}
 # So many distinct texts decide the reading. All are then held to it.
 _JUDGED = 3000
+_FLOAT_DIGITS = 16
 _PLAIN = {mark: rf"-?(?:\d+|\d*\{mark}\d+)(?:[eE][-+]?\d+)?" for mark in ".,"}
 
 
@@ -147,6 +148,11 @@ class TextColumn:
                 "read as year, month and day. --decimal . keeps them numbers",
             )
             return Reading("date", form=dates.PACKED)
+        if merge_as_numbers(judged):
+            self._tell(
+                "codes", judged.iloc[0], "too long to tell apart as numbers, so they are labels"
+            )
+            return Reading("label")
         reading = self._number_reading(usual_mark, forced)
         values = {at: number.read(reading) for at, number in self._numbers.items()}
         if not len(judged) or self._mostly([at for at, v in values.items() if v is not None]):
@@ -237,6 +243,14 @@ class TextColumn:
         return self._series(
             values.astype(object).mask(strays, self.texts) if strays.any() else values
         )
+
+
+def merge_as_numbers(distinct: pd.Series) -> bool:
+    """Whether these are whole numbers, of which some differ only past a float's digits."""
+    if not len(distinct) or len(str(distinct.iloc[0])) < _FLOAT_DIGITS:
+        return False
+    texts = distinct.astype(str)
+    return bool(texts.str.fullmatch(r"-?\d+").all() and texts.astype(float).nunique() < len(texts))
 
 
 def _as_text(cell: object) -> str:

@@ -27,6 +27,10 @@ _DURATION = re.compile(
     r"(?:(\d+) days?,? )?(\d+):([0-5]\d)(?::([0-5]\d))?([.,]\d+)? ?(?:([ap])\.?m\.?)?",
     re.IGNORECASE,
 )
+_YEAR = re.compile(r"(?<!\d)(\d{4})(?!\d)")
+_FIRST_NEAR_YEAR = 1800
+_CYCLE_YEARS = 400
+_CYCLE_DAYS = 146_097
 DAY_FIRST = "day/month"
 MONTH_FIRST = "month/day"
 PACKED = "%Y%m%d"
@@ -63,8 +67,17 @@ def order_evidence(texts: pd.Series) -> tuple[pd.Series, pd.Series, pd.Series]:
     return tuple(texts[first.index[mask]] for mask in (first > 12, second > 12, either))  # type: ignore[return-value]
 
 
-def as_dates(texts: pd.Series, reading: Reading) -> pd.Series:
-    """With NaT where there is none. Dates that carry an offset are shown in the latest one's."""
+def _with_year(text: str, year: int) -> str:
+    return _YEAR.sub(str(year), text, count=1)
+
+
+def dates_of(days: np.ndarray) -> pd.DatetimeIndex:
+    """From days since 1970, in any year."""
+    return pd.DatetimeIndex((np.asarray(days, float) * 86_400e3).round().astype("M8[ms]"))
+
+
+def _near_dates(texts: pd.Series, reading: Reading) -> pd.Series:
+    """In UTC, with NaT where there is none, or where the year is outside pandas' usual range."""
 
     def with_century(match: re.Match[str]) -> str:
         return f"{match[1]}{reading.last_year - (reading.last_year - int(match[2])) % 100}"
@@ -85,6 +98,19 @@ def as_dates(texts: pd.Series, reading: Reading) -> pd.Series:
             rest = rest[rest.map(looks_like_date).astype(bool)]
             mixed = pd.to_datetime(rest, format="mixed", errors="coerce", utc=True)
             dates = dates.fillna(mixed.dt.as_unit("us"))
+    return dates
+
+
+def as_dates(texts: pd.Series, reading: Reading) -> pd.Series:
+    """With NaT where there is none. Dates that carry an offset are shown in the latest one's."""
+    dates = _near_dates(texts, reading)
+    years = texts[dates.isna()].astype(object).str.extract(_YEAR)[0].dropna().astype(int)
+    if len(years):
+        # The calendar repeats, so a far date such as 9999-12-31 is read as its near twin.
+        cycles = (years - _FIRST_NEAR_YEAR) // _CYCLE_YEARS
+        twins = texts[years.index].combine(years - _CYCLE_YEARS * cycles, _with_year)
+        shifts = (cycles.to_numpy() * _CYCLE_DAYS).astype("m8[D]").astype("m8[us]")
+        dates = dates.fillna(_near_dates(twins, reading) + shifts)
     latest = texts[dates.idxmax()] if dates.notna().any() else ""
     return (
         dates.dt.tz_convert(pd.Timestamp(f"2000-01-01 00:00{zone[1]}").tz)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nrd_pyro.tables.arrays import Array, like, namespace
 from nrd_pyro.tables.scaling import MARGIN, Scale, straightest, without_wild
 from nrd_pyro.tables.schema import Column, is_constant
 
@@ -48,12 +49,16 @@ class NumberCoder:
     def column_limits(self) -> list[tuple[float, float]]:
         return [self.limits, (-1.0, 1.0)][: self.width]
 
-    def encode(self, codes: np.ndarray) -> list[np.ndarray]:
-        absent = np.isnan(codes)
-        standard = self.scale.forward(
-            np.where(absent, self.median, codes) if absent.any() else codes
+    def encode(self, codes: Array) -> Array:
+        """Columns × rows."""
+        xp = namespace(codes)
+        absent = codes != codes
+        standard = self.scale.forward(xp.where(absent, self.median, codes))
+        if self.width == 1:
+            return standard[None]
+        return xp.stack(
+            [standard, xp.where(absent, xp.ones_like(standard), 0.0) - self.share_missing]
         )
-        return [standard, absent - self.share_missing] if self.width == 2 else [standard]
 
     def strange(self, codes: np.ndarray) -> np.ndarray:
         """Rows unlike any in training: well outside the range, or missing where none was."""
@@ -90,13 +95,14 @@ class LevelCoder:
     def column_limits(self) -> list[tuple[float, float]]:
         return [(-self.gain, self.gain)] * self.width
 
-    def encode(self, codes: np.ndarray) -> list[np.ndarray]:
-        codes = np.where(codes < 0, self.shown[-1], codes) if self.grouping else codes
-        gain = self.gain * (codes >= 0)
-        return [
-            ((codes == level) - share) * gain
-            for level, share in zip(self.shown, self.shares, strict=True)
-        ]
+    def encode(self, codes: Array) -> Array:
+        """Columns × rows."""
+        xp = namespace(codes)
+        if self.grouping:
+            codes = xp.where(codes < 0, float(self.shown[-1]), codes)
+        shares = like(codes, self.shares)[:, None]
+        centred = xp.where(codes == like(codes, self.shown)[:, None], 1 - shares, -shares)
+        return xp.where(codes >= 0, self.gain * centred, 0.0)
 
     def strange(self, codes: np.ndarray) -> np.ndarray:
         return (codes < 0) & (not self.grouping)

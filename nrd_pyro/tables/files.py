@@ -9,7 +9,7 @@ import re
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any
@@ -28,82 +28,68 @@ _PACKED: dict[bytes, Any] = {
     rb"BZh[1-9]1AY&SY": bz2.open,
     rb"\xfd7zXZ": lzma.open,
 }
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_DAMAGE = OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile
+_TOO_LARGE = "The file unpacks to over 2 GB. Fit it from Python, as a Dask DataFrame."
 # So many lines show the separator.
 _SAMPLE = 300
 
 
+def _unzipped(data: bytes) -> bytes:
+    """The archive's one file. A workbook is zipped afresh, as its reader is strict about headers."""
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    if sum(entry.file_size for entry in archive.infolist()) > MOST_BYTES:
+        raise TableError(_TOO_LARGE)
+    names = [name for name in archive.namelist() if not re.search("^__MACOSX|/$", name)]
+    if {"[Content_Types].xml", "mimetype"} & set(names):
+        with zipfile.ZipFile(buffer := io.BytesIO(), "w") as fresh:
+            for name in names:
+                fresh.writestr(name, archive.read(name))
+        return buffer.getvalue()
+    if len(names) != 1:
+        raise TableError(f"The archive must hold one table, but has {listed(names) or 'none'}")
+    return archive.read(names[0])
+
+
 def unpacked(data: bytes) -> bytes:
-    """The one file within gzip, bzip2, xz or zip. A workbook is a zip too, and is left as it is."""
+    """The one file within gzip, bzip2, xz or zip."""
     opener = next((opener for mark, opener in _PACKED.items() if re.match(mark, data)), None)
     try:
         if opener:
             data = opener(io.BytesIO(data)).read(MOST_BYTES + 1)
-        elif data.startswith(b"PK") and zipfile.is_zipfile(io.BytesIO(data)):
-            archive = zipfile.ZipFile(io.BytesIO(data))
-            names = [n for n in archive.namelist() if not re.search("^__MACOSX|/$", n)]
-            if {"[Content_Types].xml", "mimetype"} & set(names):
-                return data
-            if len(names) != 1:
-                raise TableError(
-                    f"The archive must hold one table, but has {listed(names) or 'none'}"
-                )
-            data = archive.open(names[0]).read(MOST_BYTES + 1)
-    except (
-        OSError,
-        EOFError,
-        RuntimeError,
-        zlib.error,
-        lzma.LZMAError,
-        zipfile.BadZipFile,
-    ) as error:
-        raise TableError(f"The compressed file is damaged: {error}") from error
+        elif data.startswith(b"PK\x03\x04"):
+            data = _unzipped(data)
+    except _DAMAGE as error:
+        raise TableError(f"The compressed file or workbook is damaged: {error}") from error
     if len(data) > MOST_BYTES:
-        raise TableError("The file unpacks to over 2 GB. Fit it from Python, as a Dask DataFrame.")
+        raise TableError(_TOO_LARGE)
     return data
-
-
-def not_a_table(name: str, kind: str) -> TableError:
-    return TableError(
-        f"{name} is a {kind} file, and not a text table, a workbook, JSON, Parquet, Stata, SPSS or "
-        "SAS. Save it as CSV."
-    )
-
-
-def _is_binary(start: str) -> bool:
-    return len(re.findall("[\0-\x08\x0e-\x19]", start)) > len(start) / 20
 
 
 def decoded(data: bytes, name: str, encoding: str | None) -> tuple[str, list[str]]:
     """The text, and a notice if its encoding was a guess."""
-    notices = []
     if encoding:
         try:
-            text = data.decode(encoding)
+            return data.decode(encoding).removeprefix("\ufeff"), []
         except (UnicodeDecodeError, LookupError) as error:
             raise TableError(
                 f"The file cannot be read with --encoding {encoding}: {error}"
             ) from error
-    else:
-        known = ["utf_8", "utf_16", "utf_32", "cp1252"]
-        matches = charset_normalizer.from_bytes(data, cp_isolation=known, threshold=10)
-        # Bytes are almost never valid UTF-8 by chance, however odd the text may look.
-        match = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
-        if match is None:
-            if _is_binary(data[:4000].decode("latin-1")):
-                raise not_a_table(name, "binary")
-            raise TableError("The file is not UTF-8 or Western text. Name its --encoding.")
-        text = str(match)
-        if match.encoding != "utf_8" and not match.bom and not text.isascii():
-            notices = [f"The text was taken as {match.encoding}. --encoding overrides this."]
-    if _is_binary(text[:4000]):
-        raise not_a_table(name, "binary")
-    if re.search(r"^@relation\b", text[:100_000], re.IGNORECASE | re.MULTILINE):
-        raise TableError("This is an ARFF file. Convert it to CSV, as with scipy.io.arff.loadarff.")
-    return text.removeprefix("\ufeff"), notices
+    matches = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=10)
+    # Bytes are almost never valid UTF-8 by chance, however odd the text may look.
+    match = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
+    if match is None:
+        raise TableError(
+            f"{name} is not UTF-8 or Western text, nor a workbook, JSON, Parquet, Stata, SPSS or "
+            "SAS. Name its --encoding, or if it is binary save it as CSV."
+        )
+    text = str(match).removeprefix("\ufeff")
+    is_guess = match.encoding != "utf_8" and not match.bom and not text.isascii()
+    return text, [f"The text was taken as {match.encoding}. --encoding overrides this."] * is_guess
 
 
 @contextmanager
-def _long_fields() -> Iterator[None]:
+def long_fields() -> Iterator[None]:
     before = csv.field_size_limit(MOST_BYTES - 1)
     try:
         yield
@@ -111,12 +97,16 @@ def _long_fields() -> Iterator[None]:
         csv.field_size_limit(before)
 
 
+def csv_reader(text: str, separator: str) -> Any:
+    """Use it under `long_fields`."""
+    lines: Iterable[str] = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")
+    if separator == " ":
+        lines = (line.strip().replace("\t", " ") + "\n" for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
 def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    lines = io.StringIO(text, newline=None)
-    source = (
-        (line.strip().replace("\t", " ") + "\n" for line in lines) if separator == " " else lines
-    )
-    reader = csv.reader(source, delimiter=separator, skipinitialspace=True)
+    reader = csv_reader(text, separator)
     start = 1
     for cells in reader:
         if cells and not cells[0].startswith("```"):
@@ -146,7 +136,7 @@ def separator_of(text: str) -> str:
     merits = {}
     starts = {}
     for separator in _SEPARATORS:
-        with _long_fields():
+        with long_fields():
             records = (
                 line for line in _records(text[:500_000], separator) if not is_comment(line[1])
             )
@@ -185,7 +175,7 @@ def separator_of(text: str) -> str:
 def text_lines(text: str, separator: str, whole: bool = True) -> tuple[Lines, list[str]]:
     """Unless the text is `whole`, its last record may be cut short, and is left out."""
     # A quote that never closes swallows this closing record too.
-    with _long_fields():
+    with long_fields():
         *lines, (last, end) = _records(text + "\nend", separator)
     if whole and end != ["end"]:
         raise TableError(f"A quote on line {last} is never closed")

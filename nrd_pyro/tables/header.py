@@ -1,15 +1,11 @@
 """Names for the columns, from the rows above the data."""
 
-import re
 from itertools import pairwise
 from typing import NamedTuple
 
 from nrd_pyro.tables.cells import as_number, tidy
 from nrd_pyro.tables.files import Lines
-from nrd_pyro.tables.shapes import Cell, Shape, extent, is_comment, kind_of
-
-_UNIT = re.compile(r"[(\[{].*|%|°.|deg.?|[CFK]|[kcmµ]?[gmsW]|k?Pa|.{1,4}/.{1,4}")
-
+from nrd_pyro.tables.shapes import UNIT, Cell, Shape, extent, is_comment, kind_of
 
 # A header, its further rows and its units take at most so many lines.
 _MOST_LINES = 5
@@ -50,7 +46,7 @@ def _merit(cells: list[str], shape: Shape) -> float:
     """Names are distinct and plain, one to a column. Units repeat, and titles hold numbers."""
     names = _uncommented(cells, shape)
     plain = {tidy(cell) for cell in names} - {"", "-"}
-    units = sum(_UNIT.fullmatch(name) is not None for name in plain)
+    units = sum(UNIT.fullmatch(name) is not None for name in plain)
     misfit = max(0, shape.fields - len(names)) * 0.75 + max(0, extent(names) - shape.fields) * 2
     has_value = any(kind_of(cell) is Cell.VALUE for cell in cells)
     return len(plain) - units / 2 - misfit - is_comment(cells) - has_value / 2
@@ -68,6 +64,8 @@ def header_above(lines: Lines, first_row: list[str], shape: Shape) -> Header | N
         and shape.tally(cells)[1] > shape.tally(cells)[0]
         # A comment names the columns only if it has just one word for each.
         and not (is_comment(lines[at][1]) and extent(cells) != extent(first_row))
+        # Under other comments, a lone # marks one more, and is no name.
+        and not (cells[0].strip() == "#" and at and is_comment(lines[at - 1][1]))
     ]
     if not candidates:
         return None

@@ -78,10 +78,17 @@ def _runs(lines: Lines, shape: Shape) -> list[_Run]:
                 (number, cells)
                 for number, cells in could_be_rows
                 if number > below
-                and (not shape.tally(cells)[1] or shape.likeness(cells) > shape.fields)
+                and (
+                    not shape.tally(cells)[1]
+                    or shape.likeness(cells) > shape.fields
+                    or shape.is_a_row_with_a_stray(cells)
+                )
             ]
         runs[-1].rows += could_be_rows + stretch
         between = []
+    for number, cells in between if runs else ():
+        if number == runs[-1].rows[-1][0] + 1 and shape.is_a_row_with_a_stray(cells):
+            runs[-1].rows.append((number, cells))
     return runs
 
 
@@ -177,3 +184,10 @@ def table_of(lines: Lines, separator: str, header_row: int | None = None) -> Cel
     table = table[places]
     table.columns = distinct([names[at] or f"column_{at + 1}" for at in table], notices)
     return Cells(table, notices, places, max(len(names), shape.fields))
+
+
+def with_empty_rows(cells: pd.DataFrame, lines: Lines) -> pd.DataFrame:
+    """With any row of empty cells that lies among the others. It too must get its prediction."""
+    empty = [number for number, row in lines if len(row) > 1 and not extent(row)]
+    among = [number for number in empty if cells.index[0] < number < cells.index[-1]]
+    return cells.reindex(cells.index.union(among).rename("line"), fill_value="") if among else cells

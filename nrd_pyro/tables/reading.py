@@ -8,15 +8,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from nrd_pyro.tables import dates, files
 from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.columns import TextColumn, code_notices, first_stray, grouped
 from nrd_pyro.tables.errors import TableError, TableWarning, as_list, place
-from nrd_pyro.tables.layout import Cells, table_of
+from nrd_pyro.tables.layout import Cells, table_of, with_empty_rows
 from nrd_pyro.tables.long_files import quick_cells
-from nrd_pyro.tables.readings import Reading, remember
+from nrd_pyro.tables.readings import Reading, readings_of, remember
 from nrd_pyro.tables.schema import check_size
 from nrd_pyro.tables.stored import read_checked, stored_frame
 from nrd_pyro.tables.totals import without_totals
@@ -53,6 +54,11 @@ class Options:
     @property
     def one_separator(self) -> str | None:
         return {"tab": "\t", "\\t": "\t", "space": " "}.get(self.separator or "", self.separator)
+
+    @property
+    def declared(self) -> set[str]:
+        """The categorical columns' names, in lower case."""
+        return {name.casefold() for name in self.categorical}
 
 
 class Table(NamedTuple):
@@ -110,15 +116,17 @@ def read(path: Path, options: Options) -> Table:
         data = files.unpacked(path.read_bytes())
     except OSError as error:
         raise TableError(f"Cannot read {path}: {error.strerror}") from error
-    if (stored := stored_frame(data, path.name)) is not None:
+    stored = stored_frame(data, options.encoding, Codes(options.missing), options.declared)
+    if stored is not None:
         return _stored(stored, options)
     if data.startswith(_WORKBOOKS):
         lines, notices = files.workbook_lines(data, options.sheet)
-        return _typed(table_of(lines, "\t", options.header_row), "\t", options, notices)
+        return _typed(table_of(lines, "\t", options.header_row), "\t", options, notices, lines)
     text, notices = files.decoded(data, path.name, options.encoding)
     del data
     separator = options.one_separator or files.separator_of(text)
     cells = None
+    lines = []
     readings = {}
     if (
         len(text) > _LONG_TEXT
@@ -130,12 +138,15 @@ def read(path: Path, options: Options) -> Table:
         if head.frame.index[-1] == start[-1][0]:
             readings = _readings(_columns(head.frame, options), separator, options)[0]
             cells = quick_cells(text, separator, head, readings, Codes(options.missing))
+    if cells and options.known and len(cells.frame) <= np.ptp(cells.frame.index):
+        # Lines were passed over, and some of them may be rows of empty cells.
+        cells = None
     if cells is None:
         lines, quotes = files.text_lines(text, separator)
         cells = table_of(lines, separator, options.header_row)
         notices = notices + quotes
     del text
-    return _typed(cells, separator, options, notices, readings)
+    return _typed(cells, separator, options, notices, lines, readings)
 
 
 def _with_plain_keys(frame: pd.DataFrame, folder: Path) -> pd.DataFrame:
@@ -151,12 +162,16 @@ def _check_width(frame: pd.DataFrame, options: Options) -> None:
 
 def _stored(frame: pd.DataFrame, options: Options) -> Table:
     _check_width(frame, options)
+    readings = readings_of(frame)
     if isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex):
         frame = frame.rename_axis(frame.index.name or "time")
     unnamed = not any(frame.index.names) or set(frame.index.names) <= set(frame)
     frame = frame.reset_index(drop=unnamed).rename(columns=str)
     codes = Codes(options.missing)
     frame = frame.mask(frame.isin([*codes.numbers, *codes.texts])) if codes.texts else frame
+    declared = [name for name in frame if name.casefold() in options.declared]
+    frame = frame.astype(dict.fromkeys(declared, "category"))
+    remember(frame, readings)
     return Table(frame, code_notices(frame))
 
 
@@ -173,11 +188,10 @@ def _readings(
     commas = separator == ";" and any(column.judged.str.contains(",").any() for column in columns)
     usual = options.decimal or ("," if proved == {","} or (not proved and commas) else ".")
     quiet = usual == "." and (separator != ";" or proved == {"."})
-    declared = {name.casefold() for name in options.categorical}
     known = {name.casefold(): reading for name, reading in options.known.items()}
 
     def reading(column: TextColumn) -> Reading:
-        if column.name.casefold() in declared:
+        if column.name.casefold() in options.declared:
             return Reading("level")
         if remembered := options.known.get(column.name, known.get(column.name.casefold())):
             form = {
@@ -197,11 +211,14 @@ def _typed(
     separator: str,
     options: Options,
     notices: list[str],
+    lines: files.Lines,
     of_head: Mapping[str, Reading] = {},
 ) -> Table:
     """A long file's plain numbers arrive as floats already, read as `of_head` says."""
     _check_width(cells.frame, options)
     table, totals = without_totals(cells.frame)
+    if options.known and len(table):
+        table = with_empty_rows(table, lines)
     columns = _columns(table, options)
     done = {name: of_head[name] for name, column in table.items() if column.dtype == float}
     readings, guesses = _readings(columns, separator, options, {r.mark for r in done.values()})
@@ -209,7 +226,8 @@ def _typed(
     if table.shape[1] == 1 and Reading("label") in readings.values() and not is_asked_for:
         raise TableError(
             f"The file reads as one column of text, named {table.columns[0]!r}, so no table was "
-            "found in it. Name its --separator or its --header-row."
+            "found in it. Name its --separator or its --header-row, or save it as CSV if it has "
+            "another format, such as ARFF."
         )
     typed = {column.name: column.read(readings[column.name]) for column in columns}
     frame = pd.DataFrame({name: typed.get(name, table[name]) for name in table}, copy=False)

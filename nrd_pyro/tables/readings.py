@@ -1,7 +1,7 @@
 """How a column's text is read. A model keeps this, so that new rows are read in the same way."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import pandas as pd
@@ -21,6 +21,7 @@ class Reading(NamedTuple):
     form: str = ""  # a strptime format, or else the order of a date's or a duration's parts
     last_year: int = 2068  # the latest that two digits can mean
     guessed: bool = False  # whether the cells would bear another mark or order
+    labels: str = ""  # a statistical package's pairs of code and label, as JSON
 
     def described(self) -> str:
         if self.kind == "number":
@@ -29,6 +30,26 @@ class Reading(NamedTuple):
         else:
             words = [self.form, "as seconds" if self.kind == "duration" else ""]
         return ", ".join(filter(None, [self.kind, *words, "a guess" if self.guessed else ""]))
+
+    def labelled(self, cells: pd.Series) -> pd.Series:
+        """With each code that has a label replaced by it."""
+        if not self.labels:
+            return cells
+        pairs = json.loads(self.labels)
+        # A text file has the same codes as text.
+        by_code = {
+            f"{code:.15g}" if isinstance(code, float) else str(code): label for code, label in pairs
+        }
+        by_code |= dict(pairs) | {label: label for _, label in pairs}
+        return cells.astype(object).map(lambda cell: by_code.get(cell, cell))
+
+    def coded(self, cells: pd.Series) -> pd.Series:
+        """The inverse of `labelled`."""
+        by_label = {label: code for code, label in json.loads(self.labels or "[]")}
+        return cells.astype(object).map(lambda cell: by_label.get(cell, cell))
+
+    def labels_of(self, codes: Collection[object]) -> list[str]:
+        return [label for code, label in json.loads(self.labels or "[]") if code in codes]
 
 
 def remember(frame: pd.DataFrame, readings: Mapping[str, Reading]) -> None:

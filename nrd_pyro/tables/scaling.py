@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from nrd_pyro.tables.arrays import Array, namespace
 from nrd_pyro.tables.schema import is_constant
 
 # How far past the short end a logarithm's zero may lie, in that end's distance from the median.
@@ -52,29 +53,31 @@ class Scale:
         unit = (bent - low) / span
         return replace(cls(float(low + span * unit.mean()), float(span * unit.std())), bend=bend)
 
-    def forward(self, values: np.ndarray) -> np.ndarray:
+    def forward(self, values: Array) -> Array:
         if self.bend:
             pivot, sign, near, far = self.bend
             distance = sign * (values - pivot)
             inside = distance.clip(near, far)
-            values = sign * (np.log(inside) + distance / inside - 1)
+            values = sign * (namespace(inside).log(inside) + distance / inside - 1)
         return (values - self.centre) / self.spread
 
-    def inverse(self, standard: np.ndarray) -> np.ndarray:
+    def inverse(self, standard: Array) -> Array:
         values = self.centre + self.spread * standard
         if not self.bend:
             return values
         pivot, sign, near, far = self.bend
-        inside = (sign * values).clip(np.log(near), np.log(far))
-        return pivot + sign * np.exp(inside) * (1 + sign * values - inside)
+        inside = (sign * values).clip(math.log(near), math.log(far))
+        return pivot + sign * namespace(inside).exp(inside) * (1 + sign * values - inside)
 
-    def continued(self, xp: Any, standard: Any) -> Any:
-        """`inverse`, with a logarithm that holds far past its range. `xp` is numpy or torch."""
+    def continued(self, standard: Array) -> Array:
+        """`inverse`, with a logarithm that holds far past its range."""
         values = self.centre + self.spread * standard
         if not self.bend:
             return values
         pivot, sign, _, far = self.bend
-        return pivot + sign * xp.exp((sign * values).clip(None, math.log(far) + MOST_NATS))
+        return pivot + sign * namespace(values).exp(
+            (sign * values).clip(None, math.log(far) + MOST_NATS)
+        )
 
     def reaching(self, factor: float) -> "Scale":
         """With a logarithm that holds so many times further at each end of its range."""

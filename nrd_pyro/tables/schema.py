@@ -15,8 +15,8 @@ import pandas as pd
 from pandas.api import types
 
 from nrd_pyro.tables.cells import Codes, tidy
-from nrd_pyro.tables.columns import TextColumn, first_stray, grouped
-from nrd_pyro.tables.dates import PACKED
+from nrd_pyro.tables.columns import TextColumn, first_stray, grouped, merge_as_numbers
+from nrd_pyro.tables.dates import PACKED, dates_of
 from nrd_pyro.tables.errors import TableError, TableWarning, listed, place
 from nrd_pyro.tables.readings import ANY_UNIT, Reading, readings_of, remember
 
@@ -32,7 +32,8 @@ _IDENTIFIER = re.compile(
 # Levels whose sorted order means something.
 _IN_ORDER = re.compile(r"-?\d+(\.\d*)?|no|yes|false|true", re.IGNORECASE)
 _HASH_DIGITS = 24
-_DAY = pd.Timedelta(days=1)
+_EPOCH = pd.Timestamp("1970-01-01", tz="UTC")
+_SECONDS_A_DAY = 86_400
 
 
 def label(cell: object) -> str:
@@ -47,6 +48,14 @@ def _is_text(column: pd.Series) -> bool:
     return column.dtype == object or isinstance(column.dtype, pd.StringDtype)
 
 
+def _as_timestamps(column: pd.Series) -> pd.Series:
+    """Python's dates in UTC. pandas' own conversion stops at the year 2262."""
+    stamps = [pd.Timestamp(cell) if pd.notna(cell) else pd.NaT for cell in column]
+    plain = [stamp.tz_convert(None) if stamp.tz else stamp for stamp in stamps]
+    values = np.array([np.datetime64(stamp.isoformat(), "us") for stamp in plain], "M8[us]")
+    return pd.Series(values, column.index, name=column.name).dt.tz_localize("UTC")
+
+
 def typed(
     column: pd.Series, codes: Codes, reading: Reading | None = None
 ) -> tuple[pd.Series, Reading | None]:
@@ -59,7 +68,7 @@ def typed(
         if kind in ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"):
             return column.where(column.notna(), np.nan).astype(float), reading
         if kind in ("date", "datetime", "datetime64"):
-            return pd.to_datetime(column, utc=True), reading
+            return _as_timestamps(column), reading
         odd = column.map(lambda cell: isinstance(cell, dict | list | set | tuple | complex))
         if odd.any():
             where = f"{column.name!r}, {place(column.index, int(odd.argmax()))}"
@@ -96,11 +105,10 @@ def numbers(
         contents = "dates, but now holds numbers" if not is_date else "numbers, but now holds dates"
         raise TableError(f"Column {column.name!r} held {contents}")
     if is_date:
-        column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
+        column = pd.to_datetime(column, utc=True) - _EPOCH
     if types.is_timedelta64_dtype(column):
-        column = column / (
-            pd.Timedelta(seconds=1) if reading and reading.kind == "duration" else _DAY
-        )
+        in_seconds = reading and reading.kind == "duration"
+        column = column.dt.total_seconds() / (1 if in_seconds else _SECONDS_A_DAY)
     if types.is_complex_dtype(column):
         raise TableError(f"Complex data not supported: column {column.name!r}")
     values = column.to_numpy(float, na_value=np.nan)
@@ -186,14 +194,14 @@ class Column:
         """With hashes in place of its labels."""
         if self.salt:
             return self
-        salted = replace(self, salt=secrets.token_hex(8))
+        salted = replace(self, salt=secrets.token_hex(8), reading=self.reading._replace(labels=""))
         return replace(salted, levels=tuple(map(salted._key, self._plain_levels())))
 
     def codes(self, column: pd.Series, missing: Codes) -> np.ndarray:
         if not self.levels:
             advice = ", or drop the column or declare it categorical"
             return numbers(column, missing, self.reading, advice)
-        which, texts = labels(column, missing, self.reading.kind == "level")
+        which, texts = labels(self.reading.labelled(column), missing, self.reading.kind == "level")
         known = {level: code for code, level in enumerate(self._plain_levels())}
         known |= {level: code for code, level in enumerate(self.levels)}
         codes = [known.get(self._key(t), known.get(self._key(label(t)), -1)) for t in texts]
@@ -212,7 +220,7 @@ class Column:
             ]
             return [named[int(code)] for code in codes]
         if self.dated:
-            return pd.to_datetime(codes, unit="D")
+            return dates_of(codes)
         is_truth = self.reading.kind == "truth" and np.isin(codes, (0, 1)).all()
         return codes > 0.5 if is_truth else codes
 
@@ -249,6 +257,10 @@ class Schema:
             if name not in frame or new == fitted:
                 continue
             cells = frame[name]
+            if new.labels and not fitted.labels and not column.salt:
+                coded = new.coded(cells)
+                if not column.levels or coded.map(label).isin(column.levels).any():
+                    frame = frame.assign(**{name: coded})
             if new.unit == "%" and fitted.points and not new.points and types.is_float_dtype(cells):
                 frame = frame.assign(**{name: 100 * cells})
                 new = theirs[name] = new._replace(points=True)
@@ -274,8 +286,11 @@ class Schema:
         categorical: Collection[str],
         missing: Collection[Any],
     ) -> "Schema":
-        codes = Codes(missing)
         known = readings_of(frame)
+        # A code for missing may by now stand under its label.
+        given = [*Codes(missing).numbers, *missing]
+        missing = [*missing, *(text for each in known.values() for text in each.labels_of(given))]
+        codes = Codes(missing)
         kinds = {
             name: drop[name]
             if name in drop
@@ -342,7 +357,12 @@ def classified(cells: pd.Series, codes: Codes, forced: bool, known: Reading | No
     name = str(cells.name)
     forced = forced or known == Reading("level")
     if forced or isinstance(cells.dtype, pd.CategoricalDtype):
-        return _category(name, cells, codes, forced, declared=True)
+        category = _category(name, cells, codes, forced, declared=True)
+        if isinstance(category, Column) and known and known.labels:
+            return replace(category, reading=known)
+        return category
+    if types.is_integer_dtype(cells) and merge_as_numbers(cells.dropna().drop_duplicates()):
+        return _category(name, cells, codes, forced, declared=False)
     column, reading = typed(cells, codes, known)
     if _is_text(column) and first_stray(column) is None:
         return _category(name, cells, codes, forced, declared=False)

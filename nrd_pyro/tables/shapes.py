@@ -11,6 +11,7 @@ from nrd_pyro.tables.dates import looks_like_date, looks_like_duration
 # So many rows, spread over the file, show the shape. So many columns of values judge a line.
 _SAMPLE = 300
 _JUDGED_COLUMNS = 30
+UNIT = re.compile(r"[(\[{].*|%|°.|deg.?|[CFK]|[kcmµ]?[gmsW]|k?Pa|.{1,4}/.{1,4}")
 _YEAR = re.compile(r"\s*(18|19|20|21)\d\d\s*")
 _COMMENT = re.compile(r"\s*#+(\s|$)")
 
@@ -120,6 +121,16 @@ class Shape:
         return values > 0 or (
             len(cells) >= self.fields and (not words or (words == 1 and self.is_wide(cells)))
         )
+
+    def is_a_row_with_a_stray(self, cells: list[str]) -> bool:
+        """Whether a line at the table's edge is a row, though it has a word where a value belongs."""
+        if self.is_remark(cells) or len(cells) != self.fields:
+            return False
+        values, words = self.tally(cells)
+        strays = [tidy(cells[at]) for at in self._judged if kind_of(cells[at]) is Cell.WORD]
+        if not strays or all(map(UNIT.fullmatch, strays)):
+            return False
+        return values >= words or (words == 1 and filled(cells) >= max(2, self.usual_fill))
 
     def likeness(self, cells: list[str], least: int = 1) -> int:
         """How often a line's cells recur in their columns, past the `least` that it alone gives."""

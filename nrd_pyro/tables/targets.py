@@ -1,10 +1,10 @@
 """Targets in the user's units, and in the units that a likelihood reads."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
+from nrd_pyro.tables.arrays import Array, namespace
 from nrd_pyro.tables.scaling import PIVOTS, Scale, skewness, without_wild
 
 # In fewer rows, a target can stay on one side of zero by chance.
@@ -63,17 +63,17 @@ class Targets:
             return low, high
         return max(low, bend.pivot - _REACH * bend.far), min(high, bend.pivot + _REACH * bend.far)
 
-    def trend_gap(self, xp: Any, held: Any, free: Any) -> Any:
+    def trend_gap(self, held: Array, free: Array) -> Array:
         """In the user's units, from the `held` outputs under their limits to the `free` ones.
 
-        `xp` is numpy or torch, and all three are rows × targets.
+        All three are rows × targets.
         """
         gaps = []
         for k, scale in enumerate(self.scales):
             low, high = self.bounds[k] if self.bounds else (-np.inf, np.inf)
-            start = scale.continued(xp, held[:, k].clip(*scale.limits())).clip(low, high)
-            gaps.append(scale.continued(xp, free[:, k]).clip(low, high) - start)
-        return xp.stack(gaps, 1)
+            start = scale.continued(held[:, k].clip(*scale.limits())).clip(low, high)
+            gaps.append(scale.continued(free[:, k]).clip(low, high) - start)
+        return namespace(held).stack(gaps, 1)
 
     def log_slopes(self, values: np.ndarray) -> np.ndarray:
         """For each cell, what turns a density in standard units into one in the user's."""

@@ -1,6 +1,9 @@
 """Rows that sum up other rows."""
 
 import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +20,22 @@ _CLOSING_ROWS = 3
 _COMPARED_ROWS = 300
 # A label that fills more rows than this is a level, whatever it says.
 _MOST_SHARE = 0.25
+# Under an empty row, up to so many may be statistics of the columns, to within this rounding.
+_MOST_SUMMARIES = 6
+_STATISTICS: tuple[Callable[..., Any], ...] = (
+    np.sum,
+    np.mean,
+    np.median,
+    np.min,
+    np.max,
+    len,
+    np.std,
+    partial(np.std, ddof=1),
+)
+_ROUNDING = 0.01
+_COMPARED_COLUMNS = 20
+# A column of few values holds its own extremes in many a row.
+_FEW_VALUES = 5
 
 
 def _values(cells: pd.Series) -> np.ndarray:
@@ -37,6 +56,34 @@ def _adds_up(cells: pd.DataFrame, row: int, since: int) -> int:
             if np.abs(near).max() < abs(total):
                 matching += np.isclose(_values(column.iloc[since:row]).sum(), total, rtol=1e-3)
     return int(matching)
+
+
+def _is_a_statistic(row: pd.Series, above: pd.DataFrame) -> bool:
+    """Whether all the row's numbers are one statistic of their columns, beyond chance."""
+    numbers = _values(row.astype(str).replace("nan", ""))
+    places = np.flatnonzero(numbers)[:_COMPARED_COLUMNS]
+    columns = [above.iloc[:, at] for at in places]
+    values = [_values(column[~column.isin(["", np.nan])]) for column in columns]
+    varied = sum(len(np.unique(each)) > _FEW_VALUES for each in values)
+    if varied < 2 or not all(map(len, values)):
+        return False
+    return any(
+        np.allclose(list(map(statistic, values)), numbers[places], rtol=_ROUNDING, atol=0)
+        for statistic in _STATISTICS
+    )
+
+
+def _summaries_under_a_gap(cells: pd.DataFrame) -> list[int]:
+    """The places of the statistics among the last rows, where an empty row sets those apart."""
+    gaps = np.flatnonzero(np.diff(cells.index[-_MOST_SUMMARIES - 1 :]) > 1)
+    if len(cells) <= 2 * _MOST_SUMMARIES or not len(gaps):
+        return []
+    first = len(cells) - _MOST_SUMMARIES + int(gaps[0])
+    return [
+        row
+        for row in range(first, len(cells))
+        if _is_a_statistic(cells.iloc[row], cells.iloc[:first])
+    ]
 
 
 def without_totals(cells: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
@@ -60,7 +107,7 @@ def without_totals(cells: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     summaries = (
         np.flatnonzero(names_a_summary & ~closing.duplicated(False)) + len(cells) - len(closing)
     )
-    gone = sorted({*gone, *summaries.tolist()})
+    gone = sorted({*gone, *summaries.tolist(), *_summaries_under_a_gap(cells)})
     if last > 4 and not gone and _adds_up(cells, last, 0) > 1:
         gone.append(last)
     notices = []

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api import types
 
 from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.columns import code_notices
@@ -40,33 +41,39 @@ def real_values(frame: pd.DataFrame, codes: Codes, known: Mapping[str, Reading] 
     )
 
 
+def _class_cells(column: pd.Series) -> np.ndarray:
+    """Intervals, dates and durations stay as they are. Any other objects become numbers or text."""
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+        return column.to_numpy()
+    cells = column.astype(object).to_numpy()
+    kind = types.infer_dtype(cells)
+    if kind in ("interval", "datetime", "timedelta", "date"):
+        return cells
+    if kind in ("integer", "floating", "mixed-integer-float", "boolean"):
+        return np.array(cells.tolist())
+    return cells.astype(str).astype(object)
+
+
 def class_values(
     column: pd.Series, codes: Codes, used: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each row's class as a code, with NaN for none, and the sorted classes."""
     which, texts = labels(column, codes, isinstance(column.dtype, pd.CategoricalDtype))
     present = (np.array(texts)[which] != NO_LEVEL) & used
-    given = np.asarray(column[present])
-    given = (
-        np.array(given.tolist())
-        if given.dtype == object and not any(isinstance(c, str) for c in given)
-        else given
-    )
+    given = _class_cells(column[present])
     if given.dtype.kind == "f" and not (np.isfinite(given).all() and (given % 1 == 0).all()):
         raise TableError(
             f"Unknown label type: {column.name!r} is continuous or holds infinity, "
             "so has no classes"
         )
-    classes, inverse = np.unique(
-        given.astype(str).astype(object) if given.dtype == object else given, return_inverse=True
-    )
+    classes, inverse = np.unique(given, return_inverse=True)
     if len(classes) == 1:
         raise TableError(f"The target {column.name!r} has only one class, {classes.tolist()[0]!r}")
     if len(classes) > MOST_OUTPUTS:
         raise TableError(
             f"The target {column.name!r} has {len(classes):,} classes; the limit is {MOST_OUTPUTS}"
         )
-    if classes.dtype == object and (pair := twins(classes)):
+    if classes.dtype == object and (pair := twins(map(str, classes))):
         message = (
             f"The target {column.name!r} has both {pair[0]!r} "
             f"and {pair[1]!r}, which count as two classes."

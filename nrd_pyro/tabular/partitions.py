@@ -75,10 +75,22 @@ def _apart(joined: pd.DataFrame, layout: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_cut_from(x: Any, values: Any) -> bool:
-    """Whether both come, partition by partition, from one frame. Dask itself has this test."""
-    from dask.dataframe.dask_expr._expr import are_co_aligned
+    """Whether both come, partition by partition, from one frame.
 
-    return bool(values.npartitions == x.npartitions and are_co_aligned(x.expr, values.expr))
+    Only then does Dask assign one to the other with no step that aligns them.
+    """
+    column = values[values.columns[0]] if values.ndim > 1 else values
+    is_plain = type(x.assign(__probe=column).expr).__name__ == "Assign"
+    return bool(values.npartitions == x.npartitions and is_plain)
+
+
+def _by_place(x: pd.DataFrame, *columns: pd.Series, names: list[str]) -> pd.DataFrame:
+    """As pandas data are paired. The same labels in another order leave that in doubt."""
+    for column in columns:
+        is_reordered = not column.index.equals(x.index) and column.index.isin(x.index).all()
+        if len(column) != len(x) or is_reordered:
+            raise TableError(f"X and {column.name!r} differ in their index. {_PAIRING_ADVICE}")
+    return x.assign(**{name: column.array for name, column in zip(names, columns, strict=True)})
 
 
 def _by_label(**parts: Any) -> dict[str, Any]:
@@ -126,7 +138,8 @@ def _pieces(given: dict[str, Any]) -> list[Any]:
         )
         layout[name] = {f"__{name} {at}": column for at, column in enumerate(columns)}
         added |= dict(zip(layout[name], columns.values(), strict=True))
-    return [dask.delayed(_apart)(part, layout) for part in x.assign(**added).to_delayed()]
+    joined = x.map_partitions(_by_place, *added.values(), names=list(added), enforce_metadata=False)
+    return [dask.delayed(_apart)(part, layout) for part in joined.to_delayed()]
 
 
 def _usable(piece: dict[str, Any], classify: bool, codes: Codes) -> tuple[Part, int]:

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from nrd_pyro.report.effects import curve, points, quantiles_of
 from nrd_pyro.report.plots.style import BLUE, GREEN, ORANGE, labelled, short
 from nrd_pyro.report.probe import probe
+from nrd_pyro.tables.dates import dates_of
 from nrd_pyro.tabular.prediction.fitted import Fitted, chosen_rows
 
 PAIR_ROWS = 150
@@ -56,7 +56,7 @@ def _draw(
         ax.set_xlim(-0.6, len(names) - 0.4)
         return
     dated = fitted.schema.columns[id].dated
-    x = pd.to_datetime(places, unit="D") if dated else places
+    x = dates_of(places) if dated else places
     ax.plot(x, draws.mean(0), color=colour)
     ax.fill_between(x, low, high, color=colour, alpha=0.25, lw=0)
     if dated:
@@ -73,7 +73,7 @@ def effect(
         seen = fitted.sample.codes[chosen_rows(len(fitted.sample.codes), 300), id].clip(
             places[0], places[-1]
         )
-        seen = pd.to_datetime(seen, unit="D") if fitted.schema.columns[id].dated else seen
+        seen = dates_of(seen) if fitted.schema.columns[id].dated else seen
         ax.plot(
             seen,
             np.full(len(seen), 0.02),

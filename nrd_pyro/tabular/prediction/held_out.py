@@ -55,6 +55,7 @@ def _without_own_pull(f: Tensor, fit: Tensor, gradient: Tensor) -> tuple[Tensor,
     return centre - shift + (f - centre) * widening, total
 
 
+@torch.inference_mode(False)
 def _left_out(predictor: Predictor, draws: Draws, sample: Sample) -> tuple[Mixture, float]:
     """Each training row's predictive distribution without it, and the share of shaky rows."""
     likelihood = predictor.likelihood

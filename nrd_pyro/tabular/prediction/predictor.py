@@ -147,7 +147,7 @@ class Predictor:
         low, high = self.encoder.limits()[..., 0]
         rows = np.flatnonzero(((x < low) | (x > high)).any(1) | held.is_limited())
         if len(rows):
-            outputs = continued_output(np, self.network.mean_output, x[rows], low, high)
+            outputs = continued_output(self.network.mean_output, x[rows], low, high)
             gap[:, rows] = held.trend_gap(*outputs, rows)
         return gap
 
