@@ -59,7 +59,7 @@ def peer(method: str, data: Split, classes: bool) -> Record:
         function = peers.logistic
         given = (x, y, new)
     elif method in ("linear", "gaussian process"):
-        scaler = NRDRegressor(effort="quick", noise="gaussian", random_state=0).fit(x, y)
+        scaler = NRDRegressor(effort="quick", likelihood="gaussian", random_state=0).fit(x, y)
         given = (*data, scaler._fitted.predictor.targets.scales[0])
     start = time.process_time()
     prediction = function(*given)

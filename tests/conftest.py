@@ -54,7 +54,7 @@ def curve(tensors):
 def quick():
     """A regressor of the least effort, with Gaussian noise."""
     return lambda **given: NRDRegressor(
-        **{"effort": "quick", "noise": "gaussian", "random_state": 0} | given
+        **{"effort": "quick", "likelihood": "gaussian", "random_state": 0} | given
     )
 
 

@@ -9,7 +9,7 @@ from nrd_pyro.core.isolation import own_store, seeded
 ROOT = Path(__file__).resolve().parents[1]
 FAMILIES = ["tabular", "modules", "causes"]
 SHARED = ["core", "search", "likelihoods", "tables", "predict"]
-ORDER = [*SHARED, *FAMILIES, "report", "experiments", "storage", "estimators", "cli"]
+ORDER = [*SHARED, *FAMILIES, "explain", "report", "experiments", "storage", "estimators", "cli"]
 APART = {"search": {"core"}, "likelihoods": {"core"}, "tables": set()}
 APART |= dict.fromkeys(FAMILIES, set(SHARED))
 

@@ -73,7 +73,6 @@ def fit(
     inputs: flags.Inputs = None,
     time: flags.Time = None,
     prior: flags.OnePrior = flags.PriorName.nrd,
-    noise: flags.Noise = None,
     effort: flags.Effort = flags.EffortName.normal,
     chains: flags.Chains = None,
     draws: flags.Draws = None,
@@ -273,14 +272,10 @@ def check(
     targets: Annotated[
         list[str] | None, Option("--target", help="The column to predict. Repeat it for several.")
     ] = None,
-    model: Annotated[
-        Path | None, Option(help="Test this saved model on the table, with no refit.")
-    ] = None,
     lags: flags.Lags = None,
     inputs: flags.Inputs = None,
     time: flags.Time = None,
     prior: flags.OnePrior = flags.PriorName.nrd,
-    noise: flags.Noise = None,
     effort: flags.Effort = flags.EffortName.normal,
     restarts: flags.Restarts = None,
     classify: flags.Classify = None,
@@ -323,7 +318,6 @@ def compare(
     lags: flags.Lags = None,
     inputs: flags.Inputs = None,
     time: flags.Time = None,
-    noise: flags.Noise = None,
     effort: flags.Effort = flags.EffortName.normal,
     search: flags.Search = flags.SearchName.grow,
     hidden: flags.Hidden = 8,
@@ -374,7 +368,7 @@ def forecast(
     ] = 0,
     coverage: flags.Coverage = 0.9,
     prior: flags.OnePrior = flags.PriorName.nrd,
-    noise: flags.Noise = None,
+    likelihood: flags.Likelihood = None,
     effort: flags.Effort = flags.EffortName.normal,
     missing: flags.Missing = None,
     header_row: flags.HeaderRow = None,

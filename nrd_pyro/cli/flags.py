@@ -27,14 +27,6 @@ class EffortName(StrEnum):
     thorough = "thorough"
 
 
-class NoiseName(StrEnum):
-    auto = "auto"
-    gaussian = "gaussian"
-    student = "student"
-    varying = "varying"
-    student_varying = "student-varying"
-
-
 class SearchName(StrEnum):
     grow = "grow"
     paper = "paper"
@@ -128,7 +120,6 @@ Time = Annotated[
     str | None, Option(help="With --lags, the time column, if it is not found by itself.")
 ]
 OnePrior = Annotated[PriorName, Option(case_sensitive=False, help="The prior over weights.")]
-Noise = Annotated[NoiseName | None, Option(help="The noise model. The default search chooses it.")]
 Effort = Annotated[EffortName, Option(help="How long to search and to sample.")]
 Search = Annotated[
     SearchName, Option(help="Prune and regrow, follow the paper, or keep the start.")

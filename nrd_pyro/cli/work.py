@@ -40,7 +40,6 @@ from nrd_pyro.tabular.selection.probability import discoveries
 
 _PARAMETERS = (
     "prior",
-    "noise",
     "effort",
     "chains",
     "draws",
@@ -306,8 +305,7 @@ def explain(options: Options) -> None:
     _write_rows(explanation.to_frame(), times, options)
 
 
-def _check_saved(options: Options) -> dict[str, Any]:
-    model = table_model(options["model"])
+def _check_saved(model: Model, options: Options) -> dict[str, Any]:
     fitted = model._fitted
     frame = table(options, fitted.schema)
     names = fitted.predictor.targets.names
@@ -334,9 +332,9 @@ def _check_saved(options: Options) -> dict[str, Any]:
 
 def check(options: Options) -> None:
     if options["new"]:
-        options["model"], options["table"] = options["table"], options["new"]
-    if options["model"]:
-        result = _check_saved(options)
+        model = table_model(options["table"])
+        options["table"] = options["new"]
+        result = _check_saved(model, options)
     elif not options["targets"]:
         fail("Missing option '--target'. Or give a saved model: nrd check MODEL TABLE", 2)
     else:

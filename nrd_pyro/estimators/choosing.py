@@ -41,7 +41,7 @@ def estimator_for(classify: bool, **parameters: Any) -> Model:
         if parameters.pop("class_weight", None) is not None:
             raise ValueError("class_weight needs a target of classes")
         return NRDRegressor(**parameters)
-    for name in ("noise", "exposure", "trials"):
+    for name in ("exposure", "trials"):
         if parameters.pop(name, None) is not None:
             raise ValueError(f"A target of classes has no {name} to choose")
     return NRDClassifier(**parameters)

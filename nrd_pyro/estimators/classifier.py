@@ -20,7 +20,7 @@ from nrd_pyro.tables.schema import label
 
 
 class NRDClassifier(ClassifierMixin, Estimator):
-    """For classes. It has `NRDRegressor`'s parameters but `noise`, `exposure` and `trials`.
+    """For classes. It has `NRDRegressor`'s parameters but `exposure` and `trials`.
 
     `likelihood` is "classes" or "ordinal". By default, an ordered pandas Categorical is ordinal.
     `class_weight` is "balanced", or a dict of each class's weight. The probabilities, effects and

@@ -28,8 +28,8 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Experimenter):
     ----------
     prior : "nrd", "ard", "grouped", "single", "per-weight", "horseshoe", or a `Prior`.
     hidden : The number of hidden nodes at the start.
-    noise : "auto", "gaussian", "student", "varying" or "student-varying".
-    likelihood : "auto", a noise, "counts", "proportion", "positive", "survival", or a `Likelihood`.
+    likelihood : "auto", "gaussian", "student", "varying", "student-varying", "counts",
+        "proportion", "positive", "survival", or a `Likelihood`.
     exposure, trials : A column of X that counts are per, or that successes are out of.
     groups : A column of subjects or sites, whose rows are not independent.
     keep : Columns that stay in the model, and whose effects are not shrunk.
@@ -57,7 +57,6 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Experimenter):
         prior: str | Prior = "nrd",
         hidden: int = 8,
         *,
-        noise: str | None = None,
         likelihood: str | Likelihood | None = None,
         exposure: Any = None,
         trials: Any = None,
@@ -86,7 +85,6 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Experimenter):
     ) -> None:
         self.prior = prior
         self.hidden = hidden
-        self.noise = noise
         self.likelihood = likelihood
         self.exposure = exposure
         self.trials = trials

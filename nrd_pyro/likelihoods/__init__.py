@@ -36,7 +36,6 @@ BY_NAME: dict[str, Callable[[np.ndarray], Likelihood]] = {
 }
 FOR_CLASSES = ("auto", "classes", "ordinal")
 FOR_NUMBERS = ("auto", *(name for name in BY_NAME if name not in FOR_CLASSES))
-NOISES = ("gaussian", "student", "varying", "student-varying")
 
 # Model files name a likelihood by its class.
 _KINDS = (Gaussian, Student, Counts, Binomial, Proportion, Positive, Survival)

@@ -144,7 +144,7 @@ def cut(layer: Any, side: str, kept: Tensor) -> None:
 def selecting(layer: nn.Linear, columns: Tensor) -> nn.Module:
     """A module of torch's own classes that gives the layer just these columns."""
     graph = fx.Graph()
-    arguments = (graph.placeholder("x"), -1, graph.get_attr("inputs"))
+    arguments = (graph.placeholder("input"), -1, graph.get_attr("inputs"))
     chosen = graph.call_function(torch.index_select, arguments)
     graph.output(graph.call_module("linear", (chosen,)))
     holder = nn.ModuleDict({"linear": layer})

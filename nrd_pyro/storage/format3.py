@@ -46,6 +46,12 @@ def _infinite(old: Data | None) -> Data | None:
     return old | {"inputs": [*old["inputs"], np.zeros(count), np.ones(count)]}
 
 
+def _parameters(old: Data) -> Data:
+    """`noise` was a second name for `likelihood`."""
+    others = {name: value for name, value in old.items() if name != "noise"}
+    return others | {"likelihood": old.get("likelihood") or old.get("noise")}
+
+
 def migrated(whole: Data) -> Data:
     if whole["kind"] != "table":
         return whole
@@ -60,10 +66,12 @@ def migrated(whole: Data) -> Data:
         "predicts": old["predicts"] | {"infinite": _infinite(old["predicts"].get("infinite"))},
         "stand_ins": None,
         "linear": None,
+        "continues": False,
         "budget": None,
         "searched": None,
         "extra_error": None,
         "path": [],
         "first_nodes": [],
     }
-    return whole | {"fitted": fitted}
+    estimator = whole["estimator"] | {"parameters": _parameters(whole["estimator"]["parameters"])}
+    return whole | {"estimator": estimator, "fitted": fitted}

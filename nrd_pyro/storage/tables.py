@@ -231,6 +231,7 @@ def fitted_data(fitted: Fitted) -> Data:
         committee=[_posterior_data(member) for member in fitted.committee],
         predicts=_predicts(fitted),
         extrapolate=predictor.extrapolate,
+        continues=predictor.continues,
         neighbourhood=predictor.neighbourhood
         and _plain(predictor.neighbourhood, correlations=predictor.neighbourhood.correlations),
         score=fitted.score,
@@ -267,6 +268,7 @@ def fitted_from(data: Data, users_likelihood: Likelihood | None) -> Fitted:
             near,
             correlations=near["correlations"] and Correlations(*near["correlations"]),
         ),
+        data["continues"],
     )
     is_old = data["predicts"]["by"] == "format 1 committee"
     fitted: Fitted = _built(

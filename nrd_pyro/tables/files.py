@@ -29,6 +29,7 @@ _PACKED: dict[bytes, Any] = {
     rb"\xfd7zXZ": lzma.open,
 }
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_CONTROLS = re.compile("[\x01-\x08]{2}")
 _DAMAGE = OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile
 _TOO_LARGE = "The file unpacks to over 2 GB. Fit it from Python, as a Dask DataFrame."
 # So many lines show the separator.
@@ -78,12 +79,12 @@ def decoded(data: bytes, name: str, encoding: str | None) -> tuple[str, list[str
     matches = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=10)
     # Bytes are almost never valid UTF-8 by chance, however odd the text may look.
     match = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
-    if match is None:
-        raise TableError(
-            f"{name} is not UTF-8 or Western text, nor a workbook, JSON, Parquet, Stata, SPSS or "
-            "SAS. Name its --encoding, or if it is binary save it as CSV."
-        )
     text = str(match).removeprefix("\ufeff")
+    if match is None or _CONTROLS.search(text, 0, 4000):
+        raise TableError(
+            f"{name} is not a text table in UTF-8 or Western letters, nor a workbook, JSON, "
+            "Parquet, Stata, SPSS or SAS. Name its --encoding, or save it as CSV."
+        )
     is_guess = match.encoding != "utf_8" and not match.bom and not text.isascii()
     return text, [f"The text was taken as {match.encoding}. --encoding overrides this."] * is_guess
 

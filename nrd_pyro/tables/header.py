@@ -56,6 +56,7 @@ def header_above(lines: Lines, first_row: list[str], shape: Shape) -> Header | N
     """The best of the last few lines above a row, among those that are about as wide as it."""
     lines = lines[-_MOST_LINES:]
     rows = [_uncommented(cells, shape) for _, cells in lines]
+    comments = sum(is_comment(cells) for _, cells in lines)
     candidates = [
         at
         for at, cells in enumerate(rows)
@@ -64,8 +65,8 @@ def header_above(lines: Lines, first_row: list[str], shape: Shape) -> Header | N
         and shape.tally(cells)[1] > shape.tally(cells)[0]
         # A comment names the columns only if it has just one word for each.
         and not (is_comment(lines[at][1]) and extent(cells) != extent(first_row))
-        # Under other comments, a lone # marks one more, and is no name.
-        and not (cells[0].strip() == "#" and at and is_comment(lines[at - 1][1]))
+        # Among other comments, a lone # marks one more, and is no name.
+        and not (cells[0].strip() == "#" and comments > 1)
     ]
     if not candidates:
         return None

@@ -37,9 +37,7 @@ class Reading(NamedTuple):
             return cells
         pairs = json.loads(self.labels)
         # A text file has the same codes as text.
-        by_code = {
-            f"{code:.15g}" if isinstance(code, float) else str(code): label for code, label in pairs
-        }
+        by_code = {text: label for code, label in pairs for text in _spellings(code)}
         by_code |= dict(pairs) | {label: label for _, label in pairs}
         return cells.astype(object).map(lambda cell: by_code.get(cell, cell))
 
@@ -50,6 +48,10 @@ class Reading(NamedTuple):
 
     def labels_of(self, codes: Collection[object]) -> list[str]:
         return [label for code, label in json.loads(self.labels or "[]") if code in codes]
+
+
+def _spellings(code: str | float) -> list[str]:
+    return [code] if isinstance(code, str) else [f"{code:.15g}", str(float(code))]
 
 
 def remember(frame: pd.DataFrame, readings: Mapping[str, Reading]) -> None:

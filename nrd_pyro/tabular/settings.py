@@ -8,7 +8,7 @@ import torch
 
 from nrd_pyro.core.arguments import one_of, seconds, seed_of, whole
 from nrd_pyro.core.priors import Prior, as_in_the_paper, as_prior
-from nrd_pyro.likelihoods import FOR_CLASSES, FOR_NUMBERS, NOISES, Likelihood
+from nrd_pyro.likelihoods import FOR_CLASSES, FOR_NUMBERS, Likelihood
 from nrd_pyro.search.procedures import Procedure, as_procedure, as_prunable
 from nrd_pyro.tabular.sampling.effort import Sampling, sampling_for
 from nrd_pyro.tabular.variational.posterior import FAMILIES
@@ -65,14 +65,11 @@ def _device(device: Any) -> str:
     return str(device)
 
 
-def _likelihood(given: dict[str, Any]) -> Any:
-    """Only the regressor has `noise`."""
+def _likelihood(given: dict[str, Any]) -> str | Likelihood | None:
     asked = given["likelihood"]
-    noise = one_of("noise", given.get("noise"), ("auto", *NOISES), None)
-    if asked is not None and noise not in (None, "auto", asked):
-        raise ValueError("Give noise or likelihood, not both")
-    names = FOR_NUMBERS if "noise" in given else FOR_CLASSES
-    return asked if isinstance(asked, Likelihood) else one_of("likelihood", asked, names, noise)
+    # Only the classifier has class weights.
+    names = FOR_CLASSES if "class_weight" in given else FOR_NUMBERS
+    return asked if isinstance(asked, Likelihood) else one_of("likelihood", asked, names, None)
 
 
 @dataclass(frozen=True)

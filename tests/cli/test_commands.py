@@ -13,7 +13,7 @@ import pytest
 import nrd_pyro
 from nrd_pyro.cli import commands, flags
 from nrd_pyro.core.priors import PRIORS
-from nrd_pyro.likelihoods import FOR_CLASSES, FOR_NUMBERS, NOISES
+from nrd_pyro.likelihoods import FOR_CLASSES, FOR_NUMBERS
 from nrd_pyro.report.languages import LANGUAGES
 from nrd_pyro.report.page import picture
 from nrd_pyro.search.procedures import PROCEDURES
@@ -23,7 +23,7 @@ from nrd_pyro.tabular.settings import EFFORTS
 from nrd_pyro.tabular.variational.posterior import FAMILIES
 
 SUNSPOTS = Path(nrd_pyro.__file__).parent / "data" / "sunspots.csv"
-QUICK = "--effort quick --noise gaussian"
+QUICK = "--effort quick --likelihood gaussian"
 
 
 @pytest.fixture
@@ -64,7 +64,7 @@ def test_a_series(nrd):
     )
     Path("sun.csv").write_text("\n".join(SUNSPOTS.read_text().splitlines()[:70]))
     lines = nrd(
-        "forecast sun.csv --target sunspots --lags 2 --steps 3 --noise gaussian --plot fan.png"
+        "forecast sun.csv --target sunspots --lags 2 --steps 3 --likelihood gaussian --plot fan.png"
     ).out.splitlines()
     assert [line[:5] for line in lines] == ["year,", "1769,", "1770,", "1771,"]
     assert Path("fan.png").read_bytes().startswith(b"\x89PNG")
@@ -139,7 +139,7 @@ def test_help_and_argument_errors_do_not_import_torch(line):
 
 
 def test_choices_are_the_librarys():
-    assert set(flags.PriorName) == set(PRIORS) and set(flags.NoiseName) == {"auto", *NOISES}
+    assert set(flags.PriorName) == set(PRIORS)
     assert set(flags.SearchName) == set(PROCEDURES) and set(flags.PosteriorName) == set(FAMILIES)
     assert set(flags.LikelihoodName) == {*FOR_NUMBERS, *FOR_CLASSES}
     assert set(flags.EffortName) == set(EFFORTS) and set(flags.LanguageName) == set(LANGUAGES)

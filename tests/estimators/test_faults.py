@@ -164,7 +164,7 @@ def test_bad_input_is_named(x, y, message, quick):
     [
         {"prior": "flat"},
         {"hidden": -1},
-        {"noise": "pink"},
+        {"likelihood": "pink"},
         {"search": "all"},
         {"effort": "heroic"},
         {"weight_kind": "heavy"},

@@ -5,7 +5,7 @@ import pytest
 from nrd_pyro import TableError, TableWarning, forecast, lagged, read_table
 from nrd_pyro.tables.series import Series
 
-QUICK = {"effort": "quick", "noise": "gaussian", "random_state": 0}
+QUICK = {"effort": "quick", "likelihood": "gaussian", "random_state": 0}
 
 
 def autoregression(rows):

@@ -141,7 +141,7 @@ def test_intervals_widen_in_a_gap(quick):
 def test_outliers_are_discounted_and_named(noise, quick):
     x, y = make_friedman1(300, 7, noise=1.0, random_state=100)
     spoilt = y + 60 * (np.arange(300) % 20 == 0)
-    model = quick(noise=noise).fit(x, spoilt)
+    model = quick(likelihood=noise).fit(x, spoilt)
     assert model.get_support(indices=True).tolist() == [0, 1, 2, 3, 4]
     assert (
         set(range(0, 300, 20)) <= set(model.discounted_rows_) and len(model.discounted_rows_) < 20
@@ -153,13 +153,15 @@ def test_outliers_are_discounted_and_named(noise, quick):
 def test_the_input_that_drives_the_noise_is_found(noise, quick):
     rng = np.random.default_rng(0)
     x = rng.random((400, 3))
-    model = quick(noise=noise).fit(x, 3 * x[:, 0] + 0.05 * 10 ** x[:, 1] * rng.normal(size=400))
+    model = quick(likelihood=noise).fit(
+        x, 3 * x[:, 0] + 0.05 * 10 ** x[:, 1] * rng.normal(size=400)
+    )
     assert model.noise_ == "varying" and model.structure_.inputs == (0,)
     assert model.relevance()["noise_factor"].tolist() == pytest.approx([1, 10**0.9, 1], rel=0.25)
 
 
 def test_auto_keeps_plain_noise_plain(quick, curve):
-    model = quick(noise="auto").fit(*curve)
+    model = quick(likelihood="auto").fit(*curve)
     assert model.noise_ == "gaussian" and model.noise_sd_ == pytest.approx(0.1, rel=0.25)
 
 
@@ -192,7 +194,7 @@ def test_max_time_returns_a_usable_network(curve):
 
 def test_compare_priors_ranks_by_held_out_density(curve):
     table = compare_priors(
-        *curve, ["single", "horseshoe"], folds=2, effort="quick", noise="gaussian", hidden=2
+        *curve, ["single", "horseshoe"], folds=2, effort="quick", likelihood="gaussian", hidden=2
     )
     assert (
         set(table.index) == {"single", "horseshoe"} and table["log_density"].is_monotonic_decreasing

@@ -142,7 +142,7 @@ def test_a_thin_one_sided_tail_is_no_second_mode(quick):
     x = rng.normal(size=(600, 3))
     y, low = x[:, 0] + 0.1 * rng.normal(size=600), rng.permutation(np.argsort(x[:, 1])[:80])[:10]
     y[low] -= 3
-    model = quick(noise="auto").fit(x, y)
+    model = quick(likelihood="auto").fit(x, y)
     assert set(low) <= set(model.discounted_rows_) and model.noise_.startswith("student")
 
 
@@ -169,7 +169,7 @@ def test_a_new_group_gets_a_wider_interval(subjects):
     # Short chains leave the groups' scale about a tenth uncertain, so seeds are averaged.
     sds = []
     for seed in range(4):
-        model = NRDRegressor(groups="subject", noise="gaussian", random_state=seed).fit(x, y)
+        model = NRDRegressor(groups="subject", likelihood="gaussian", random_state=seed).fit(x, y)
         new = model.predict_table(x.assign(subject=99))
         assert model.get_support().tolist() == [True, True, False] and (new["far"] == "").all()
         assert model.predict_table(x)["sd"].mean() == pytest.approx(0.33, rel=0.25)
@@ -220,13 +220,13 @@ def test_no_prediction_runs_away_under_a_log_link(likelihood, quick):
     x[np.arange(300), rng.integers(4, size=300)] = rng.random(300)
     y = 1 + rng.poisson(np.exp(4.5 * x.sum(1)))
     corner = np.ones((1, 4))
-    model = quick(likelihood=likelihood, noise="auto").fit(x, y)
+    model = quick(likelihood=likelihood).fit(x, y)
     for network in (model, model.best_network()):
         assert y.mean() < network.predict(corner)[0] <= 2.001 * y.max()
         assert network.to_torch()(torch.tensor(corner))[0].item() == pytest.approx(
             network.predict(corner)[0]
         )
-    free = quick(likelihood=likelihood, noise="auto", extrapolate=True).fit(x, y)
+    free = quick(likelihood=likelihood, extrapolate=True).fit(x, y)
     assert free.best_network().predict(corner)[0] > 10 * y.max()
 
 
@@ -234,6 +234,6 @@ def test_a_score_that_piles_at_its_top_is_no_count(quick):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(400, 2))
     y = 10 * np.round(8 * x[:, 0] - 2 + rng.normal(size=400)).clip(0, 10)
-    model = quick(noise="auto").fit(x, y)
+    model = quick(likelihood="auto").fit(x, y)
     assert model.noise_ != "counts"
     assert model.score(x, y) > 0.9

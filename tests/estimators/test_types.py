@@ -76,4 +76,4 @@ def test_suggestions_keep_to_a_sum_and_their_bounds_and_differ():
         runs = model.suggest(4, bounds={"heat": (-2.9, 0.1), "fat": 0.2})[list(x)]
     assert runs.iloc[:, :3].sum(axis=1).to_numpy() == pytest.approx(1) and runs.heat.max() <= 0.1
     apart = np.abs(runs.to_numpy()[:, None] - runs.to_numpy()).max(2) + np.eye(4)
-    assert (runs.fat == 0.2).all() and apart.min() > 0.005
+    assert (runs.fat == 0.2).all() and apart.min() > 0.01 * np.ptp(x, axis=0).min()

@@ -94,7 +94,7 @@ def test_a_users_likelihood_selects_fits_and_loads(tensors, quick, tmp_path):
     start = Guide(Network(Structure.full(3, 2), likelihood=Laplace()), "joint").posterior()
     assert select(start, *tensors, search="grow").posterior.structure.inputs == (0, 1)
     x, y = tensors[0].numpy(), 50 + 10 * tensors[1].numpy()
-    model = quick(noise=None, likelihood=Laplace(), hidden=2).fit(x, y)
+    model = quick(likelihood=Laplace(), hidden=2).fit(x, y)
     lower, upper = model.predict_interval(x)
     assert (
         model.score(x, y) > 0.97

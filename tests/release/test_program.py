@@ -1,4 +1,4 @@
-"""A program written against the first release. It is never edited."""
+"""A program written against the first release. Only a step in CHANGELOG.md changes it."""
 
 import numpy as np
 import pyro
@@ -21,7 +21,7 @@ class Outgoing(Prior):
 
 def test_an_analysts_script(houses, tmp_path):
     x, y = houses
-    model = NRDRegressor("nrd", 4, noise="auto", restarts=2, drop=["luck"], random_state=0)
+    model = NRDRegressor("nrd", 4, likelihood="auto", restarts=2, drop=["luck"], random_state=0)
     mean, sd = model.fit(x, y, np.ones(len(y))).predict(x, True)
     lower, upper = model.predict_interval(x, 0.9)
     assert (lower < mean).all() and (mean < upper).all() and (sd > 0).all()

@@ -31,7 +31,7 @@ def test_draws_have_the_models_mean_interval_and_density(data, house_model, hous
 def test_intervals_and_draws_agree_under_student_noise_in_a_gap(search, quick):
     rng = np.random.default_rng(0)
     x = rng.uniform(1, 3, (100, 1)) * rng.choice([-1, 1], (100, 1))
-    model = quick(search=search, posterior="joint", noise="student").fit(
+    model = quick(search=search, posterior="joint", likelihood="student").fit(
         x, np.sin(2 * x[:, 0]) + 0.1 * rng.standard_t(2, 100)
     )
     draws = model.to_arviz(np.zeros((40, 1)), np.zeros(40), draws=2000).posterior_predictive["y"]
@@ -94,7 +94,7 @@ def test_classes_and_several_outputs(flower_model, flowers, quick, curve):
     )
     assert np.abs(drawn.to_numpy() - flower_model.predict_proba(flowers[0])).mean() < 0.02
     x, y = curve
-    model = quick(noise="student").fit(x, np.column_stack([y, 10 * x[:, 0] - y]))
+    model = quick(likelihood="student").fit(x, np.column_stack([y, 10 * x[:, 0] - y]))
     drawn = model.to_arviz(draws=1000).posterior_predictive["f"].mean(["chain", "draw"])
     assert drawn.to_numpy() == pytest.approx(model.predict(x), abs=0.05)
     for data, shape in ((model.to_arviz(), (60, 2)), (flower_model.to_arviz(), (150,))):

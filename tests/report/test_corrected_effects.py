@@ -32,7 +32,7 @@ def test_a_confounder_with_gaps_makes_no_effect(rng):
 def test_the_effect_is_on_the_mean_though_the_noise_is_student(rng):
     x = treated(rng, 1000)
     y = x.a + x.t * (1 - 20 * (rng.random(1000) < 0.15)) + 0.3 * rng.normal(size=1000)
-    effect = NRDRegressor(noise="student", keep=["t"], **QUICK).fit(x, y).contrast("t", 0, 1)
+    effect = NRDRegressor(likelihood="student", keep=["t"], **QUICK).fit(x, y).contrast("t", 0, 1)
     assert effect.lower < -2 < effect.upper < 0
 
 

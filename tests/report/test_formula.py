@@ -77,9 +77,9 @@ def awkward():
         + rng.normal(0, 0.1, rows)
     )
     x.loc[::9, "age"] = np.nan
-    model = NRDRegressor(categorical="k", effort="quick", noise="gaussian", random_state=0).fit(
-        x, y
-    )
+    model = NRDRegressor(
+        categorical="k", effort="quick", likelihood="gaussian", random_state=0
+    ).fit(x, y)
     assert model.get_support().all()
     return x[:12], model, model.best_network().predict(x[:12])
 

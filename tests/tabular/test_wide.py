@@ -85,7 +85,7 @@ def test_to_pyro_gives_the_fits_own_predictive_distribution(kind, small):
     options = {"effort": "quick", "random_state": 0}
     model, y = {
         "real": (
-            NRDRegressor(noise="gaussian", warp=False, **options),
+            NRDRegressor(likelihood="gaussian", warp=False, **options),
             curve + rng.normal(0, 0.2, 300),
         ),
         "counts": (NRDRegressor(likelihood="counts", **options), rng.poisson(20 * np.exp(curve))),
@@ -162,7 +162,7 @@ from dataclasses import replace
 effort.SHORT["quick"] = replace(effort.SHORT["quick"], gradients=60, draws=20, chains=1)
 x = np.linspace(-1, 1, 30)[:, None]
 y = np.cos(x[:, 0] * 9) / 20 + x[:, 0]
-model = nrd_pyro.NRDRegressor(effort="quick", noise="student", random_state=0).fit(x, y)
+model = nrd_pyro.NRDRegressor(effort="quick", likelihood="student", random_state=0).fit(x, y)
 lower, upper = model.predict_interval(x[:2])
 assert model.score(x, x[:, 0]) > 0.9
 assert (lower < upper).all()

@@ -74,6 +74,7 @@ class PredictingModule(nn.Module):
         self.targets = predictor.targets
         self.likelihood = predictor.likelihood
         self.extrapolate = predictor.extrapolate
+        self.continues = predictor.continues and bool(predictor.inputs)
         self.missing_numbers = Codes(schema.missing).numbers
         self.missing_levels = [self.code(column.name, None) for column in schema.columns]
         self.limits = predictor.encoder.limits()[..., 0].tolist()
@@ -285,7 +286,7 @@ class PredictingModule(nn.Module):
             share, means, variances = self._with_infinite(x, share, means, variances)
         mean = (share[:, None, None] * means).sum(0)
         variance = (share[:, None, None] * (variances + (means - mean) ** 2)).sum(0)
-        if is_held:
+        if is_held and self.continues:
             variance = variance + self._trend_gap(unheld, rows, noise is not None) ** 2
         if self.targets.bounds:
             mean = mean.clamp(*mean.new_tensor(self.targets.bounds).T)

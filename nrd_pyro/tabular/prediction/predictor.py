@@ -38,6 +38,8 @@ class Predictor:
     network: Variational | Sampled
     extrapolate: bool = False
     neighbourhood: Neighbourhood | None = field(default=None, repr=False)
+    # Whether intervals hold a trend past a limit. Those of models before format 4 did not.
+    continues: bool = True
 
     @property
     def likelihood(self) -> Likelihood:
@@ -141,7 +143,7 @@ class Predictor:
 
     def _trend_gap(self, held: NumberMixture, codes: np.ndarray) -> np.ndarray:
         gap = np.zeros((self.targets.count, len(codes)))
-        if self.extrapolate or not self.inputs:
+        if self.extrapolate or not self.continues or not self.inputs:
             return gap
         x = self.encoder.encode(codes).T.clip(-1e15, 1e15)
         low, high = self.encoder.limits()[..., 0]
@@ -154,12 +156,12 @@ class Predictor:
     def column_slopes(self, x: np.ndarray) -> np.ndarray:
         """The root mean square slope of the outputs along each encoded column."""
         network = self.network
-        total = torch.zeros(x.shape[1], dtype=torch.float64)
         if isinstance(network, Sampled):
             some = network.kept.thinned(_SLOPE_DRAWS).weights.double()
         else:
             some = network.posterior.mean[None]
         with torch.inference_mode(False), torch.enable_grad():
+            total = torch.zeros(x.shape[1], dtype=torch.float64)
             rows = torch.tensor(x[:_SLOPE_ROWS], requires_grad=True)
             for output in forward(network.structure, some.clone(), rows)[0].mean(0).T:
                 (slopes,) = torch.autograd.grad(output.sum(), rows, retain_graph=True)
