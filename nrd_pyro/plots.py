@@ -164,7 +164,7 @@ def roc(model: Estimator, X: Any = None, y: Any = None, ax: Axes | None = None) 
 
 def survival(model: Estimator, ax: Axes | None = None) -> Axes:
     """The model's survival curves beside Kaplan-Meier's, by thirds of the predicted time."""
-    if model._fitted.predictor.likelihood.ratio() != "time":
+    if not model._fitted.predictor.likelihood.wording.is_of_times:
         raise ValueError("Survival curves need a model of times to an event")
     return _survival.curves(model._fitted, axes(ax))
 

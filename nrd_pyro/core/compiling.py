@@ -20,7 +20,8 @@ _CONFIG: Any = numba.config
 CAN_COMPILE = not _CONFIG.DISABLE_JIT
 _OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy"}
 _PACKAGE = Path(__file__).parents[1]
-_DEFINES_A_KERNEL = re.compile(rb"@compiled|@inlined|@intrinsic|def kernel|MOST_LOG =")
+_DEFINES_A_KERNEL = re.compile(rb"@compiled|@inlined|@intrinsic|def kernel")
+_IMPORTS = re.compile(r"^from nrd_pyro\.([\w.]+) import (\w*)", re.MULTILINE)
 
 
 def target_features() -> str:
@@ -32,9 +33,19 @@ def target_features() -> str:
 
 @cache
 def sources_digest(package: Path = _PACKAGE) -> str:
-    """A digest of every file that holds a kernel, since one kernel is compiled into another."""
-    sources = (path.read_bytes() for path in sorted(package.rglob("*.py")))
-    return hashlib.sha256(b"".join(filter(_DEFINES_A_KERNEL.search, sources))).hexdigest()
+    """A digest of every file that holds a kernel, and of all that those import.
+
+    One kernel is compiled into another, and so is any constant that it reads.
+    """
+    sources = {path: path.read_bytes() for path in package.rglob("*.py")}
+    waiting = [path for path, source in sources.items() if _DEFINES_A_KERNEL.search(source)]
+    reached = set()
+    while waiting:
+        reached.add(path := waiting.pop())
+        for module, name in _IMPORTS.findall(sources[path].decode()):
+            stem = package.joinpath(*module.split("."))
+            waiting += {stem.with_suffix(".py"), stem / f"{name}.py"} & sources.keys() - reached
+    return hashlib.sha256(b"".join(sources[path] for path in sorted(reached))).hexdigest()
 
 
 class _KernelCache(caching.FunctionCache):

@@ -233,7 +233,7 @@ class Estimator(Explainer, BaseEstimator):
                 "give y as a structured array of (event, time)."
             )
         seen = np.ones(len(index)) if censored is None else event_seen(censored, index)
-        if not seen.all() and self._fitted.predictor.likelihood.ratio() != "time":
+        if not seen.all() and not self._fitted.predictor.likelihood.wording.is_of_times:
             raise ValueError("censored needs a model of times to an event")
         return seen
 
@@ -282,7 +282,7 @@ class Estimator(Explainer, BaseEstimator):
             labels = None if x is None else self._frame(x).get(fitted.names[id])
             group = sample.codes[:, id] if labels is None else pd.factorize(labels)[0]
         weights = resampled(sample.weight, group, not fitted.survey)
-        times = fitted.predictor.likelihood.ratio() == "time"
+        times = fitted.predictor.likelihood.wording.is_of_times
         return validation_table(*tested, fitted.predictor.targets.names, times, weights, coverage)
 
     def validate(

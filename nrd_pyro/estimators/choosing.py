@@ -18,7 +18,10 @@ from nrd_pyro.storage.tables import fitted_from
 from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.columns import first_stray
 from nrd_pyro.tables.errors import as_list
+from nrd_pyro.tables.frames import as_frame, target_frame
 from nrd_pyro.tables.schema import typed
+from nrd_pyro.tabular.intake import Intake
+from nrd_pyro.tabular.settings import Settings
 
 Model = NRDRegressor | NRDClassifier
 
@@ -45,6 +48,26 @@ def estimator_for(classify: bool, **parameters: Any) -> Model:
         if parameters.pop(name, None) is not None:
             raise ValueError(f"A target of classes has no {name} to choose")
     return NRDClassifier(**parameters)
+
+
+def taken_in(
+    x: Any, y: Any, classify: bool | None, given: dict[str, Any]
+) -> tuple[Intake, dict[str, Any]]:
+    """A table's rows for cross-validation, and all the estimator's parameters with one seed.
+
+    `given` may hold `sample_weight` and `censored` beside the parameters.
+    """
+    frame = as_frame(x)
+    targets = target_frame(y, frame.index)
+    given = dict(given)
+    weight = given.pop("sample_weight", None)
+    censored = given.pop("censored", None)
+    if classify is None:
+        is_named = given.get("likelihood") in ("classes", "ordinal")
+        classify = is_named or holds_classes(targets, given.get("missing"))
+    parameters = estimator_for(classify, **given).get_params()
+    parameters["random_state"] = Settings.of(parameters).seed % 2**32
+    return Intake.of(frame, targets, weight, censored, classify, parameters), parameters
 
 
 def load(path: str | os.PathLike[str], likelihood: Likelihood | None = None) -> Any:

@@ -25,6 +25,18 @@ class NRDClassifier(ClassifierMixin, Estimator):
     `likelihood` is "classes" or "ordinal". By default, an ordered pandas Categorical is ordinal.
     `class_weight` is "balanced", or a dict of each class's weight. The probabilities, effects and
     scores are then those of a population in which the classes are so weighted.
+
+    Attributes
+    ----------
+    classes_ : The labels, in the order of `predict_proba`'s columns.
+    structure_, n_weights_, elbo_, path_, nodes_, feature_importances_ : As in `NRDRegressor`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> NRDClassifier(effort="quick", random_state=0).fit(X, y).predict(X[[0, 50, 100]]).tolist()
+    [0, 1, 2]
     """
 
     _classifies = True

@@ -5,52 +5,55 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from sklearn.base import clone
 
+from nrd_pyro.core.arguments import whole
 from nrd_pyro.core.priors import Prior, as_prior
 from nrd_pyro.core.workers import in_parallel
-from nrd_pyro.estimators.choosing import Model
-from nrd_pyro.estimators.folds import Folds, held_out, joined, loss_and_error, mean_and_error
+from nrd_pyro.estimators.choosing import taken_in
+from nrd_pyro.predict.measures import mean_and_error
 from nrd_pyro.report.summary import warped
-from nrd_pyro.tabular.refitting import Split
+from nrd_pyro.search.watch import Watch
+from nrd_pyro.tabular.intake import Intake
+from nrd_pyro.tabular.prediction.held_out import Checked, error_of, joined, losses, on_new_rows
+from nrd_pyro.tabular.refitting import Split, fitted_fold, splits, workers_for
+from nrd_pyro.tabular.settings import Settings
+from nrd_pyro.tabular.table import fitted_on
 
-Rows = dict[str, np.ndarray]
 
-
-def _described(data: Folds, model: Model) -> dict[str, Any]:
+def _described(settings: Settings, intake: Intake) -> dict[str, Any]:
+    """The fit on all the rows."""
     start = time.perf_counter()
-    model = data.fitted(model, slice(None))
-    parts = model.elbo_parts_
+    fitted = fitted_on(settings, intake, intake.sample, Watch())
+    assert fitted.bound is not None
     return {
-        "structure": str(model.structure_),
-        "weights": model.structure_.size,
-        "elbo": parts.total,
-        "elbo_fit": parts.fit,
-        "elbo_weights": parts.weights,
-        "elbo_hyper_priors": parts.hyper_priors,
-        "likelihood": model._fitted.predictor.likelihood.name,
-        "log_scale": ", ".join(name for names in warped(model._fitted) for name in names),
+        "structure": str(fitted.best.structure),
+        "weights": fitted.best.structure.size,
+        "elbo": fitted.bound.total,
+        "elbo_fit": fitted.bound.fit,
+        "elbo_weights": fitted.bound.weights,
+        "elbo_hyper_priors": fitted.bound.hyper_priors,
+        "likelihood": fitted.predictor.likelihood.name,
+        "log_scale": ", ".join(name for names in warped(fitted) for name in names),
         "seconds": time.perf_counter() - start,
     }
 
 
-def _tested(data: Folds, model: Model, split: Split) -> tuple[Rows, Rows]:
+def _tested(settings: Settings, intake: Intake, split: Split) -> tuple[Checked, Checked]:
     """The held-out rows under the network that predicts, and under the small one."""
-    train, test = split
-    model = data.fitted(model, train)
-    return held_out(data, model, test), held_out(data, model.best_network(), test)
+    fitted, test_rows = fitted_fold(settings, intake, split)
+    return on_new_rows(fitted.predictor, test_rows), on_new_rows(fitted.small, test_rows)
 
 
-def _scores(by_prior: list[Rows], classify: bool) -> pd.DataFrame:
+def _scores(by_prior: list[Checked]) -> pd.DataFrame:
     """Each prior's scores. A difference from the best is paired, row by row."""
-    best = max(by_prior, key=lambda rows: rows["density"] @ rows["weight"])
+    weight = by_prior[0].sample.weight
+    best = max((rows.log_density for rows in by_prior), key=weight.dot)
     scores = [
         (
-            *loss_and_error(rows["loss"], rows["seen"], classify),
-            *mean_and_error(rows["density"], rows["weight"]),
-            *mean_and_error(rows["density"] - best["density"], rows["weight"]),
+            *error_of(rows, losses(rows).mean(0)),
+            *mean_and_error(rows.log_density, weight),
+            *mean_and_error(rows.log_density - best, weight),
         )
         for rows in by_prior
     ]
@@ -83,21 +86,18 @@ def compare_priors(
     if not chosen:
         raise ValueError("priors is empty")
     parameters |= {"restarts": restarts, "random_state": random_state}
-    data = Folds.of(X, y, folds, series, classify, parameters)
+    intake, parameters = taken_in(X, y, classify, parameters)
+    folds = whole("folds", folds, 2, 1000)
+    parted = splits(intake, folds, series, parameters["random_state"])
     tasks: list[Any] = []
     for prior in chosen:
-        model = clone(data.model).set_params(prior=prior)
-        tasks.append(partial(_described, data, model))
-        tasks += [partial(_tested, data, model, split) for split in data.splits]
-    results = list(in_parallel(tasks, data.workers))
-
-    starts = range(0, len(results), folds + 1)
-    tested = [results[at + 1 : at + 1 + folds] for at in starts]
-    has_classes = data.intake.classes is not None
-    wide, small = (
-        _scores([joined([fold[network] for fold in each]) for each in tested], has_classes)
-        for network in range(2)
-    )
+        settings = Settings.of(parameters | {"prior": prior, "n_jobs": 1})
+        tasks.append(partial(_described, settings, intake))
+        tasks += [partial(_tested, settings, intake, split) for split in parted]
+    results = list(in_parallel(tasks, workers_for(parameters["n_jobs"], intake, folds)))
+    tested = [results[at + 1 : at + 1 + folds] for at in range(0, len(results), folds + 1)]
+    wide = _scores([joined([wide for wide, _ in each]) for each in tested])
+    small = _scores([joined([small for _, small in each]) for each in tested])
     table = pd.concat(
         [pd.DataFrame(results[:: folds + 1]), wide, small.add_prefix("small_")], axis=1
     )

@@ -50,6 +50,27 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Experimenter):
     device : A torch device for the chains. The search stays on the CPU.
     progress : Whether to show a progress bar.
     random_state : The seed.
+
+    Attributes
+    ----------
+    structure_, n_weights_ : The small network's inputs × hidden nodes × outputs, and its weights.
+    elbo_, elbo_parts_ : A bound on the small network's log evidence, in nats, and its parts.
+    estimate_ : The joint posterior's estimate of that evidence, which is no bound.
+    path_ : The expected extra error of a small network at each size.
+    nodes_ : Each node's precision and γ, before pruning and after.
+    trials_, committee_ : The search's trials, and each restart's network.
+    feature_importances_ : Each column's share of the inputs' sizes.
+    noise_, noise_sd_ : The name of the likelihood, and the typical size of the noise.
+    discounted_rows_ : The places of the rows that were taken for outliers.
+    n_features_in_, feature_names_in_ : The number of X's columns, and any names.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_friedman1
+    >>> X, y = make_friedman1(400, 8, noise=1.0, random_state=0)
+    >>> model = NRDRegressor(effort="quick", random_state=0).fit(X, y)
+    >>> model.get_support(indices=True).tolist()
+    [0, 1, 2, 3, 4]
     """
 
     def __init__(
@@ -143,7 +164,7 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Experimenter):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, censored: Any = None) -> float:
         """R², or for times to an event Harrell's concordance, which allows for censoring."""
-        if self._fitted.predictor.likelihood.ratio() != "time":
+        if not self._fitted.predictor.likelihood.wording.is_of_times:
             return float(super().score(X, y, sample_weight))
         sample = self._sample(X, y, censored)
         weights = row_weights(sample_weight, pd.RangeIndex(len(sample.weight)))[None]

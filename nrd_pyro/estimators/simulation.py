@@ -8,7 +8,6 @@ import pandas as pd
 from scipy import special
 
 from nrd_pyro.estimators.regressor import NRDRegressor
-from nrd_pyro.likelihoods import Gaussian
 from nrd_pyro.tables.errors import TableWarning
 from nrd_pyro.tables.series import Series
 from nrd_pyro.tables.smoothing import Smoothing
@@ -75,7 +74,7 @@ class Simulator:
     def _smoothed_share(self, series: Series, places: np.ndarray) -> float:
         """The share of the paths that smoothing gives, by one-step errors at these places."""
         fitted = self.models[0]._fitted
-        is_real = isinstance(fitted.predictor.likelihood, Gaussian)
+        is_real = fitted.predictor.likelihood.wording.links == ("identity",)
         if not is_real or len(places) < _LEAST_TO_SMOOTH or fitted.stopped_early:
             return 0.0
         smoothed = self._smoothing(series.values.to_numpy()).errors

@@ -4,24 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from nrd_pyro.estimators.folds import Folds, loss_and_error
+from nrd_pyro.core.arguments import whole
+from nrd_pyro.estimators.choosing import taken_in
 from nrd_pyro.report.validation import resampled, validation_table
-from nrd_pyro.tabular.prediction.held_out import Checked
+from nrd_pyro.tabular.prediction.held_out import Checked, error_of, losses
 from nrd_pyro.tabular.refitting import Tested, cross_validated
-
-
-def _losses(checked: Checked, target: int) -> np.ndarray:
-    y = checked.sample.values[:, target]
-    if checked.rank is None:
-        return np.asarray(checked.mean.argmax(0) != y, float)
-    return np.asarray((checked.mean[target] - y) ** 2)
 
 
 def _thirds(checked: Checked, target: int, seen: np.ndarray) -> list[dict[str, float]]:
     """How often the interval, or the likeliest class, is right in each third of the predictions."""
     if checked.rank is None:
         predicted = checked.mean.max(0)
-        hit = 1 - _losses(checked, target)
+        hit = 1 - losses(checked)[target]
     else:
         predicted = checked.mean[target]
         hit = np.abs(checked.rank[target] - 0.5) <= 0.45
@@ -47,9 +41,7 @@ def check_data(tested: Tested, names: tuple[str, ...], folds: int) -> dict[str, 
         record: dict[str, Any] = {"target": name}
         for key, checked in zip(("error", "linear_error"), tested, strict=True):
             if checked:
-                record[key], record[f"{key}_se"] = loss_and_error(
-                    _losses(checked, at), seen, classes
-                )
+                record[key], record[f"{key}_se"] = error_of(checked, losses(checked)[at])
         targets.append(record | {"thirds": _thirds(network, at, seen)})
     return {
         "rows": len(seen),
@@ -64,11 +56,8 @@ def check(
     x: Any, y: Any, folds: int, series: bool, classify: bool, parameters: dict[str, Any]
 ) -> dict[str, Any]:
     """Cross-validate a table. The key `validation` holds a DataFrame."""
-    jobs = parameters.get("n_jobs")
-    data = Folds.of(x, y, folds, series, classify, parameters)
-    intake = data.intake
-    options = data.model.get_params() | {"n_jobs": jobs}
-    tested = cross_validated(intake, options, folds, series)
+    intake, options = taken_in(x, y, classify, parameters)
+    tested = cross_validated(intake, options, whole("folds", folds, 2, 1000), series)
     sample = tested.network.sample
     group = sample.codes[:, intake.groups[0]] if intake.groups else None
     weights = resampled(sample.weight, group, options["weight_kind"] != "survey")

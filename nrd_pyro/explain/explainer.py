@@ -68,7 +68,7 @@ class ShapleyExplainer:
         if isinstance(predictor.network, Variational):
             mean = predictor.network.posterior.mean
             draws = draws._replace(weights=mean + _PULLED * (draws.weights - mean))
-            latents = predictor.likelihood.latents(predictor.network.posterior.noise)
+            latents = predictor.likelihood.expectations.latents(predictor.network.posterior.noise)
             draws = draws._replace(
                 latents={n: v.expand(len(draws.weights), -1) for n, v in latents.items()}
             )
@@ -108,7 +108,7 @@ class ShapleyExplainer:
         variances = ((deviations / unit) ** 2).sum(0) / freedom
         # What these few draws miss of the prediction goes to the players that they doubt most.
         missed = predictions - self.base - values.sum(1)
-        doubt = variances + 1e-30
-        values += missed[:, None] * doubt / doubt.sum(1, keepdims=True)
+        weights = variances + 1e-30
+        values += missed[:, None] * weights / weights.sum(1, keepdims=True)
         half_widths = stats.t.ppf(level, freedom) * self.widening * unit * np.sqrt(variances)
         return Shares(values, half_widths, predictions)

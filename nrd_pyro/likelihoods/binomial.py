@@ -12,6 +12,7 @@ from nrd_pyro.core.priors import HyperPrior
 from nrd_pyro.likelihoods.base import Likelihood
 from nrd_pyro.likelihoods.digamma import digamma
 from nrd_pyro.likelihoods.values import MOST_LOG, Latents, Parameter, elementwise
+from nrd_pyro.likelihoods.wording import Wording
 
 # Past this many trials, the cdf comes from draws and not from a sum.
 _MOST_SUMMED = 300
@@ -49,8 +50,12 @@ class Binomial(Likelihood):
         shapes = size * logit.sigmoid(), size * (-logit).sigmoid()
         return dist.BetaBinomial(*shapes, latents["given"], validate_args=False).to_event(1)
 
-    def cdf(self, found: dist.TorchDistribution, y: Tensor) -> Tensor:
-        each = elementwise(found)
+    @property
+    def wording(self) -> Wording:
+        return Wording(links=("logit",), ratio="odds")
+
+    def cdf(self, targets: dist.TorchDistribution, y: Tensor) -> Tensor:
+        each = elementwise(targets)
         if each.total_count.max() > _MOST_SUMMED:
             raise NotImplementedError
         top = torch.minimum(y, each.total_count)
@@ -58,12 +63,6 @@ class Binomial(Likelihood):
         for count in range(int(top.max()) + 1):
             total += each.log_prob(each.total_count.clamp(max=count)).exp() * (count <= top)
         return total
-
-    def links(self) -> tuple[str, ...]:
-        return ("logit",)
-
-    def ratio(self) -> str:
-        return "odds"
 
     @staticmethod
     def kernel(

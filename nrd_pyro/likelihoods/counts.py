@@ -11,6 +11,7 @@ from nrd_pyro.core.lanes import exp
 from nrd_pyro.core.priors import HyperPrior
 from nrd_pyro.likelihoods.base import Likelihood
 from nrd_pyro.likelihoods.values import MOST_LOG, Latents, Parameter, by_scipy, elementwise
+from nrd_pyro.likelihoods.wording import Wording
 
 
 class Counts(Likelihood):
@@ -31,20 +32,18 @@ class Counts(Likelihood):
         logits = output.clamp(-MOST_LOG, MOST_LOG) + (latents["given"] / count).log()
         return dist.NegativeBinomial(count, logits=logits).to_event(1)
 
-    def cdf(self, found: dist.TorchDistribution, y: Tensor) -> Tensor:
-        each = elementwise(found)
+    @property
+    def wording(self) -> Wording:
+        return Wording(links=("log",), ratio="rate")
+
+    def cdf(self, targets: dist.TorchDistribution, y: Tensor) -> Tensor:
+        each = elementwise(targets)
         return by_scipy(
             special.betainc,
             each.total_count,
             (y.floor() + 1).clamp(min=0),
             (-each.logits).sigmoid(),
         )
-
-    def links(self) -> tuple[str, ...]:
-        return ("log",)
-
-    def ratio(self) -> str:
-        return "rate"
 
     @staticmethod
     def kernel(

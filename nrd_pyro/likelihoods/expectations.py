@@ -1,15 +1,15 @@
 """A likelihood's part of the variational objective. Tensors are outputs × rows."""
 
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import pyro.distributions as dist
 import torch
 from torch import Tensor
 
 from nrd_pyro.core import gamma
-from nrd_pyro.likelihoods.observation import Observation, first_latents
+from nrd_pyro.likelihoods.observation import first_latents
 from nrd_pyro.likelihoods.quadrature import normal_points
-from nrd_pyro.likelihoods.values import Belief, Latents, Noise, Terms
+from nrd_pyro.likelihoods.values import Latents, Marginals, Noise, Terms
 
 # In `Noise`, a parameter's name holds its guide's mean, and the name with this ending its shape.
 SHAPE = "_concentration"
@@ -21,14 +21,21 @@ _LEAST_VARIANCE = 1e-8
 _LONGEST_STEP = 0.7
 
 
-class Expectations(Observation):
+if TYPE_CHECKING:
+    from nrd_pyro.likelihoods.base import Likelihood
+
+
+class Expectations:
     """A Gamma guide for each parameter, and expected log densities by quadrature.
 
-    A likelihood that has closed forms overrides `terms`, `statistics` and `update`.
+    Closed forms are a subclass, which overrides `terms`, `statistics` and `update`.
     """
 
     # Whether `terms` can give a bound. Quadrature takes the output for Gaussian, so it cannot.
     is_bound: ClassVar[bool] = False
+
+    def __init__(self, likelihood: "Likelihood") -> None:
+        self.likelihood = likelihood
 
     @property
     def even(self) -> bool:
@@ -37,13 +44,13 @@ class Expectations(Observation):
 
     def initial(self, ones: Tensor) -> Noise:
         """The guide's first parameters. `ones` has a 1 for each output."""
-        means = first_latents(self, ones)
+        means = first_latents(self.likelihood, ones)
         shapes = {name + SHAPE: torch.full_like(mean, FIRST_SHAPE) for name, mean in means.items()}
         return means | shapes
 
     def latents(self, noise: Noise) -> Latents:
         """The parameters' means under the guide."""
-        return {name: noise[name] for name in self.parameters(1)}
+        return {name: noise[name] for name in self.likelihood.parameters(1)}
 
     def latent_posteriors(self, noise: Noise) -> dict[str, dist.TorchDistribution]:
         """The guide's distribution at each parameter's site."""
@@ -62,7 +69,7 @@ class Expectations(Observation):
 
     def _gammas(self, noise: Noise) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """For all parameters: the guide's means and shapes, and the prior's shapes and rates."""
-        parameters = self.parameters(1)
+        parameters = self.likelihood.parameters(1)
         means = torch.cat([noise[name] for name in parameters])
         shapes = torch.cat([noise[name + SHAPE] for name in parameters])
         priors = [parameters[name].prior for name in parameters for _ in range(len(noise[name]))]
@@ -71,21 +78,25 @@ class Expectations(Observation):
 
     def _named(self, values: Tensor, noise: Noise) -> Latents:
         """Cut a last axis of all parameters into one tensor for each."""
-        sizes = {name: len(noise[name]) for name in self.parameters(1)}
+        sizes = {name: len(noise[name]) for name in self.likelihood.parameters(1)}
         return dict(zip(sizes, values.split(list(sizes.values()), -1), strict=True))
 
-    def _at_points(self, belief: Belief) -> tuple[Tensor, Tensor, Tensor]:
+    def _at_points(self, marginals: Marginals) -> tuple[Tensor, Tensor, Tensor]:
         """Outputs at points × rows × outputs; the points over their sds; and their weights."""
-        points, weights = (at.to(belief.mean) for at in normal_points(len(belief.mean), _POINTS))
-        sd = (belief.variance + _LEAST_VARIANCE).sqrt().T.clone()
-        output = belief.mean.T.clone() + sd * points[:, None]
+        points, weights = (
+            at.to(marginals.mean) for at in normal_points(len(marginals.mean), _POINTS)
+        )
+        sd = (marginals.variance + _LEAST_VARIANCE).sqrt().T.clone()
+        output = marginals.mean.T.clone() + sd * points[:, None]
         return output, points[:, None] / sd, weights
 
     def _log_probs(self, output: Tensor, y: Tensor, latents: Latents) -> Tensor:
-        targets, observed = self.observe(output, torch.zeros_like(output), latents, y.T.clone())
+        targets, observed = self.likelihood.observe(
+            output, torch.zeros_like(output), latents, y.T.clone()
+        )
         return targets.log_prob(observed)
 
-    def _cost_of_doubt(self, y: Tensor, belief: Belief, noise: Noise) -> Tensor | float:
+    def _jensen_gap(self, y: Tensor, marginals: Marginals, noise: Noise) -> Tensor | float:
         """What each row gains from the parameters' spread, which is a loss as a rule.
 
         It is taken at the mean output, from two points for each parameter's logarithm.
@@ -96,14 +107,14 @@ class Expectations(Observation):
         shift = torch.diag(shapes.digamma() - shapes.log())
         sd = torch.diag(shapes.polygamma(1).sqrt())
         values = means * torch.cat([0 * sd[:1], shift + sd, shift - sd]).exp()
-        output = belief.mean.T.expand(len(values), -1, -1)
+        output = marginals.mean.T.expand(len(values), -1, -1)
         log_probs = self._log_probs(output, y, self._named(values[:, None], noise))
         return (log_probs[1:] - log_probs[0]).sum(0) / 2
 
-    def terms(self, y: Tensor, belief: Belief, noise: Noise, bound: bool) -> Terms:
+    def terms(self, y: Tensor, marginals: Marginals, noise: Noise, bound: bool) -> Terms:
         """With `bound`, the value must not exceed the truth for any output with these moments."""
         with torch.inference_mode(False), torch.enable_grad():
-            output, scaled, weights = self._at_points(belief)
+            output, scaled, weights = self._at_points(marginals)
             tracked = output.requires_grad
             latents = {name: value.clone() for name, value in self.latents(noise).items()}
             log_probs = self._log_probs(output.requires_grad_(), y, latents)
@@ -111,15 +122,15 @@ class Expectations(Observation):
         gradient = torch.tensordot(weights, slopes, 1).T
         tau = torch.tensordot(weights, -slopes * scaled, 1).T
         value = weights @ (log_probs if tracked else log_probs.detach())
-        value = value + self._cost_of_doubt(y, belief, noise)
+        value = value + self._jensen_gap(y, marginals, noise)
         return Terms(value[None], gradient, tau.detach().clamp(min=0))
 
-    def statistics(self, y: Tensor, belief: Belief, noise: Noise, weight: Tensor) -> Tensor:
+    def statistics(self, y: Tensor, marginals: Marginals, noise: Noise, weight: Tensor) -> Tensor:
         """The sums over rows that `update` needs: a gradient, above a Hessian."""
         if not any(map(len, noise.values())):
             return y.new_zeros(())
         with torch.inference_mode(False), torch.enable_grad():
-            output, _, weights = self._at_points(belief)
+            output, _, weights = self._at_points(marginals)
             logs = self._gammas(noise)[0].detach().log().requires_grad_()
             log_probs = self._log_probs(output.detach(), y, self._named(logs.exp(), noise))
             total = weights @ log_probs @ weight.clone()
@@ -142,6 +153,11 @@ class Expectations(Observation):
             name + SHAPE: shape for name, shape in shapes.items()
         }
 
-    def trust(self, y: Tensor, belief: Belief, noise: Noise) -> Tensor:
+    def trust(self, y: Tensor, marginals: Marginals, noise: Noise) -> Tensor:
         """The share of its full weight that each row gets."""
         return y.new_ones(y.shape)
+
+    def noise_variance(self, marginals: Marginals, noise: Noise) -> Tensor:
+        """The squared scale of the noise on a real target."""
+        output = marginals.mean.T
+        return self.likelihood.observe(output, 0 * output, self.latents(noise), None)[0].variance.T

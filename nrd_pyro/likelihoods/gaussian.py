@@ -13,7 +13,9 @@ from nrd_pyro.core.compiling import compiled
 from nrd_pyro.core.lanes import exp
 from nrd_pyro.core.priors import HyperPrior
 from nrd_pyro.likelihoods.base import Likelihood
-from nrd_pyro.likelihoods.values import Belief, Latents, Noise, Parameter, Terms
+from nrd_pyro.likelihoods.expectations import Expectations
+from nrd_pyro.likelihoods.values import Latents, Marginals, Noise, Parameter, Terms
+from nrd_pyro.likelihoods.wording import Wording
 
 # The rate floors the noise at sd(y)·√(2·rate/N). The shape keeps prior draws of y usable.
 NOISE_HYPER_PRIOR = HyperPrior(0.15, 1e-6)
@@ -24,7 +26,7 @@ PAPER_NOISE_HYPER_PRIOR = HyperPrior(math.sqrt(3) * 1e-4, 1e-4)
 def _terms(
     parts: np.ndarray, precision: np.ndarray, row_constant: np.ndarray, freedom: np.ndarray
 ) -> np.ndarray:
-    """`Gaussian.terms` from y and a belief's parts, stacked. A `freedom` above 0 is Student's."""
+    """`GaussianForms.terms` from y and the marginals, stacked. A `freedom` above 0 is Student's."""
     terms = np.empty(parts.shape)
     varying = len(parts) > 3
     for k in range(parts.shape[1]):
@@ -49,39 +51,119 @@ def _terms(
     return terms
 
 
+class GaussianForms(Expectations):
+    """With e = (y − mean)² + variance, L = ½⟨ln β⟩ + ½⟨r⟩ − ½ ln 2π − ½⟨β⟩⟨exp r⟩e, exactly."""
+
+    likelihood: "Gaussian"
+    is_bound = True
+
+    @property
+    def even(self) -> bool:
+        return not self.likelihood.varying
+
+    def initial(self, ones: Tensor) -> Noise:
+        return {"shape": 100 * ones, "rate": 4 * ones}
+
+    def latents(self, noise: Noise) -> Latents:
+        return {"noise_precision": noise["shape"] / noise["rate"]}
+
+    def latent_posteriors(self, noise: Noise) -> dict[str, dist.TorchDistribution]:
+        return {"noise_precision": dist.Gamma(noise["shape"], noise["rate"]).to_event(1)}
+
+    def precision(self, marginals: Marginals, noise: Noise) -> Tensor:
+        """⟨β⟩⟨exp r⟩."""
+        precision = (noise["shape"] / noise["rate"])[:, None]
+        if marginals.spread_mean is None or marginals.spread_variance is None:
+            return precision
+        return precision * (marginals.spread_mean + 0.5 * marginals.spread_variance).exp()
+
+    def noise_variance(self, marginals: Marginals, noise: Noise) -> Tensor:
+        # ⟨1/β⟩ needs a shape above 1, which three rows give.
+        variance = (noise["rate"] / (noise["shape"] - 1).clamp(min=0.5))[:, None]
+        if marginals.spread_mean is None or marginals.spread_variance is None:
+            return variance
+        return (
+            variance
+            * (0.5 * marginals.spread_variance - marginals.spread_mean).clamp(-40, 40).exp()
+        )
+
+    def trust(self, y: Tensor, marginals: Marginals, noise: Noise) -> Tensor:
+        return self.shape_terms(self.misfit(y, marginals, noise), noise)[1].expand_as(y)
+
+    def misfit(self, y: Tensor, marginals: Marginals, noise: Noise) -> Tensor:
+        """The expected squared error, in units of the noise."""
+        residual = y - marginals.mean
+        return self.precision(marginals, noise) * torch.addcmul(
+            marginals.variance, residual, residual
+        )
+
+    def shape_terms(self, misfit: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
+        """The log density at unit precision, and the share of full trust that a row gets."""
+        return -0.5 * (misfit + math.log(2 * math.pi)), misfit.new_ones(())
+
+    def _row_constant(self, noise: Noise) -> Tensor:
+        """For each output, the part of a row's expected log density that no row changes."""
+        return 0.5 * gamma.mean_log(noise["shape"], noise["rate"])
+
+    def terms(self, y: Tensor, marginals: Marginals, noise: Noise, bound: bool) -> Terms:
+        if self._compiles(y, marginals):
+            return self._compiled_terms(y, marginals, noise)
+        misfit = self.misfit(y, marginals, noise)
+        density, trust = self.shape_terms(misfit, noise)
+        value = density + self._row_constant(noise)[:, None]
+        tau = (self.precision(marginals, noise) * trust).expand_as(y)
+        gradient = tau * (y - marginals.mean)
+        if marginals.spread_mean is None:
+            return Terms(value, gradient, tau)
+        pull = 0.5 * trust * misfit
+        return Terms(value + 0.5 * marginals.spread_mean, gradient, tau, 0.5 - pull, pull)
+
+    def _compiles(self, y: Tensor, marginals: Marginals) -> bool:
+        """Within a sweep, where nothing is differentiated."""
+        return (
+            torch.is_inference_mode_enabled() and y.is_cpu and marginals.variance.shape == y.shape
+        )
+
+    def _compiled_terms(self, y: Tensor, marginals: Marginals, noise: Noise) -> Terms:
+        shape = noise["shape"].numpy()
+        rate = noise["rate"].numpy()
+        freedom = noise["freedom"].numpy() if "freedom" in noise else 0 * shape
+        parts = np.array([part.numpy() for part in (y, *marginals) if part is not None])
+        terms = _terms(parts, shape / rate, self._row_constant(noise).numpy(), freedom)
+        return Terms(*map(torch.from_numpy, terms))
+
+    def statistics(self, y: Tensor, marginals: Marginals, noise: Noise, weight: Tensor) -> Tensor:
+        return self.misfit(y, marginals, noise) @ weight
+
+    def update(self, statistics: Tensor, count: float, noise: Noise) -> Noise:
+        squares = statistics * noise["rate"] / noise["shape"]
+        shape = torch.full_like(squares, self.likelihood.hyper.shape + count / 2)
+        return {"shape": shape, "rate": self.likelihood.hyper.rate + squares / 2}
+
+    def divergence(self, noise: Noise) -> Tensor:
+        prior_shape, prior_rate = noise["rate"].new_tensor(self.likelihood.hyper)
+        return gamma.divergence(noise["shape"], noise["rate"], prior_shape, prior_rate).sum()
+
+
 @dataclass(frozen=True)
 class Gaussian(Likelihood):
-    """Noise of precision β, or with `varying` β·exp(r), where r is linear in some inputs.
-
-    With e = (y − mean)² + variance, L = ½⟨ln β⟩ + ½⟨r⟩ − ½ ln 2π − ½⟨β⟩⟨exp r⟩e, exactly.
-    """
+    """Noise of precision β, or with `varying` β·exp(r), where r is linear in some inputs."""
 
     varying: bool = False
     hyper: HyperPrior = NOISE_HYPER_PRIOR
+
+    closed_forms = GaussianForms
 
     @property
     def name(self) -> str:
         return "varying" if self.varying else "gaussian"
 
     @property
-    def even(self) -> bool:
-        return not self.varying
-
-    @property
     def has_spread(self) -> bool:
         return self.varying
 
-    def described(self, noise: Noise) -> str:
-        return "Gaussian, varying with the inputs" if self.varying else "Gaussian"
-
     def parameters(self, outputs: int) -> dict[str, Parameter]:
         return {"noise_precision": Parameter(4.0, self.hyper, outputs)}
-
-    def latents(self, noise: Noise) -> Latents:
-        return {"noise_precision": noise["shape"] / noise["rate"]}
-
-    def links(self) -> tuple[str, ...]:
-        return ("identity",)
 
     def location_scale(self, spread: Tensor, latents: Latents) -> tuple[Tensor, Tensor]:
         freedom = torch.full_like(latents["noise_precision"], math.inf)
@@ -107,89 +189,16 @@ class Gaussian(Likelihood):
                 if len(value):
                     value[n] += constant + 0.5 * (spread - misfit)
 
-    def initial(self, ones: Tensor) -> Noise:
-        return {"shape": 100 * ones, "rate": 4 * ones}
-
-    def latent_posteriors(self, noise: Noise) -> dict[str, dist.TorchDistribution]:
-        return {"noise_precision": dist.Gamma(noise["shape"], noise["rate"]).to_event(1)}
-
     def distribution(
         self, output: Tensor, spread: Tensor, latents: Latents
     ) -> dist.TorchDistribution:
         return dist.Normal(output, noise_scale(spread, latents)).to_event(1)
 
-    def precision(self, belief: Belief, noise: Noise) -> Tensor:
-        """⟨β⟩⟨exp r⟩."""
-        precision = (noise["shape"] / noise["rate"])[:, None]
-        if belief.spread_mean is None or belief.spread_variance is None:
-            return precision
-        return precision * (belief.spread_mean + 0.5 * belief.spread_variance).exp()
-
-    def noise_variance(self, belief: Belief, noise: Noise) -> Tensor:
-        # ⟨1/β⟩ needs a shape above 1, which three rows give.
-        variance = (noise["rate"] / (noise["shape"] - 1).clamp(min=0.5))[:, None]
-        if belief.spread_mean is None or belief.spread_variance is None:
-            return variance
-        return variance * (0.5 * belief.spread_variance - belief.spread_mean).clamp(-40, 40).exp()
-
-    def trust(self, y: Tensor, belief: Belief, noise: Noise) -> Tensor:
-        return self.shape_terms(self.misfit(y, belief, noise), noise)[1].expand_as(y)
-
-    def misfit(self, y: Tensor, belief: Belief, noise: Noise) -> Tensor:
-        """The expected squared error, in units of the noise."""
-        residual = y - belief.mean
-        return self.precision(belief, noise) * torch.addcmul(belief.variance, residual, residual)
-
-    def shape_terms(self, misfit: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
-        """The log density at unit precision, and the share of full trust that a row gets."""
-        return -0.5 * (misfit + math.log(2 * math.pi)), misfit.new_ones(())
-
-    def _row_constant(self, noise: Noise) -> Tensor:
-        """For each output, the part of a row's expected log density that no row changes."""
-        return 0.5 * gamma.mean_log(noise["shape"], noise["rate"])
-
-    def terms(self, y: Tensor, belief: Belief, noise: Noise, bound: bool) -> Terms:
-        if self._compiles(y, belief):
-            return self._compiled_terms(y, belief, noise)
-        misfit = self.misfit(y, belief, noise)
-        density, trust = self.shape_terms(misfit, noise)
-        value = density + self._row_constant(noise)[:, None]
-        tau = (self.precision(belief, noise) * trust).expand_as(y)
-        gradient = tau * (y - belief.mean)
-        if belief.spread_mean is None:
-            return Terms(value, gradient, tau)
-        pull = 0.5 * trust * misfit
-        return Terms(value + 0.5 * belief.spread_mean, gradient, tau, 0.5 - pull, pull)
-
-    def _compiles(self, y: Tensor, belief: Belief) -> bool:
-        """Within a sweep, where nothing is differentiated, and for the built-in shapes alone."""
-        built_in = type(self).__module__.startswith(__package__)
-        return (
-            built_in
-            and torch.is_inference_mode_enabled()
-            and y.is_cpu
-            and belief.variance.shape == y.shape
+    @property
+    def wording(self) -> Wording:
+        return Wording(
+            links=("identity",), title="Gaussian" + ", varying with the inputs" * self.varying
         )
-
-    def _compiled_terms(self, y: Tensor, belief: Belief, noise: Noise) -> Terms:
-        shape = noise["shape"].numpy()
-        rate = noise["rate"].numpy()
-        freedom = noise["freedom"].numpy() if "freedom" in noise else 0 * shape
-        parts = np.array([part.numpy() for part in (y, *belief) if part is not None])
-        terms = _terms(parts, shape / rate, self._row_constant(noise).numpy(), freedom)
-        return Terms(*map(torch.from_numpy, terms))
-
-    def statistics(self, y: Tensor, belief: Belief, noise: Noise, weight: Tensor) -> Tensor:
-        return self.misfit(y, belief, noise) @ weight
-
-    def update(self, statistics: Tensor, count: float, noise: Noise) -> Noise:
-        squares = statistics * noise["rate"] / noise["shape"]
-        shape = torch.full_like(squares, self.hyper.shape + count / 2)
-        return {"shape": shape, "rate": self.hyper.rate + squares / 2}
-
-    def divergence(self, noise: Noise) -> Tensor:
-        prior_shape, prior_rate = noise["rate"].new_tensor(self.hyper)
-        return gamma.divergence(noise["shape"], noise["rate"], prior_shape, prior_rate).sum()
 
 
 def noise_scale(spread: Tensor, latents: Latents) -> Tensor:

@@ -1,95 +1,36 @@
-"""A likelihood's part of the Pyro model."""
+"""A likelihood's sites in the Pyro model, and the check of its targets."""
 
-from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING
 
 import pyro
 import pyro.distributions as dist
-import torch
 from torch import Tensor
 
-from nrd_pyro.likelihoods.values import Latents, Parameter, elementwise
+from nrd_pyro.likelihoods.values import Latents
+
+if TYPE_CHECKING:
+    from nrd_pyro.likelihoods.base import Likelihood
 
 
-class Observation:
-    """The distribution of the targets, its parameters' sites, and how a target is encoded."""
-
-    # Whether the last column of y is no target, but reaches `distribution` as latents["given"].
-    conditioned: ClassVar[bool] = False
-    # kernel(f, y, θ, gradient, value) fills ∂ ln p/∂f, and ln p if `value` has rows. It is plain
-    # loops for Numba, over rows × columns. Without one, the sampler differentiates `distribution`.
-    kernel: ClassVar[Callable[..., None] | None] = None
-
-    @property
-    def name(self) -> str:
-        return type(self).__name__.lower()
-
-    @property
-    def has_spread(self) -> bool:
-        """Whether inputs may drive the noise."""
-        return False
-
-    def distribution(
-        self, output: Tensor, spread: Tensor, latents: Latents
-    ) -> dist.TorchDistribution:
-        """Of each row's targets. `output` is rows × outputs, and `latents` holds the parameters."""
-        raise NotImplementedError(
-            f"{type(self).__name__} must define distribution(output, spread, latents)"
-        )
-
-    def parameters(self, outputs: int) -> dict[str, Parameter]:
-        """The likelihood's own unknowns, by the names of their sites."""
-        return {}
-
-    def outputs(self, count: int) -> int:
-        """The network's outputs, for this many targets or classes."""
-        return count
-
-    def encode(self, values: Tensor, count: int) -> Tensor:
-        """From rows × targets, with classes as codes, to what `distribution` observes."""
-        return values
-
-    def sample_latents(self, ones: Tensor) -> Latents:
-        """Run the model's Pyro site for each parameter. `ones` has a 1 for each output."""
-        latents = {}
-        for name, parameter in self.parameters(len(ones)).items():
-            if parameter.size:
-                shape, rate = (ones.new_full((parameter.size,), at) for at in parameter.prior)
-                latents[name] = pyro.sample(name, dist.Gamma(shape, rate).to_event(1))
-            else:
-                latents[name] = ones[:0]
-        return latents
-
-    def observe(
-        self, output: Tensor, spread: Tensor, latents: Latents, y: Tensor | None
-    ) -> tuple[dist.TorchDistribution, Any]:
-        """The distribution of whole rows, and the part of y that it observes."""
-        if self.conditioned and y is None:
-            latents = latents | {"given": output.new_ones(1, 1)}
-        elif self.conditioned and y is not None:
-            latents = latents | {"given": y[..., -1:]}
-            y = y[..., :-1]
-        targets = self.distribution(output, spread, latents)
-        return (targets if targets.event_shape else targets.to_event(1)), y
-
-    def support(self, count: int = 1) -> Any:
-        """The constraint on one target."""
-        zeros = torch.zeros(1, self.outputs(count), dtype=torch.float64)
-        latents = first_latents(self, zeros) | {"given": zeros[:, :1] + 1}
-        return elementwise(self.distribution(zeros, zeros, latents)).support
-
-    def is_density(self, y: Tensor, given: Tensor) -> Tensor:
-        """Where `log_prob` is a density, which changes with the units, and not a probability."""
-        return torch.full_like(y, not self.support(y.shape[-1]).is_discrete, dtype=torch.bool)
+def sample_latents(likelihood: "Likelihood", ones: Tensor) -> Latents:
+    """Run the model's Pyro site for each parameter. `ones` has a 1 for each output."""
+    latents = {}
+    for name, parameter in likelihood.parameters(len(ones)).items():
+        if parameter.size:
+            shape, rate = (ones.new_full((parameter.size,), at) for at in parameter.prior)
+            latents[name] = pyro.sample(name, dist.Gamma(shape, rate).to_event(1))
+        else:
+            latents[name] = ones[:0]
+    return latents
 
 
-def first_latents(likelihood: Observation, output: Tensor) -> Latents:
+def first_latents(likelihood: "Likelihood", output: Tensor) -> Latents:
     """Each parameter at its first value, for an `output` of rows × outputs."""
     parameters = likelihood.parameters(output.shape[-1]).items()
     return {name: output.new_full((size,), first) for name, (first, _, size) in parameters}
 
 
-def check_targets(likelihood: Observation, outputs: int, y: Tensor) -> None:
+def check_targets(likelihood: "Likelihood", outputs: int, y: Tensor) -> None:
     """Refuse a y of rows × columns that the model would. Compiled kernels check nothing."""
     zeros = y.new_zeros(1, outputs)
     latents = first_latents(likelihood, zeros)

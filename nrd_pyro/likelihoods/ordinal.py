@@ -10,7 +10,8 @@ from torch import Tensor
 
 from nrd_pyro.core.priors import HyperPrior
 from nrd_pyro.likelihoods.base import Likelihood
-from nrd_pyro.likelihoods.values import MOST_LOG, Latents, Parameter
+from nrd_pyro.likelihoods.values import MOST_LOG, Latents, Parameter, elementwise
+from nrd_pyro.likelihoods.wording import Wording
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,13 @@ class Ordinal(Likelihood):
         logits = pad(log_sigmoid(above), (1, 0)) + pad(log_sigmoid(-above), (0, 1)) + between
         return dist.Categorical(logits=logits.unsqueeze(-2)).to_event(1)
 
-    def ratio(self) -> str:
-        return "odds"
+    def log_chances(self, output: Tensor, latents: Latents, count: int) -> Tensor:
+        by_rank = elementwise(self.distribution(output, 0 * output, latents)).logits
+        return by_rank[..., 0, list(self.ranks)]
+
+    @property
+    def wording(self) -> Wording:
+        return Wording(ratio="odds")
 
     @staticmethod
     def kernel(

@@ -13,6 +13,7 @@ from nrd_pyro.core.priors import HyperPrior
 from nrd_pyro.likelihoods.base import Likelihood
 from nrd_pyro.likelihoods.inflated import NEVER, Inflated
 from nrd_pyro.likelihoods.values import MOST_LOG, Latents, Parameter, by_scipy, elementwise
+from nrd_pyro.likelihoods.wording import Wording
 
 
 @dataclass(frozen=True)
@@ -39,21 +40,19 @@ class Positive(Likelihood):
         )
         return Inflated(dist.Gamma(size, size / log_mean.exp()), -present).to_event(1)
 
+    @property
+    def wording(self) -> Wording:
+        return Wording(links=("log", "logit") if self.zeros else ("log",), ratio="mean")
+
     def is_density(self, y: Tensor, given: Tensor) -> Tensor:
         return y > 0
 
-    def cdf(self, found: dist.TorchDistribution, y: Tensor) -> Tensor:
-        each = elementwise(found)
+    def cdf(self, targets: dist.TorchDistribution, y: Tensor) -> Tensor:
+        each = elementwise(targets)
         return each.cdf_from(
             by_scipy(special.gammainc, each.inner.concentration, each.inner.rate * y.clamp(min=0)),
             y,
         )
-
-    def links(self) -> tuple[str, ...]:
-        return ("log", "logit") if self.zeros else ("log",)
-
-    def ratio(self) -> str:
-        return "mean"
 
     @staticmethod
     def kernel(

@@ -14,6 +14,7 @@ from nrd_pyro.likelihoods.base import Likelihood
 from nrd_pyro.likelihoods.digamma import digamma
 from nrd_pyro.likelihoods.inflated import NEVER, Inflated
 from nrd_pyro.likelihoods.values import MOST_LOG, Latents, Parameter, by_scipy, elementwise
+from nrd_pyro.likelihoods.wording import Wording
 
 _ODDS = Parameter(0.1, HyperPrior(0.3, 0.1))
 
@@ -41,19 +42,17 @@ class Proportion(Likelihood):
             one = latents["odds_of_one"].log() + logit
         return Inflated(inner, zero, one).to_event(1)
 
+    @property
+    def wording(self) -> Wording:
+        return Wording(links=() if self.ends else ("logit",), ratio="odds")
+
     def is_density(self, y: Tensor, given: Tensor) -> Tensor:
         return (y > 0) & (y < 1)
 
-    def cdf(self, found: dist.TorchDistribution, y: Tensor) -> Tensor:
-        each = elementwise(found)
+    def cdf(self, targets: dist.TorchDistribution, y: Tensor) -> Tensor:
+        each = elementwise(targets)
         shapes = each.inner.concentration1, each.inner.concentration0
         return each.cdf_from(by_scipy(special.betainc, *shapes, y.clamp(0, 1)), y)
-
-    def links(self) -> tuple[str, ...]:
-        return () if self.ends else ("logit",)
-
-    def ratio(self) -> str:
-        return "odds"
 
     @staticmethod
     def kernel(

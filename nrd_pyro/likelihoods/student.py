@@ -11,8 +11,9 @@ from nrd_pyro.core import gamma
 from nrd_pyro.core.lanes import exp
 from nrd_pyro.core.priors import HyperPrior
 from nrd_pyro.likelihoods.expectations import FIRST_SHAPE, SHAPE
-from nrd_pyro.likelihoods.gaussian import Gaussian, noise_scale
-from nrd_pyro.likelihoods.values import Belief, Latents, Noise, Parameter
+from nrd_pyro.likelihoods.gaussian import Gaussian, GaussianForms, noise_scale
+from nrd_pyro.likelihoods.values import Latents, Marginals, Noise, Parameter
+from nrd_pyro.likelihoods.wording import Wording
 
 FREEDOM_RANGE = (1.0, 200.0)
 _FREEDOM_STEPS = (1.0, 1 / 1.6, 1 / 1.1, 1.1, 1.6)
@@ -29,7 +30,7 @@ def _freedom_divergence(mean: Tensor, shape: Tensor) -> Tensor:
     return gamma.divergence(shape, shape / mean, prior_shape, prior_rate)
 
 
-def _cost_of_doubt(mean: Tensor, shape: Tensor) -> Tensor:
+def _jensen_gap(mean: Tensor, shape: Tensor) -> Tensor:
     """A floor under what one row gains from ν being Gamma, and not fixed at its mean.
 
     As a scale mixture, the row's bound is linear in ν but for (ν/2) ln(ν/2) − ln Γ(ν/2). That is a
@@ -38,28 +39,73 @@ def _cost_of_doubt(mean: Tensor, shape: Tensor) -> Tensor:
     return 0.5 * (shape.digamma() - shape.log()) - 1 / (6 * mean * (shape - 1).clamp(min=1e-6))
 
 
-class Student(Gaussian):
-    """Student-t noise with learned degrees of freedom ν. Jensen's inequality gives the bound."""
-
-    @property
-    def name(self) -> str:
-        return "student-varying" if self.varying else "student"
+class StudentForms(GaussianForms):
+    """Jensen's inequality gives the bound."""
 
     @property
     def even(self) -> bool:
         return False
 
-    def described(self, noise: Noise) -> str:
-        freedom = ", ".join(f"{value:.1f}" for value in noise["freedom"].tolist())
-        words = super().described(noise).replace("Gaussian", "Student-t")
-        return f"{words}; {freedom} degrees of freedom"
+    def initial(self, ones: Tensor) -> Noise:
+        freedom = {"freedom": _FIRST_FREEDOM * ones, _SHAPE: FIRST_SHAPE * ones}
+        return super().initial(ones) | freedom
+
+    def latents(self, noise: Noise) -> Latents:
+        return super().latents(noise) | {"freedom": noise["freedom"]}
+
+    def latent_posteriors(self, noise: Noise) -> dict[str, dist.TorchDistribution]:
+        freedom = dist.Gamma(noise[_SHAPE], noise[_SHAPE] / noise["freedom"]).to_event(1)
+        return super().latent_posteriors(noise) | {"freedom": freedom}
+
+    def divergence(self, noise: Noise) -> Tensor:
+        of_freedom = _freedom_divergence(noise["freedom"], noise[_SHAPE])
+        return super().divergence(noise) + of_freedom.sum()
+
+    def _row_constant(self, noise: Noise) -> Tensor:
+        return super()._row_constant(noise) + _jensen_gap(noise["freedom"], noise[_SHAPE])
+
+    def shape_terms(self, misfit: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
+        freedom = noise["freedom"][..., None]
+        half = (freedom + 1) / 2
+        constant = half.lgamma() - (freedom / 2).lgamma() - 0.5 * (freedom * math.pi).log()
+        ratio = 1 + misfit / freedom
+        return constant - half * ratio.log(), (1 + 1 / freedom) / ratio
+
+    def _candidates(self, noise: Noise) -> tuple[Tensor, Tensor]:
+        """A few values of ν, each with the factor on β that keeps the bulk of the density."""
+        now = noise["freedom"]
+        freedom = (now.new_tensor(_FREEDOM_STEPS)[:, None] * now).clamp(*FREEDOM_RANGE)
+        return freedom, ((1 + 1 / freedom) / (1 + 1 / now)) ** 2
+
+    def statistics(self, y: Tensor, marginals: Marginals, noise: Noise, weight: Tensor) -> Tensor:
+        freedom, factor = self._candidates(noise)
+        misfit = self.misfit(y, marginals, noise)
+        density, trust = self.shape_terms(misfit * factor[..., None], {"freedom": freedom})
+        return torch.stack([density @ weight, (trust * misfit) @ weight])
+
+    def update(self, statistics: Tensor, count: float, noise: Noise) -> Noise:
+        freedom, factor = self._candidates(noise)
+        gain = (count / 2 + self.likelihood.hyper.shape) * factor.log()
+        gain = gain - self.likelihood.hyper.rate * factor * noise["shape"] / noise["rate"]
+        shape = torch.full_like(noise["freedom"], _FREEDOM_PRIOR.shape + count / 2)
+        gain = gain + count * _jensen_gap(freedom, shape) - _freedom_divergence(freedom, shape)
+        best = (statistics[0] + gain).argmax(0, keepdim=True)
+        updated = super().update(statistics[1].gather(0, best)[0], count, noise)
+        return updated | {"freedom": freedom.gather(0, best)[0], _SHAPE: shape}
+
+
+class Student(Gaussian):
+    """Student-t noise with learned degrees of freedom ν."""
+
+    closed_forms = StudentForms
+
+    @property
+    def name(self) -> str:
+        return "student-varying" if self.varying else "student"
 
     def parameters(self, outputs: int) -> dict[str, Parameter]:
         freedom = Parameter(_FIRST_FREEDOM, _FREEDOM_PRIOR, outputs)
         return super().parameters(outputs) | {"freedom": freedom}
-
-    def latents(self, noise: Noise) -> Latents:
-        return super().latents(noise) | {"freedom": noise["freedom"]}
 
     def location_scale(self, spread: Tensor, latents: Latents) -> tuple[Tensor, Tensor]:
         return noise_scale(spread, latents) ** 2, latents["freedom"]
@@ -91,51 +137,14 @@ class Student(Gaussian):
                 misfit = theta[k] * math.exp(spread) * (y[n, k] - f[n, k]) ** 2
                 value[n] += constant + 0.5 * (spread - (freedom + 1) * math.log1p(misfit / freedom))
 
-    def initial(self, ones: Tensor) -> Noise:
-        freedom = {"freedom": _FIRST_FREEDOM * ones, _SHAPE: FIRST_SHAPE * ones}
-        return super().initial(ones) | freedom
-
-    def latent_posteriors(self, noise: Noise) -> dict[str, dist.TorchDistribution]:
-        freedom = dist.Gamma(noise[_SHAPE], noise[_SHAPE] / noise["freedom"]).to_event(1)
-        return super().latent_posteriors(noise) | {"freedom": freedom}
-
-    def divergence(self, noise: Noise) -> Tensor:
-        of_freedom = _freedom_divergence(noise["freedom"], noise[_SHAPE])
-        return super().divergence(noise) + of_freedom.sum()
-
-    def _row_constant(self, noise: Noise) -> Tensor:
-        return super()._row_constant(noise) + _cost_of_doubt(noise["freedom"], noise[_SHAPE])
-
     def distribution(
         self, output: Tensor, spread: Tensor, latents: Latents
     ) -> dist.TorchDistribution:
         return dist.StudentT(latents["freedom"], output, noise_scale(spread, latents)).to_event(1)
 
-    def shape_terms(self, misfit: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
-        freedom = noise["freedom"][..., None]
-        half = (freedom + 1) / 2
-        constant = half.lgamma() - (freedom / 2).lgamma() - 0.5 * (freedom * math.pi).log()
-        ratio = 1 + misfit / freedom
-        return constant - half * ratio.log(), (1 + 1 / freedom) / ratio
-
-    def _candidates(self, noise: Noise) -> tuple[Tensor, Tensor]:
-        """A few values of ν, each with the factor on β that keeps the bulk of the density."""
-        now = noise["freedom"]
-        freedom = (now.new_tensor(_FREEDOM_STEPS)[:, None] * now).clamp(*FREEDOM_RANGE)
-        return freedom, ((1 + 1 / freedom) / (1 + 1 / now)) ** 2
-
-    def statistics(self, y: Tensor, belief: Belief, noise: Noise, weight: Tensor) -> Tensor:
-        freedom, factor = self._candidates(noise)
-        misfit = self.misfit(y, belief, noise)
-        density, trust = self.shape_terms(misfit * factor[..., None], {"freedom": freedom})
-        return torch.stack([density @ weight, (trust * misfit) @ weight])
-
-    def update(self, statistics: Tensor, count: float, noise: Noise) -> Noise:
-        freedom, factor = self._candidates(noise)
-        gain = (count / 2 + self.hyper.shape) * factor.log()
-        gain = gain - self.hyper.rate * factor * noise["shape"] / noise["rate"]
-        shape = torch.full_like(noise["freedom"], _FREEDOM_PRIOR.shape + count / 2)
-        gain = gain + count * _cost_of_doubt(freedom, shape) - _freedom_divergence(freedom, shape)
-        best = (statistics[0] + gain).argmax(0, keepdim=True)
-        updated = super().update(statistics[1].gather(0, best)[0], count, noise)
-        return updated | {"freedom": freedom.gather(0, best)[0], _SHAPE: shape}
+    @property
+    def wording(self) -> Wording:
+        varying = ", varying with the inputs" * self.varying
+        return Wording(
+            links=("identity",), title=f"Student-t{varying}; {{freedom}} degrees of freedom"
+        )

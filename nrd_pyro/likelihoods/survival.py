@@ -11,6 +11,7 @@ from torch import Tensor
 from nrd_pyro.core.priors import HyperPrior
 from nrd_pyro.likelihoods.base import Likelihood
 from nrd_pyro.likelihoods.values import MOST_LOG, Latents, Parameter
+from nrd_pyro.likelihoods.wording import Wording
 
 # Below this shape, a Weibull's moments overflow.
 _LEAST_SHAPE = 0.1
@@ -68,14 +69,12 @@ class Survival(Likelihood):
         log_scale = output.clamp(-MOST_LOG, MOST_LOG)
         return _Censored(log_scale, latents["time_shape"], latents["given"]).to_event(1)
 
+    @property
+    def wording(self) -> Wording:
+        return Wording(links=("log",), ratio="time")
+
     def is_density(self, y: Tensor, given: Tensor) -> Tensor:
         return (given > 0).expand_as(y)
-
-    def links(self) -> tuple[str, ...]:
-        return ("log",)
-
-    def ratio(self) -> str:
-        return "time"
 
     @staticmethod
     def kernel(

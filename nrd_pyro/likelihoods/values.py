@@ -14,7 +14,7 @@ Latents = dict[str, Tensor]
 MOST_LOG = 30.0
 
 
-class Belief(NamedTuple):
+class Marginals(NamedTuple):
     """The moments of the network's output, and of the log factor on the noise precision."""
 
     mean: Tensor

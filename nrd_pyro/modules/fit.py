@@ -16,7 +16,7 @@ from nrd_pyro.core.diagonal import Diagonal
 from nrd_pyro.core.isolation import own_store
 from nrd_pyro.core.score import Score
 from nrd_pyro.likelihoods import Gaussian
-from nrd_pyro.likelihoods.values import Belief, Noise
+from nrd_pyro.likelihoods.values import Marginals, Noise
 from nrd_pyro.modules.data import Batch
 from nrd_pyro.modules.guide import ModuleGuide
 from nrd_pyro.modules.local_elbo import LocalELBO
@@ -53,9 +53,11 @@ def first_fit(model: ModuleNetwork, batch: Batch) -> ModuleFit:
         rows = model.rows or len(batch.y)
         output = model.function(guide.start.mean, batch.x).T.double()
         weight = output.new_full((len(batch.y),), rows / len(batch.y))
-        belief = Belief(output, 0 * output)
-        sums = model.likelihood.statistics(batch.y.T.double(), belief, noise, weight)
-        noise = model.likelihood.update(sums, rows, noise)
+        marginals = Marginals(output, 0 * output)
+        sums = model.likelihood.expectations.statistics(
+            batch.y.T.double(), marginals, noise, weight
+        )
+        noise = model.likelihood.expectations.update(sums, rows, noise)
     return ModuleFit(model, guide.start, noise)
 
 
@@ -63,8 +65,11 @@ def _fisher(fit: ModuleFit, batches: list[Batch]) -> Tensor:
     """The diagonal of one row's Fisher information, from targets that the model draws itself."""
     model = fit.model
     mean = fit.posterior.mean.clone().requires_grad_()
-    latents = model.likelihood.latents(fit.noise)
-    latents |= {name: q.mean for name, q in model.likelihood.latent_posteriors(fit.noise).items()}
+    latents = model.likelihood.expectations.latents(fit.noise)
+    latents |= {
+        name: q.mean
+        for name, q in model.likelihood.expectations.latent_posteriors(fit.noise).items()
+    }
     total = torch.zeros_like(mean)
     for number in range(_CURVATURE_BATCHES):
         x, y = batches[number % len(batches)]

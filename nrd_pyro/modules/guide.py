@@ -30,7 +30,7 @@ class ModuleGuide:
             )
             start = Diagonal(mean, log_sd, tying.shape, tying.shape)
         self.noise = (
-            model.likelihood.initial(tying.shape.new_ones(model.outputs))
+            model.likelihood.expectations.initial(tying.shape.new_ones(model.outputs))
             if noise is None
             else noise
         )
@@ -50,7 +50,7 @@ class ModuleGuide:
 
     def __call__(self, x: Inputs = None, y: Tensor | None = None) -> dict[str, Tensor]:
         posterior, noise = self.posterior()
-        beliefs = self.model.likelihood.latent_posteriors(noise)
+        posteriors = self.model.likelihood.expectations.latent_posteriors(noise)
         return posterior.sample_sites() | {
-            name: pyro.sample(name, belief) for name, belief in beliefs.items()
+            name: pyro.sample(name, posterior) for name, posterior in posteriors.items()
         }

@@ -52,8 +52,11 @@ class Judge(NamedTuple):
     def of_module(self, module: nn.Module, noise: Noise) -> Losses:
         outputs = [output_of(module, x).reshape(len(y), -1) for x, y in self.batches]
         output = self.link(torch.cat(outputs)).double().cpu()[None]
-        latents = self.likelihood.latents(noise)
-        latents |= {name: q.mean for name, q in self.likelihood.latent_posteriors(noise).items()}
+        latents = self.likelihood.expectations.latents(noise)
+        latents |= {
+            name: q.mean
+            for name, q in self.likelihood.expectations.latent_posteriors(noise).items()
+        }
         latents = {name: value.double().cpu()[None, None] for name, value in latents.items()}
         mixture = mixture_of(self.targets, self.likelihood, output, 0 * output, latents, np.ones(1))
         return self._losses(mixture.mean().T)

@@ -27,10 +27,10 @@ def sampled_rows(
     source: NoiseSource | None = None,
 ) -> Tensor:
     """An unbiased estimate of each row's expected log likelihood."""
-    latents = model.likelihood.latents(noise)
+    latents = model.likelihood.expectations.latents(noise)
     latents |= {
-        name: belief.rsample((row_count(x),))
-        for name, belief in model.likelihood.latent_posteriors(noise).items()
+        name: posterior.rsample((row_count(x),))
+        for name, posterior in model.likelihood.expectations.latent_posteriors(noise).items()
     }
     targets, observed = model.observe(
         model.function(posterior.mean, x, posterior.variance, source), latents, y
@@ -62,7 +62,7 @@ class LocalELBO(ELBO):
             raise TypeError("LocalELBO needs a plain ModuleNetwork, unwrapped. Use Trace_ELBO.")
         check_handlers()
         fit = sampled_rows(model, posterior, noise, x, y).mean() * (model.rows or row_count(x))
-        return fit - model.likelihood.divergence(noise)
+        return fit - model.likelihood.expectations.divergence(noise)
 
     def differentiable_loss(
         self, model: ModuleNetwork, guide: ModuleGuide, x: Inputs, y: Tensor

@@ -14,6 +14,7 @@ from torch.nn.functional import linear
 from nrd_pyro.core.diagonal import sample_weights
 from nrd_pyro.core.priors import Prior, as_prior
 from nrd_pyro.likelihoods import Gaussian, Likelihood
+from nrd_pyro.likelihoods.observation import sample_latents
 from nrd_pyro.modules.anatomy import Anatomy
 from nrd_pyro.modules.dissection import anatomy_of
 from nrd_pyro.modules.edges import tied
@@ -137,17 +138,17 @@ class ModuleNetwork:
         normal = noise or _fresh_noise
         values = self.split(self.units.to_module(weights))
         variances = {} if variance is None else self.split(variance * self.units.unit**2)
-        for name, doubt in variances.items():
+        for name, its_variance in variances.items():
             if name.rpartition(".")[0] not in anatomy.local:
                 values[name] = torch.addcmul(
-                    values[name], (doubt + 1e-30).sqrt(), normal(name, doubt)
+                    values[name], (its_variance + 1e-30).sqrt(), normal(name, its_variance)
                 )
 
         def drawn(name: str, layer: nn.Module, given: tuple[Tensor], output: Tensor) -> Tensor:
-            doubt = linear(
+            its_variance = linear(
                 given[0] ** 2, variances[f"{name}.weight"], variances.get(f"{name}.bias")
             )
-            return torch.addcmul(output, (doubt + 1e-30).sqrt(), normal(name, output))
+            return torch.addcmul(output, (its_variance + 1e-30).sqrt(), normal(name, output))
 
         with ExitStack() as hooks:
             for name in anatomy.layers:
@@ -195,7 +196,7 @@ class ModuleNetwork:
     def __call__(self, x: Inputs, y: Tensor | None = None) -> Tensor:
         self.register()
         weights = sample_weights(self.tying)
-        latents = self.likelihood.sample_latents(weights.new_ones(self.outputs))
+        latents = sample_latents(self.likelihood, weights.new_ones(self.outputs))
         targets, observed = self.observe(self.function(weights.reshape(-1), x), latents, y)
         rows = row_count(x)
         with pyro.plate("rows", rows, dim=-1), pyro.poutine.scale(scale=(self.rows or rows) / rows):

@@ -89,7 +89,7 @@ class ModuleSearch:
         sizes = terms.new_tensor([len(batch.y) for batch in self.batches])
         terms *= sizes / sizes.mean()
         weights, hyper_priors = fit.posterior.penalties(model.tying)
-        hyper_priors = hyper_priors - model.likelihood.divergence(fit.noise)
+        hyper_priors = hyper_priors - model.likelihood.expectations.divergence(fit.noise)
         score = Score(float(terms.mean()), float(weights), float(hyper_priors), True)
         return fit._replace(score=score, terms=terms)
 

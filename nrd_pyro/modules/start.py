@@ -48,7 +48,7 @@ def start_from(module: nn.Module, data: Data, asked: str | Likelihood, prior: Pr
     link, is_direct = units.link_for(anatomy, targets, example)
 
     judge = Judge(likelihood, targets, link, batches)
-    noise = likelihood.initial(torch.ones(outputs, dtype=torch.float64))
+    noise = likelihood.expectations.initial(torch.ones(outputs, dtype=torch.float64))
     is_trained = is_better(judge.of_module(given, noise), judge.of_constant(data.targets), 3.0)
     if not is_trained:
         units.calibrate_norms(

@@ -57,8 +57,11 @@ def drawn_latents(
     likelihood: Likelihood, noise: Noise, count: int, rng: np.random.Generator
 ) -> Latents:
     """Draws of those that have a posterior, and copies of the others."""
-    latents = {name: value.expand(count, -1) for name, value in likelihood.latents(noise).items()}
-    for name, posterior in likelihood.latent_posteriors(noise).items():
+    latents = {
+        name: value.expand(count, -1)
+        for name, value in likelihood.expectations.latents(noise).items()
+    }
+    for name, posterior in likelihood.expectations.latent_posteriors(noise).items():
         latents[name] = gamma_draws(
             elementwise(posterior).concentration, elementwise(posterior).rate, count, rng
         )

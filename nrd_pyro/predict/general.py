@@ -10,7 +10,6 @@ from scipy.optimize.elementwise import find_root
 from torch import Tensor
 
 from nrd_pyro.core.isolation import seeded
-from nrd_pyro.likelihoods import Binomial
 from nrd_pyro.likelihoods.base import Likelihood
 from nrd_pyro.likelihoods.values import Latents, elementwise
 from nrd_pyro.predict.mixture import Mixture, NumberMixture, class_mixture, real_mixture
@@ -94,7 +93,7 @@ class GeneralMixture(NumberMixture):
         support = self.likelihood.support(self.targets.count)
         most = _end(support, "upper", np.inf)
         ends = self._units * _end(support, "lower", -np.inf), self._units * most
-        if isinstance(self.likelihood, Binomial):
+        if self.targets.given and self.likelihood.wording.ratio == "odds":
             ends = ends[0], self.given
         return values.round().clip(*ends) if support.is_discrete else values.clip(*ends)
 
@@ -197,7 +196,7 @@ def mixture_of(
     """From parts × rows × outputs."""
     if targets.classes:
         return class_mixture(targets, share, likelihood, output, latents)
-    if not likelihood.outdated and (noise := likelihood.location_scale(spread, latents)):
+    if noise := likelihood.location_scale(spread, latents):
         return real_mixture(
             targets, share, output, output.new_zeros(1, 1, targets.count), *noise, in_range
         )

@@ -13,6 +13,14 @@ def mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return np.asarray(weights @ values / weights.sum(1))
 
 
+def mean_and_error(values: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
+    """For one set of weights, the mean and its standard error over the rows."""
+    share = weight / weight.sum()
+    centre = share @ values
+    error = np.linalg.norm(share * (values - centre)) / np.sqrt(max(1 - share @ share, 1e-12))
+    return float(centre), float(error)
+
+
 def rmse(predicted: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     unit = np.abs(predicted - y).max() or 1.0
     return np.asarray(unit * np.sqrt(mean(((predicted - y) / unit) ** 2, weights)))

@@ -193,7 +193,7 @@ def effect_of(
 
     log_ratio = None
     of_link = None
-    if rows.predictor.likelihood.ratio():
+    if rows.predictor.likelihood.wording.ratio:
         of_link = _correction(rows, change, used, rows.link_residuals) if corrected else None
         log_ratio = estimate((after.link - before.link) * rows.size[some], rows.size, of_link)
     of_mean = None
@@ -288,7 +288,7 @@ def steps_by_id(rows: Population, steps: Mapping[Any, float] | None) -> dict[int
 
 def _described(table: pd.DataFrame, rows: Population) -> pd.DataFrame:
     table.attrs["averaged_over"] = rows.described()
-    if rows.predictor.likelihood.ratio():
+    if rows.predictor.likelihood.wording.ratio:
         table.attrs["ratio_is_for"] = "a subject, whose other inputs stay as they are"
     if rows.horizon:
         table.attrs["horizon"] = rows.horizon

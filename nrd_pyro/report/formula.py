@@ -44,7 +44,7 @@ def formula(fitted: Fitted, digits: int, ascii_names: bool = False, plain: bool 
     targets = fitted.predictor.targets
     likelihood = fitted.best.model.likelihood
     hidden, output, _ = fitted.best.layers
-    is_real = likelihood.links() == ("identity",)
+    is_real = likelihood.wording.links == ("identity",)
     wanted = ending_names(fitted)
     names = {id: builder.name(fitted.names[id]) for id in structure.read if id in structure.inputs}
     outputs = [builder.name(name) for name in wanted]

@@ -21,7 +21,7 @@ _ROWS = 1000
 
 def _has_mean(fitted: Fitted) -> bool:
     likelihood = fitted.best.model.likelihood
-    return bool(likelihood.links()) or isinstance(likelihood, Proportion)
+    return bool(likelihood.wording.links) or isinstance(likelihood, Proportion)
 
 
 def ending_names(fitted: Fitted) -> list[str]:
@@ -92,7 +92,7 @@ def _doubt(builder: Builder, output: int, features: list[Terms]) -> tuple[float,
     codes = builder.rows.codes[:_ROWS].copy()
     codes[:, fitted.group_ids] = -1
     x = fitted.predictor.encoded(codes)
-    half = Variational(posterior).belief(x).variance[output].numpy() / 2
+    half = Variational(posterior).marginals(x).variance[output].numpy() / 2
     if np.ptp(half) < 2 * _CLOSE_ENOUGH:
         return float(half.max() + half.min()) / 2, []
     if builder.plain:
@@ -130,12 +130,12 @@ def _linked(
     likelihood = fitted.best.model.likelihood
     targets = fitted.predictor.targets
     zero = torch.zeros(1, len(lines), dtype=torch.float64)
-    latents = likelihood.latents(fitted.best.noise)
+    latents = likelihood.expectations.latents(fitted.best.noise)
     at_zero = likelihood.observe(zero, zero, latents, zero[:, :1] + targets.given_scale)[0]
     constant = float(at_zero.mean[0, target]) * targets.scales[target].spread
     factors: list[Expression] = []
     for link, output in zip(
-        likelihood.links(), range(target, len(lines), targets.count), strict=True
+        likelihood.wording.links, range(target, len(lines), targets.count), strict=True
     ):
         if link == "log":
             shift, squares = _doubt(builder, output, features)
@@ -161,7 +161,7 @@ def ending(builder: Builder, lines: list[Expression], features: list[Terms]) -> 
         return _classes(builder, lines)
     if not _has_mean(fitted):
         return lines
-    if not fitted.best.model.likelihood.links():
+    if not fitted.best.model.likelihood.wording.links:
         return [_share_with_ends(builder, line, target) for target, line in enumerate(lines)]
     means = [_linked(builder, lines, target, features) for target in range(targets.count)]
     if not targets.given:

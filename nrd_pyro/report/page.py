@@ -117,7 +117,7 @@ def _fits(fitted: Fitted) -> list[str]:
     fits.append(image(partial(predictions.calibration, checked, rows), "Calibration"))
     if targets.classes:
         fits.append(image(partial(predictions.roc, checked, targets, rows), "ROC curves"))
-    if fitted.predictor.likelihood.ratio() == "time":
+    if fitted.predictor.likelihood.wording.is_of_times:
         fits.append(image(partial(survival.curves, fitted), "Survival beside Kaplan-Meier"))
     return fits
 

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from scipy import special
 
-from nrd_pyro.likelihoods import Ordinal, Survival
 from nrd_pyro.predict.general import observed
 from nrd_pyro.report.correction import (
     Arm,
@@ -125,7 +124,7 @@ class Population:
         if self.horizon:
             return Response(self._restricted_mean(output), output.mT.numpy())
         mean = predictor.of_outputs(self.draws, output, spread, given).means()
-        kind = predictor.likelihood.ratio()
+        kind = predictor.likelihood.wording.ratio
         if kind is None or output.shape[-1] == len(predictor.targets.names):
             return Response(mean, output.mT.numpy())
         if kind == "odds":
@@ -182,14 +181,16 @@ class Population:
         """Quantities × rows: how a row's variance goes with its mean."""
         likelihood = self.predictor.likelihood
         mean = self._as_observed.mean
-        if self.predictor.targets.classes or likelihood.ratio() == "odds":
+        if self.predictor.targets.classes or likelihood.wording.ratio == "odds":
             return np.asarray((mean * (1 - mean / self.size)).mean(0))
-        return np.asarray(mean.mean(0)) if likelihood.ratio() else np.ones(mean.shape[1:])
+        return np.asarray(mean.mean(0)) if likelihood.wording.ratio else np.ones(mean.shape[1:])
 
     @cached_property
     def link_residuals(self) -> Residuals:
         """Working residuals on the scale of ratios."""
-        if isinstance(self.predictor.likelihood, Survival | Ordinal):
+        # A censored time has no residual, and ratings share one output among their classes.
+        is_rating = hasattr(self.predictor.likelihood, "ranks")
+        if self.horizon or is_rating:
             return self._scores()
         # Of two classes, only the second has a link.
         links = slice(-self._as_observed.link.shape[1], None)
@@ -335,7 +336,7 @@ def population(fitted: Fitted, horizon: float | None) -> Population:
 
 def population_of(fitted: Fitted, horizon: float | None = None) -> Population:
     """Check a user's horizon, or find the usual one for a model of times."""
-    if not isinstance(fitted.predictor.likelihood, Survival):
+    if not fitted.predictor.likelihood.wording.is_of_times:
         if horizon is not None:
             raise ValueError("horizon needs a model of times to an event")
         return population(fitted, None)

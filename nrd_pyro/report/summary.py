@@ -28,7 +28,7 @@ _MOST_LEVELS = 5
 _MOST_CLASSES = 4
 CHECKED_ROWS = 2000
 # Leave-one-out is not trusted once this share of rows sway the fit, or with more columns than this.
-_SHAKY = 0.1
+_INFLUENTIAL = 0.1
 _MOST_COLUMNS_A_ROW = 0.5
 # Nor for a searched network, unless it has so many rows for each weight.
 _ROWS_A_WEIGHT = 200
@@ -136,7 +136,7 @@ def doubt_of_leave_one_out(fitted: Fitted) -> str | None:
         return "these rows chose the network"
     if columns > _MOST_COLUMNS_A_ROW * len(sample.weight):
         return "there are few rows for so many inputs"
-    return "single rows sway the fit" if left_out(fitted).shaky > _SHAKY else None
+    return "single rows sway the fit" if left_out(fitted).influential > _INFLUENTIAL else None
 
 
 def best_check(fitted: Fitted) -> tuple[Checked, str | None]:
@@ -150,7 +150,7 @@ def _measured(fitted: Fitted, rows: Checked) -> str:
     """The measures that suit the target, in words."""
     targets = fitted.predictor.targets
     figures = scores(rows, bool(targets.classes))
-    suited = measures_for(rows, targets.names, fitted.predictor.likelihood.ratio() == "time")
+    suited = measures_for(rows, targets.names, fitted.predictor.likelihood.wording.is_of_times)
 
     def measure(name: str) -> float:
         with np.errstate(all="ignore"):
@@ -202,7 +202,7 @@ def _headline(fitted: Fitted) -> Facts:
     else:
         words = f"{_measured(fitted, rows)} ({method})"
     lines.append(("Held out", words))
-    if predictor.likelihood.ratio() == "time":
+    if predictor.likelihood.wording.is_of_times:
         sample = fitted.all_rows or fitted.sample
         events = round(sample.weight @ sample.given)
         censored = round(sample.weight.sum()) - events
@@ -248,7 +248,7 @@ def _count_cell(row: Any) -> str:
 
 @remembered
 def _inputs(fitted: Fitted) -> Grid:
-    kind = fitted.predictor.likelihood.ratio()
+    kind = fitted.predictor.likelihood.wording.ratio
     ratio = "hazard_ratio" if kind == "time" else "ratio"
     several = len(outcomes(fitted)) > 1
     lines = []
@@ -294,7 +294,7 @@ def _legend(fitted: Fitted) -> list[tuple[str, str]]:
     for members in tied_sets(fitted)[:3]:
         names = listed((fitted.names[id] for id in members), 6)
         lines.append(("Tied", f"{names} determine each other, so their size is a joint one"))
-    if fitted.predictor.likelihood.ratio():
+    if fitted.predictor.likelihood.wording.ratio:
         lines.append(("Ratio", "for a subject whose other inputs stay as they are"))
     return lines
 
@@ -364,7 +364,10 @@ def _smallest(fitted: Fitted) -> list[tuple[str, str]]:
 
 def _noise(fitted: Fitted) -> list[tuple[str, str]]:
     best = fitted.best
-    words = best.model.likelihood.described(best.noise)
+    likelihood = best.model.likelihood
+    words = likelihood.wording.described(
+        likelihood.name, likelihood.expectations.latents(best.noise)
+    )
     if fitted.predictor.targets.classes:
         lines = [("Likelihood", words)]
     else:

@@ -249,7 +249,7 @@ def nuts_draws(
     data = view.tensors(sample)[: 2 if (sample.weight == 1).all() else 3]
     runs = [run_chain(best, data, count, warmup, int(rng.integers(2**31))) for _ in range(chains)]
     sites = {name: torch.cat([each[name] for each, _ in runs]) for name in runs[0][0]}
-    fixed = view.likelihood.latents(best.noise).items()
+    fixed = view.likelihood.expectations.latents(best.noise).items()
     latents = {name: sites.get(name, value.expand(count * chains, -1)) for name, value in fixed}
     diverging = torch.cat([diverged for _, diverged in runs])
     return Draws(sites["weights"], sites["precisions"], latents, diverging, chains)

@@ -131,7 +131,7 @@ def _posterior(data: Data, users_likelihood: Likelihood | None) -> Posterior:
         raise ValueError("the weights do not fit the network")
     mean, shape, rate = (torch.from_numpy(data[name]) for name in ("mean", "shape", "rate"))
     # Before format 3 a likelihood's parameter was a point, which is a very sharp Gamma.
-    usual = model.likelihood.initial(mean.new_ones(model.structure.outputs))
+    usual = model.likelihood.expectations.initial(mean.new_ones(model.structure.outputs))
     sharp = {name: torch.full_like(value, _SHARP) for name, value in usual.items()}
     return Posterior(
         model, data["family"], mean, roots, shape, rate, sharp | _tensors(data["noise"])

@@ -186,8 +186,8 @@ class Intake:
         seen = None if censored is None else event_seen(censored, frame.index, used)
         if seen is not None and not seen.any():
             raise TableError("Every time is censored, so the rows say nothing of when events come")
-        if doubt := event_name_notice(censored):
-            warnings.warn(doubt, TableWarning, stacklevel=5)
+        if notice := event_name_notice(censored):
+            warnings.warn(notice, TableWarning, stacklevel=5)
         frame = frame if used.all() else frame[used]
         kinds = ("drop", "categorical", "groups", "keep", "exposure", "trials")
         named = {kind: _named(options.get(kind), list(frame)) for kind in kinds}
@@ -235,23 +235,23 @@ class Intake:
             by_class,
         )
         originals = factor if options["weight_kind"] is None else 1.0
-        return replace(intake, notes=notes + intake._doubts(frame, originals))
+        return replace(intake, notes=notes + intake._notices(frame, originals))
 
-    def _doubts(self, frame: pd.DataFrame, originals: float) -> list[str]:
+    def _notices(self, frame: pd.DataFrame, originals: float) -> list[str]:
         """These go in the summary, and those that would mislead most are warnings too."""
         sample = self.sample
         table = np.column_stack([sample.codes[:5000], sample.values[:5000]])
-        doubts = [copies_notice(originals) if originals < 1 else repeat_notice(table)]
-        doubts.append(
+        notices = [copies_notice(originals) if originals < 1 else repeat_notice(table)]
+        notices.append(
             None
-            if self.groups or doubts[0]
+            if self.groups or notices[0]
             else group_notice(
                 frame.drop(columns=[n for n in frame if "request" in self.schema.aside.get(n, "")])
             )
         )
-        for doubt in filter(None, doubts):
-            warnings.warn(doubt, TableWarning, stacklevel=5)
-        return [*filter(None, doubts)]
+        for notice in filter(None, notices):
+            warnings.warn(notice, TableWarning, stacklevel=5)
+        return [*filter(None, notices)]
 
     def _code_notes(self) -> list[Note]:
         """Of values that look like codes for a missing one."""

@@ -24,8 +24,8 @@ from nrd_pyro.tabular.prediction.fitted import Budget, Fitted, Sample
 from nrd_pyro.tabular.prediction.held_out import Checked, joined, on_new_rows
 from nrd_pyro.tabular.prediction.linear import LinearModel, linear_model
 from nrd_pyro.tabular.projection.budget import smaller
-from nrd_pyro.tabular.recipe import train
 from nrd_pyro.tabular.settings import Settings
+from nrd_pyro.tabular.table import fitted_on
 from nrd_pyro.tabular.views import fitted_view
 
 Split = tuple[np.ndarray, np.ndarray]
@@ -78,7 +78,7 @@ def intake_of(fitted: Fitted) -> Intake:
         positions=np.arange(len(sample.weight)),
         index=pd.RangeIndex(len(sample.weight)),
         notes=[],
-        role="censored" if view.likelihood.ratio() == "time" else role,
+        role="censored" if view.likelihood.wording.is_of_times else role,
         given=given,
         groups=view.groups,
         keep=view.keep,
@@ -88,22 +88,31 @@ def intake_of(fitted: Fitted) -> Intake:
 def linear_beside(fitted: Fitted, train_rows: Sample) -> LinearModel:
     """The plain linear model for a fit's kind of target."""
     predictor = fitted.predictor
-    times = predictor.likelihood.ratio() == "time"
+    times = predictor.likelihood.wording.is_of_times
     return linear_model(fitted.schema, train_rows, len(predictor.targets.classes), times)
 
 
-def _fold(settings: Settings, intake: Intake, split: Split, budget: Budget | None) -> Tested:
+def fitted_fold(settings: Settings, intake: Intake, split: Split) -> tuple[Fitted, Sample]:
+    """The fit on a split's training rows, and its test rows as that fit must read them."""
     train_rows, test_rows = map(intake.sample.take, split)
-    fitted = train(settings, intake, train_rows, Watch(), None)
-    if budget:
-        with warnings.catch_warnings(action="ignore", category=TableWarning):
-            fitted = smaller(fitted, budget, settings)
     for id in intake.groups:
         # A group that the fold never saw is a new one.
         test_rows.codes[~np.isin(test_rows.codes[:, id], train_rows.codes[:, id]), id] = -1
-    linear = linear_beside(fitted, train_rows).on(test_rows)
-    tested = Tested(on_new_rows(fitted.predictor, test_rows), linear)
-    return tested._replace(network=tested.network._replace(sample=intake.sample.take(split[1])))
+    return fitted_on(settings, intake, train_rows, Watch()), test_rows
+
+
+def _tested(settings: Settings, intake: Intake, split: Split, budget: Budget | None) -> Tested:
+    fitted, test_rows = fitted_fold(settings, intake, split)
+    if budget:
+        with warnings.catch_warnings(action="ignore", category=TableWarning):
+            fitted = smaller(fitted, budget, settings)
+    linear = linear_beside(fitted, intake.sample.take(split[0])).on(test_rows)
+    network = on_new_rows(fitted.predictor, test_rows)
+    return Tested(network._replace(sample=intake.sample.take(split[1])), linear)
+
+
+def workers_for(n_jobs: int | None, intake: Intake, folds: int) -> int:
+    return worker_count(n_jobs, len(intake.sample.weight) * folds > _WORKERS_PAY_FROM)
 
 
 def cross_validated(
@@ -119,11 +128,9 @@ def cross_validated(
     """
     settings = Settings.of(parameters | {"n_jobs": 1})
     tasks = [
-        partial(_fold, settings, intake, split, budget)
+        partial(_tested, settings, intake, split, budget)
         for split in splits(intake, folds, series, settings.seed % 2**32)
     ]
-    workers = worker_count(
-        parameters["n_jobs"], len(intake.sample.weight) * folds > _WORKERS_PAY_FROM
-    )
+    workers = workers_for(parameters["n_jobs"], intake, folds)
     networks, linears = zip(*in_parallel(tasks, workers), strict=True)
     return Tested(joined(list(networks)), joined(list(linears)))

@@ -13,12 +13,27 @@ from nrd_pyro.tables.frames import as_frame, check_index
 from nrd_pyro.tables.row_facts import times_and_censoring
 from nrd_pyro.tabular.intake import Intake
 from nrd_pyro.tabular.prediction.diagnostics import discounted
-from nrd_pyro.tabular.prediction.fitted import Fitted, Note, chosen_rows
+from nrd_pyro.tabular.prediction.fitted import Fitted, Note, Sample, chosen_rows
 from nrd_pyro.tabular.recipe import STORED_ROWS, train
 from nrd_pyro.tabular.settings import Settings
 from nrd_pyro.tabular.views import SAMPLE_ROWS, Everything
 
 _FEW_ROWS = 15
+
+
+def fitted_on(
+    settings: Settings,
+    intake: Intake,
+    rows: Sample,
+    watch: Watch,
+    everything: Everything | None = None,
+) -> Fitted:
+    """Of very many rows in memory, a sample leads the fit, and all of them finish it."""
+    watch = replace(watch, deadline=min(watch.deadline, time.time() + settings.max_time))
+    if len(rows.weight) > SAMPLE_ROWS:
+        everything = Everything.in_memory(rows, worker_count(settings.n_jobs, True))
+        rows = rows.take(chosen_rows(len(rows.weight), SAMPLE_ROWS))
+    return train(settings, intake, rows, watch, everything)
 
 
 def fit_table(
@@ -44,11 +59,8 @@ def fit_table(
                 check_index(name, values, x.index)
         intake = Intake.of(as_frame(x), y, weight, censored, classify, options)
         everything = None
-    whole = given = intake.sample
-    if len(whole.weight) > SAMPLE_ROWS:
-        given = whole.take(chosen_rows(len(whole.weight), SAMPLE_ROWS))
-        everything = Everything.in_memory(whole, worker_count(settings.n_jobs, True))
-    fitted = train(settings, intake, given, watch, everything)
+    whole = intake.sample
+    fitted = fitted_on(settings, intake, whole, watch, everything)
     notes = intake.all_notes()
     outliers = discounted(fitted.small, whole)
     if len(outliers):
@@ -65,7 +77,7 @@ def fit_table(
         )
         notes.append(Note.plain(words))
     stored = chosen_rows(len(whole.weight), SAMPLE_ROWS)[
-        chosen_rows(len(given.weight), STORED_ROWS)
+        chosen_rows(min(len(whole.weight), SAMPLE_ROWS), STORED_ROWS)
     ]
     return replace(
         fitted,

@@ -123,7 +123,7 @@ def _from_small(model: Network, small: Posterior, rng: np.random.Generator) -> d
     renumbered = replace(small.structure, hidden=tuple(range(nodes)), cut=frozenset())
     here, there = shared_places(renumbered.weights, structure.weights)
     sites["weights"][there] = small.structure.masked(small.mean)[here]
-    return sites | small.model.likelihood.latents(small.noise)
+    return sites | small.model.likelihood.expectations.latents(small.noise)
 
 
 def _kernels(

@@ -57,7 +57,7 @@ def test_a_wild_value_gives_a_tame_flagged_answer(house_model, houses):
 def test_vast_variance_on_a_log_scale_cannot_inflate_the_mean(house_model, houses, monkeypatch):
     likelihood = type(house_model.committee_[0].model.likelihood)
     monkeypatch.setattr(
-        likelihood, "noise_variance", lambda self, belief, noise: 1e6 + 0 * belief.mean
+        likelihood, "noise_variance", lambda self, marginals, noise: 1e6 + 0 * marginals.mean
     )
     assert house_model.best_network().predict(houses[0]).max() < 3 * houses[1].max()
 

@@ -67,7 +67,7 @@ def test_quadrature_is_near_the_sampled_elbo_and_the_reported_bound_is_below(lik
     given = (1 + torch.arange(60.0)[:, None] % 4).double() % (2 if likelihood == Survival() else 9)
     with seeded(0):
         output = 1.5 * f[:, None].expand(-1, outputs)
-        latents = likelihood.initial(torch.ones(outputs).double())
+        latents = likelihood.expectations.initial(torch.ones(outputs).double())
         y = likelihood.observe(output, 0 * output, latents, given)[0].sample().double()
     y = torch.cat([y, given], 1) if likelihood.conditioned else y
     model = Network(Structure.full(3, 2, outputs, skip=True), "nrd", likelihood)
@@ -107,11 +107,11 @@ def test_a_users_likelihood_selects_fits_and_loads(tensors, quick, tmp_path):
     assert np.array_equal(nrd_pyro.load(tmp_path / "m", Laplace()).predict(x), model.predict(x))
 
 
-def test_closed_forms_for_another_distribution_are_refused(tensors):
+def test_closed_forms_for_another_distribution_are_not_inherited(tensors):
     class Disguised(Gaussian):
         def distribution(self, output, spread, latents):
             return dist.Laplace(output, latents["noise_precision"].rsqrt()).to_event(1)
 
     model = Network(Structure.full(3, 2), likelihood=Disguised())
-    with pytest.raises(TypeError, match="inherits closed forms"):
-        ClosedFormELBO().loss(model, Guide(model), *tensors)
+    guide, sampled = fitted(model, *tensors)
+    assert -ClosedFormELBO().loss(model, guide, *tensors) == pytest.approx(sampled, abs=1.5)

@@ -49,7 +49,7 @@ def log_evidence(fitted):
             total = total + (dist.Gamma(*parameter.prior).log_prob(log.exp()) + log).sum(1)
         return total
 
-    logs = [value.log() for value in likelihood.latents(fitted.best.noise).values()]
+    logs = [value.log() for value in likelihood.expectations.latents(fitted.best.noise).values()]
     centre = torch.cat([fitted.best.mean, *logs])
     curvature = -torch.autograd.functional.hessian(lambda at: log_joint(at[None])[0], centre)
     proposal = dist.MultivariateNormal(centre, 2 * curvature.inverse())

@@ -12,8 +12,8 @@ from sklearn.datasets import make_friedman1
 import nrd_pyro
 from nrd_pyro import NRDRegressor, TableWarning, plots
 from nrd_pyro.core.isolation import seeded
-from nrd_pyro.likelihoods.values import Belief
-from nrd_pyro.tabular.projection.teacher import SoftBernoulli, SoftCategorical
+from nrd_pyro.likelihoods.soft import SoftBernoulli, SoftCategorical
+from nrd_pyro.likelihoods.values import Marginals
 
 
 @pytest.fixture(scope="module")
@@ -108,5 +108,5 @@ def test_soft_labels_have_the_gradient_of_their_value(likelihood, outputs):
     rng = np.random.default_rng(0)
     y = torch.tensor(rng.dirichlet(np.ones(3), 5).T[:outputs])
     mean = torch.tensor(rng.normal(size=(outputs, 5)), requires_grad=True)
-    terms = likelihood.terms(y, Belief(mean, 0 * y), {}, False)
+    terms = likelihood.expectations.terms(y, Marginals(mean, 0 * y), {}, False)
     assert torch.allclose(torch.autograd.grad(terms.value.sum(), mean)[0], terms.gradient)

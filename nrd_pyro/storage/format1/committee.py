@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import torch
 
-from nrd_pyro.likelihoods.values import Belief
+from nrd_pyro.likelihoods.values import Marginals
 from nrd_pyro.predict.mixture import ClassMixture, Mixture, RealMixture
 from nrd_pyro.tabular.prediction.posteriors import Variational
 from nrd_pyro.tabular.prediction.predictor import Predictor
@@ -51,29 +51,34 @@ class Committee(Predictor):
         low, high = mean.new_tensor([scale.limits() for scale in self.targets.scales]).T[:, :, None]
         return mean - mean.clamp(low, high)
 
-    def _beliefs(self, codes: np.ndarray) -> list[Belief]:
+    def _marginals(self, codes: np.ndarray) -> list[Marginals]:
         x = self.encoded(codes)
         doubt = np.zeros(len(codes))
-        beliefs = []
+        each_marginals = []
         if near := self.neighbourhood:
             past = near.distances(self.encoder.encode(codes).T).min(1) - near.radius
             doubt = (_DOUBT_GAIN * past).clip(0, _MOST_DOUBT)
         for member in self.members:
-            belief = Variational(member).belief(x)
-            over = self._overshoot(belief.mean)
-            variance = belief.variance + torch.from_numpy(doubt**2) + over * over
-            beliefs.append(belief._replace(mean=belief.mean - over, variance=variance))
-        return beliefs
+            marginals = Variational(member).marginals(x)
+            over = self._overshoot(marginals.mean)
+            variance = marginals.variance + torch.from_numpy(doubt**2) + over * over
+            each_marginals.append(marginals._replace(mean=marginals.mean - over, variance=variance))
+        return each_marginals
 
     def mixture(self, codes: np.ndarray, given: np.ndarray | None = None) -> Mixture:
-        pairs = list(zip(self.members, self._beliefs(codes), strict=True))
+        pairs = list(zip(self.members, self._marginals(codes), strict=True))
         if self.targets.classes:
             voters = pairs[1:] or pairs
-            chances = torch.stack([m.model.likelihood.probabilities(b) for m, b in voters])  # type: ignore[attr-defined]
+            chances = torch.stack(
+                [m.model.likelihood.expectations.probabilities(b) for m, b in voters]
+            )  # type: ignore[attr-defined]
             share = np.full(len(voters), 1 / len(voters))
             return ClassMixture(self.targets, share, chances.clamp(min=1e-300).log().numpy())
-        means = np.stack([belief.mean.numpy() for _, belief in pairs])
-        noises = [m.model.likelihood.noise_variance(b, m.noise).expand_as(b.mean) for m, b in pairs]
+        means = np.stack([marginals.mean.numpy() for _, marginals in pairs])
+        noises = [
+            m.model.likelihood.expectations.noise_variance(b, m.noise).expand_as(b.mean)
+            for m, b in pairs
+        ]
         heavy = any("freedom" in member.noise for member in self.members)
         gaussian = torch.full((means.shape[1],), _GAUSSIAN_FREEDOM if heavy else np.inf).double()
         most = np.array([[scale.most_variance] for scale in self.targets.scales])
@@ -81,7 +86,7 @@ class Committee(Predictor):
             self.targets,
             np.full(len(pairs), 1 / len(pairs)),
             (means + means.mean(0)) / 2,
-            np.stack([belief.variance.numpy() for _, belief in pairs]).clip(max=most),
+            np.stack([marginals.variance.numpy() for _, marginals in pairs]).clip(max=most),
             torch.stack(noises).numpy().clip(max=most),
             torch.stack([m.noise.get("freedom", gaussian) for m in self.members])[
                 :, :, None

@@ -15,7 +15,7 @@ from nrd_pyro.core.priors import Prior, as_prior
 from nrd_pyro.core.tying import tie
 from nrd_pyro.likelihoods.base import Likelihood
 from nrd_pyro.likelihoods.gaussian import Gaussian
-from nrd_pyro.likelihoods.observation import check_targets
+from nrd_pyro.likelihoods.observation import check_targets, sample_latents
 from nrd_pyro.tabular.network.activation import activation, rectified
 from nrd_pyro.tabular.network.structure import Structure
 
@@ -126,7 +126,7 @@ class Network:
 
     def __call__(self, x: Tensor, y: Tensor | None = None, weight: Tensor | None = None) -> Tensor:
         weights = sample_weights(self.tying)
-        latents = self.likelihood.sample_latents(weights.new_ones(self.structure.outputs))
+        latents = sample_latents(self.likelihood, weights.new_ones(self.structure.outputs))
         # Vectorised particles arrive with a unit dimension where the rows go, but `Predictive`
         # leaves it out.
         output, spread = self.function(weights.squeeze(-2) if weights.ndim > 1 else weights, x)

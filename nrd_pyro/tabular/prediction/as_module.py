@@ -13,8 +13,7 @@ from scipy import special
 from torch import Tensor, nn
 
 from nrd_pyro.core.graph import Node
-from nrd_pyro.likelihoods import Ordinal, Survival
-from nrd_pyro.likelihoods.values import Latents, elementwise
+from nrd_pyro.likelihoods.values import Latents
 from nrd_pyro.predict.continued import continued_output
 from nrd_pyro.predict.general import ends_of_trend, under_ceiling
 from nrd_pyro.predict.mixture import LEAST_FREEDOM, noise_points
@@ -95,7 +94,8 @@ class PredictingModule(nn.Module):
             self.roots = _Buffers({f"block{at}": root for at, root in enumerate(posterior.roots)})
             self.noise = _Buffers(posterior.noise)
             latents = {
-                n: v[None, None] for n, v in self.likelihood.latents(posterior.noise).items()
+                n: v[None, None]
+                for n, v in self.likelihood.expectations.latents(posterior.noise).items()
             }
         self.latents = _Buffers(latents)
         if isinstance(network, Blend):
@@ -158,12 +158,12 @@ class PredictingModule(nn.Module):
             noise=self.noise.read(),
         )
         batch = narrowing(self.structure)(Batch(x.T, x.T[:1], x.T[:1]))
-        belief = objective_for(posterior).forward_pass(posterior)(batch)
-        mean = belief.mean.T[None]
-        variance = belief.variance.T[None]
+        marginals = objective_for(posterior).forward_pass(posterior)(batch)
+        mean = marginals.mean.T[None]
+        variance = marginals.variance.T[None]
         noise = None
         if self.likelihood.location_scale(0 * mean, latents):
-            noise = self.likelihood.noise_variance(belief, posterior.noise).T[None]
+            noise = self.likelihood.expectations.noise_variance(marginals, posterior.noise).T[None]
             if "freedom" not in latents:
                 return mean.new_ones(1), mean, variance, noise
         return network["shares"], mean + variance.sqrt() * network["points"][:, None], 0.0, noise
@@ -185,16 +185,6 @@ class PredictingModule(nn.Module):
             0
         ]
         return means[1] - means[0]
-
-    def _chances(self, output: Tensor, latents: Latents) -> Tensor:
-        targets = elementwise(self.likelihood.observe(output, 0 * output, latents, None)[0])
-        if isinstance(self.likelihood, Ordinal):
-            return targets.probs[..., 0, list(self.likelihood.ranks)]
-        return (
-            torch.cat([(-output).sigmoid(), output.sigmoid()], -1)
-            if output.shape[-1] == 1
-            else targets.probs
-        )
 
     def _real_moments(
         self,
@@ -230,7 +220,7 @@ class PredictingModule(nn.Module):
         """Each part's mean and variance. If `pooled`, all parts have the same parameters."""
         targets = self.targets
         unit = output.new_tensor([scale.spread for scale in targets.scales])
-        if isinstance(self.likelihood, Survival):
+        if self.likelihood.wording.is_of_times:
             scale = unit * output.clamp(-30, 30).exp()
             constants = self.constants.read()
             first = constants["mean_time"].mean(0) if pooled else constants["mean_time"]
@@ -272,7 +262,12 @@ class PredictingModule(nn.Module):
         share, output, function, noise = self._outputs(x)
         latents = self.latents.read()
         if self.targets.classes:
-            return [(share[:, None, None] * self._chances(output, latents)).sum(0)]
+            return [
+                (
+                    share[:, None, None]
+                    * self.likelihood.log_chances(output, latents, self.targets.count).exp()
+                ).sum(0)
+            ]
         if noise is None:
             means, variances = self._general_moments(
                 under_ceiling(self.targets, output), rows, latents

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nrd_pyro.likelihoods import Categorical, Student
+from nrd_pyro.likelihoods import Categorical
 from nrd_pyro.predict.general import observed
 from nrd_pyro.tabular.prediction.fitted import Sample, chosen_rows
 from nrd_pyro.tabular.prediction.posteriors import Sampled, Variational
@@ -85,11 +85,13 @@ def discounted(small: Predictor, sample: Sample) -> np.ndarray:
     likelihood = small.likelihood
     places = [np.zeros(0, int)]
     assert isinstance(network, Variational)
-    if likelihood.even or not isinstance(likelihood, Student):
+    if "freedom" not in network.posterior.noise:
         return places[0]
     for start in range(0, len(sample.weight), small.chunk_rows):
         codes, values, _, given = sample.take(slice(start, start + small.chunk_rows))
         y = observed(likelihood, small.targets, values, given).T.clamp(-1e6, 1e6)
-        trust = likelihood.trust(y, network.belief(small.encoded(codes)), network.posterior.noise)
+        trust = likelihood.expectations.trust(
+            y, network.marginals(small.encoded(codes)), network.posterior.noise
+        )
         places.append(start + np.flatnonzero(trust.amin(0).numpy() < _DISCOUNTED))
     return np.concatenate(places)

@@ -203,7 +203,7 @@ class Fitted:
     def may_be_censored(self) -> bool:
         """Whether it is of times, unless its rows show that none was censored."""
         sample = self.all_rows or self.sample
-        is_of_times = self.predictor.likelihood.ratio() == "time"
+        is_of_times = self.predictor.likelihood.wording.is_of_times
         return is_of_times and not (self.has_rows and sample.given.all())
 
     @property

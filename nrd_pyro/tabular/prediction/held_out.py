@@ -12,6 +12,7 @@ import torch
 from scipy import special
 from torch import Tensor
 
+from nrd_pyro.predict import measures
 from nrd_pyro.predict.draws import Draws
 from nrd_pyro.predict.general import observed
 from nrd_pyro.predict.mixture import Mixture, NumberMixture
@@ -21,9 +22,9 @@ from nrd_pyro.tabular.prediction.fitted import Sample
 from nrd_pyro.tabular.prediction.predictor import Predictor
 
 # Few draws give noisy leverages, and 1/(1 - h) magnifies that. With this cap, leave-one-out errors
-# match test errors on average. Above `_SHAKY` a row sways the fit too much to be judged.
+# match test errors on average. Above `_INFLUENTIAL` a row sways the fit too much to be judged.
 _MOST_LEVERAGE = 0.6
-_SHAKY = 0.7
+_INFLUENTIAL = 0.7
 
 
 _DRAWS = 400
@@ -36,7 +37,7 @@ class Checked(NamedTuple):
     mean: np.ndarray
     rank: np.ndarray | None
     log_density: np.ndarray
-    shaky: float = 0.0
+    influential: float = 0.0
 
 
 def _without_own_pull(f: Tensor, fit: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
@@ -57,7 +58,7 @@ def _without_own_pull(f: Tensor, fit: Tensor, gradient: Tensor) -> tuple[Tensor,
 
 @torch.inference_mode(False)
 def _left_out(predictor: Predictor, draws: Draws, sample: Sample) -> tuple[Mixture, float]:
-    """Each training row's predictive distribution without it, and the share of shaky rows."""
+    """Each training row's predictive distribution without it, and the share of rows of high leverage."""
     likelihood = predictor.likelihood
     output, spread = predictor.network.outputs(draws, predictor.encoded(sample.codes))
     count = output.shape[-1]
@@ -75,22 +76,22 @@ def _left_out(predictor: Predictor, draws: Draws, sample: Sample) -> tuple[Mixtu
         (gradient,) = torch.autograd.grad(fit.sum(), f)
     f, leverage = _without_own_pull(f.detach(), fit.detach(), gradient)
     spread = f[..., count:] if likelihood.has_spread else spread
-    shaky = float(np.average(leverage.numpy() > _SHAKY, weights=sample.weight))
-    return predictor.of_outputs(draws, f[..., :count], spread, sample.given), shaky
+    influential = float(np.average(leverage.numpy() > _INFLUENTIAL, weights=sample.weight))
+    return predictor.of_outputs(draws, f[..., :count], spread, sample.given), influential
 
 
 def left_out_densities(
     predictor: Predictor, draws: Draws, sample: Sample
 ) -> tuple[np.ndarray, float]:
-    """Each training row's log density without it, and the share of shaky rows."""
-    mixture, shaky = _left_out(predictor, draws, sample)
-    return mixture.log_density(sample.values), shaky
+    """Each training row's log density without it, and the share of rows of high leverage."""
+    mixture, influential = _left_out(predictor, draws, sample)
+    return mixture.log_density(sample.values), influential
 
 
 def checked(predictor: Predictor, draws: Draws, sample: Sample) -> Checked:
     """Training rows, each as predicted without it."""
-    mixture, shaky = _left_out(predictor, draws, sample)
-    return _judged(mixture, sample)._replace(shaky=shaky)
+    mixture, influential = _left_out(predictor, draws, sample)
+    return _judged(mixture, sample)._replace(influential=influential)
 
 
 def _judged(mixture: Mixture, sample: Sample) -> Checked:
@@ -131,7 +132,7 @@ def training_rows_left_out(predictor: Predictor, sample: Sample) -> Checked:
         np.tensordot(share, [first.mean, second.mean], 1),
         np.tensordot(share, np.array([first.rank, second.rank]), 1),
         special.logsumexp([first.log_density, second.log_density], 0, share[:, None]),
-        share[1] * second.shaky,
+        share[1] * second.influential,
     )
 
 
@@ -152,25 +153,36 @@ def on_new_rows(predictor: Predictor, sample: Sample) -> Checked:
     return joined(parts)
 
 
+def losses(rows: Checked) -> np.ndarray:
+    """Targets × rows: the squared error, or 1 where the likeliest class is wrong."""
+    values = rows.sample.values.T
+    return np.asarray(
+        rows.mean.argmax(0) != values if rows.rank is None else (rows.mean - values) ** 2, float
+    )
+
+
+def error_of(rows: Checked, loss: np.ndarray) -> tuple[float, float]:
+    """The share of wrong classes, or the RMSE of uncensored rows; and its standard error."""
+    mean, error = measures.mean_and_error(loss, rows.sample.weight * (rows.sample.given > 0))
+    return (mean, error) if rows.rank is None or not mean else (mean**0.5, error / (2 * mean**0.5))
+
+
 def scores(rows: Checked, classes: bool) -> dict[str, list[float] | float]:
     """Errors leave out the rows that are censored."""
     values = rows.sample.values.T
     weight = rows.sample.weight
     result: dict[str, list[float] | float] = {
         "log_density": float(np.average(rows.log_density, weights=weight)),
-        "shaky_rows": rows.shaky,
+        "shaky_rows": rows.influential,
     }
     if classes or rows.rank is None:
         commonest = np.bincount(values[0].astype(int), weight).max() / weight.sum()
         right = np.average(rows.mean.argmax(0) == values[0], weights=weight)
         return result | {"accuracy": float(right), "commonest_share": float(commonest)}
-    seen = weight * (rows.sample.given > 0) + 1e-300
-    unit = np.ptp(np.hstack([values, rows.mean]), axis=1, keepdims=True) + 1e-300
-    squares = np.average(((rows.mean - values) / unit) ** 2, 1, seen)
-    centred = (values - np.average(values, 1, seen)[:, None]) / unit
-    spread = np.average(centred**2, 1, seen)
+    seen = (weight * (rows.sample.given > 0) + 1e-300)[None]
+    pairs = list(zip(rows.mean, values, strict=True))
     return result | {
-        "rmse": (unit[:, 0] * np.sqrt(squares)).tolist(),
-        "r2": np.where(spread > 0, 1 - squares / np.maximum(spread, 1e-300), 0).tolist(),
+        "rmse": [float(measures.rmse(*pair, seen)[0]) for pair in pairs],
+        "r2": [float(np.nan_to_num(measures.r2(*pair, seen)[0])) for pair in pairs],
         "coverage": np.average(np.abs(rows.rank - 0.5) <= 0.45, 1, weight).tolist(),
     }

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from nrd_pyro.core.compiling import CAN_COMPILE
 from nrd_pyro.likelihoods.quadrature import normal_points
-from nrd_pyro.likelihoods.values import Belief
+from nrd_pyro.likelihoods.values import Marginals
 from nrd_pyro.predict.draws import Draws, drawn_latents, gamma_draws
 from nrd_pyro.tabular.network.model import Network, forward
 from nrd_pyro.tabular.network.structure import Structure
@@ -96,7 +96,7 @@ class Variational:
             return self.posterior.mean.new_zeros(1, outputs), self.posterior.mean.new_ones(1)
         return normal_points(outputs, self.points)
 
-    def belief(self, x: np.ndarray) -> Belief:
+    def marginals(self, x: np.ndarray) -> Marginals:
         columns = torch.from_numpy(x.T)
         batch = narrowing(self.structure)(Batch(columns, columns[:1], columns[:1]))
         with torch.no_grad():

@@ -104,11 +104,14 @@ class Predictor:
             return self._blended(network, codes)
         if isinstance(network, Sampled):
             return self.drawn(network.kept, codes, given)
-        belief = network.belief(self.encoded(codes))
+        marginals = network.marginals(self.encoded(codes))
         noise = network.posterior.noise
-        latents = {name: value[None, None] for name, value in likelihood.latents(noise).items()}
-        mean = belief.mean.T[None]
-        variance = belief.variance.T[None]
+        latents = {
+            name: value[None, None]
+            for name, value in likelihood.expectations.latents(noise).items()
+        }
+        mean = marginals.mean.T[None]
+        variance = marginals.variance.T[None]
         points, weights = network.quadrature()
         output = mean + variance.sqrt() * points[:, None]
         share = weights.numpy()
@@ -121,7 +124,7 @@ class Predictor:
             share = np.ones(1)
         else:
             variance = 0 * variance[:, :1]
-        scale = likelihood.noise_variance(belief, noise).T[None]
+        scale = likelihood.expectations.noise_variance(marginals, noise).T[None]
         return real_mixture(
             self.targets, share, output, variance, scale, shape[1], not self.extrapolate
         )

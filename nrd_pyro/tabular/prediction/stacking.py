@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from nrd_pyro.predict.measures import mean_and_error
 from nrd_pyro.tabular.infinite.functions import InfiniteFit
 from nrd_pyro.tabular.prediction.blend import Blend
 from nrd_pyro.tabular.prediction.fitted import Sample
@@ -31,20 +32,18 @@ def _mixed(share: np.ndarray | float, first: np.ndarray, second: np.ndarray) -> 
         return np.asarray(np.logaddexp(np.log(share) + first, np.log1p(-share) + second))
 
 
-def _infinite_share(of_infinite: np.ndarray, of_sampled: np.ndarray, shaky: float) -> float:
+def _infinite_share(of_infinite: np.ndarray, of_sampled: np.ndarray, influential: float) -> float:
     """The sampled network's figure flatters a row that sways it, so it loses those rows' share."""
     log_posterior = _mixed(_SHARES[:, None], of_infinite, of_sampled).sum(1)
     log_posterior += (_SHARE_PRIOR - 1) * np.log(_SHARES * (1 - _SHARES))
     posterior = np.exp(log_posterior - log_posterior.max())
-    share = 1 - (1 - posterior @ _SHARES / posterior.sum()) * (1 - shaky)
+    share = 1 - (1 - posterior @ _SHARES / posterior.sum()) * (1 - influential)
     return 0.0 if share < _LEAST_SHARE else 1.0 if share > 1 - _LEAST_SHARE else float(share)
 
 
 def _leads_clearly(lead: np.ndarray, weight: np.ndarray, weights: int, rows: float) -> bool:
     """`lead` is each row's, in nats, for a network of so many `weights` fitted on `rows`."""
-    share = weight / weight.sum()
-    mean = share @ lead
-    error = np.sqrt(share @ (lead - mean) ** 2 / weight.sum())
+    mean, error = mean_and_error(lead, weight)
     return bool(mean > _NATS_A_WEIGHT * weights / rows + _CLEARLY * error)
 
 
@@ -56,10 +55,10 @@ def stacked(
     sample = sample.take(slice(_ROWS))
     network = wide.network
     assert isinstance(network, Sampled)
-    densities, shaky = left_out_densities(wide, network.kept, sample)
+    densities, influential = left_out_densities(wide, network.kept, sample)
     if infinite:
         of_infinite = infinite_left_out(wide, infinite, sample).log_density
-        if share := _infinite_share(of_infinite, densities, shaky):
+        if share := _infinite_share(of_infinite, densities, influential):
             wide = replace(wide, network=Blend(network.model, network.kept, infinite, share))
             densities = _mixed(share, of_infinite, densities)
     alone = wide.alone(small)

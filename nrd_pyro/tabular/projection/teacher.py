@@ -11,12 +11,11 @@ import torch
 from scipy import special
 from scipy.spatial.distance import cdist
 from torch import Tensor
-from torch.nn.functional import softplus
 
 from nrd_pyro.core.priors import HyperPrior
 from nrd_pyro.likelihoods import Bernoulli, Categorical, Gaussian
 from nrd_pyro.likelihoods.base import Likelihood
-from nrd_pyro.likelihoods.values import Belief, Noise, Terms
+from nrd_pyro.likelihoods.soft import SoftBernoulli, SoftCategorical
 from nrd_pyro.tables.encoding import NumberCoder, on_grid
 from nrd_pyro.tabular.prediction.fitted import Sample
 from nrd_pyro.tabular.prediction.held_out import training_rows_left_out
@@ -39,23 +38,6 @@ _CLOSE_ENOUGH = 0.08
 _ROWS_A_PROBABILITY = 8.0
 # Rows count by their squared slope to the user's units, plus this share of its mean.
 _EVEN_SHARE = 0.25
-
-
-class SoftBernoulli(Bernoulli):
-    """For a y that is a probability. The wide network has already averaged over its doubt."""
-
-    def terms(self, y: Tensor, belief: Belief, noise: Noise, bound: bool) -> Terms:
-        chance = belief.mean.sigmoid()
-        return Terms(y * belief.mean - softplus(belief.mean), y - chance, chance * (1 - chance))
-
-
-class SoftCategorical(Categorical):
-    """As `SoftBernoulli`, for more classes."""
-
-    def terms(self, y: Tensor, belief: Belief, noise: Noise, bound: bool) -> Terms:
-        log_chance = belief.mean.log_softmax(0)
-        chance = log_chance.clamp(min=-30.0).exp()
-        return Terms(y * log_chance, y - chance, 2 * chance * (1 - chance))
 
 
 def between_neighbours(

@@ -18,7 +18,7 @@ def run_chain(
 
     The sampler moves in coordinates in which the variational posterior is a standard normal.
     """
-    of_latents = posterior.model.likelihood.latent_posteriors(posterior.noise)
+    of_latents = posterior.model.likelihood.expectations.latent_posteriors(posterior.noise)
     gammas = {"precisions": (posterior.shape, posterior.rate)}
     gammas |= {
         n: (elementwise(g).concentration, elementwise(g).rate) for n, g in of_latents.items()

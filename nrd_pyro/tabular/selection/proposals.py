@@ -45,10 +45,14 @@ def _within(structure: Structure, ranked: list[int]) -> list[int]:
 def residuals(posterior: Posterior, rows: Rows) -> tuple[Batch, Terms]:
     batch = _screening_rows(rows)
     moments = objective_for(posterior).forward_pass(posterior)
-    belief = moments(narrowing(posterior.structure)(batch))
-    if moments.likelihood.has_spread and belief.spread_mean is None:
-        belief = belief._replace(spread_mean=0 * belief.mean, spread_variance=0 * belief.mean)
-    return batch, moments.likelihood.terms(batch.y, belief, posterior.noise, moments.bound)
+    marginals = moments(narrowing(posterior.structure)(batch))
+    if moments.likelihood.has_spread and marginals.spread_mean is None:
+        marginals = marginals._replace(
+            spread_mean=0 * marginals.mean, spread_variance=0 * marginals.mean
+        )
+    return batch, moments.likelihood.expectations.terms(
+        batch.y, marginals, posterior.noise, moments.bound
+    )
 
 
 def absent_scores(structure: Structure, batch: Batch, terms: Terms) -> tuple[Tensor, Tensor | None]:

@@ -32,11 +32,6 @@ def check_visible(model: Any, guide: Any) -> None:
             raise TypeError(f"The closed form needs a plain {kind.__name__}, unwrapped. {_ADVICE}")
     if guide.model is not model:
         raise ValueError("The guide was made for another model")
-    if model.likelihood.outdated:
-        raise TypeError(
-            f"{type(model.likelihood).__name__} has its own distribution, but inherits closed "
-            f"forms for another. Subclass Likelihood instead. {_ADVICE}"
-        )
     check_handlers()
 
 

@@ -116,5 +116,5 @@ def distributions(posterior: Posterior) -> dict[str, dist.TorchDistribution]:
     else:
         weights = dist.MultivariateNormal(posterior.mean, scale_tril=posterior.dense_root())
     precisions = dist.Gamma(posterior.shape, posterior.rate).to_event(1)
-    latents = posterior.model.likelihood.latent_posteriors(posterior.noise)
+    latents = posterior.model.likelihood.expectations.latent_posteriors(posterior.noise)
     return {"precisions": precisions, "weights": weights} | latents

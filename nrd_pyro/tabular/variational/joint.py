@@ -206,7 +206,7 @@ def _conjugate_updates(
     tying = old.model.tying
     counts = tying.total(old.determined.clamp(min=0))
     shape, rate = precisions.update(tying, old.precisions, new.mean**2, counts)
-    noise = old.model.likelihood.update(statistics, count, old.noise)
+    noise = old.model.likelihood.expectations.update(statistics, count, old.noise)
     return replace(new, shape=shape, rate=rate, noise=noise)
 
 
@@ -267,11 +267,11 @@ class Joint:
         roots = (torch.from_numpy(part).to(old.mean) for part in (root[None], spread_roots))
         new = replace(new, roots=tuple(roots))
 
-        if new.model.likelihood.even and places.outputs == 1:
+        if new.model.likelihood.expectations.even and places.outputs == 1:
             # Only the mean variance matters, and Σ τ·variance is the sum of γ.
-            doubt = len(root) - prior @ (root * root).sum(1)
-            rows = state.rows.map(partial(with_even_variance, doubt / sums.total_tau))
-            value = sums.value + 0.5 * (sums.doubt - doubt)
+            weighted_variance = len(root) - prior @ (root * root).sum(1)
+            rows = state.rows.map(partial(with_even_variance, weighted_variance / sums.total_tau))
+            value = sums.value + 0.5 * (sums.weighted_variance - weighted_variance)
         else:
             rows = state.rows.map(
                 partial(with_variance, layer, places.basis_roots(mean, root), dtype)

@@ -11,7 +11,7 @@ import torch
 from scipy.linalg import blas
 from torch import Tensor
 
-from nrd_pyro.likelihoods.values import Belief, Noise, Terms
+from nrd_pyro.likelihoods.values import Marginals, Noise, Terms
 from nrd_pyro.tabular.network.activation import value_and_slope
 from nrd_pyro.tabular.variational.posterior import Posterior
 from nrd_pyro.tabular.variational.rows import Batch
@@ -81,7 +81,7 @@ class StepSums(NamedTuple):
     grams: np.ndarray
     spread_grams: np.ndarray
     total_tau: np.ndarray
-    doubt: np.ndarray  # Σ τ·variance
+    weighted_variance: np.ndarray  # Σ τ·variance
 
 
 class Value(NamedTuple):
@@ -108,38 +108,40 @@ class JointPass:
         self.spread = mean[spread_start:].reshape(spread_shape)
         self.spread_roots = spread_roots
 
-    def _belief(self, batch: Batch) -> Belief:
+    def _marginals(self, batch: Batch) -> Marginals:
         mean = self.output @ self.layer.features(batch)[0]
         moments = [mean, batch.variance]
         if batch.spread is not None:
             drivers = array(batch.spread)
             carried = self.spread_roots.swapaxes(1, 2) @ drivers
             moments += [self.spread @ drivers, (carried * carried).sum(1)]
-        return Belief(*(torch.as_tensor(moment, device=batch.y.device) for moment in moments))
+        return Marginals(*(torch.as_tensor(moment, device=batch.y.device) for moment in moments))
 
-    def _terms(self, belief: Belief, batch: Batch) -> list[np.ndarray]:
+    def _terms(self, marginals: Marginals, batch: Batch) -> list[np.ndarray]:
         """The likelihood's `Terms` that exist, each times its row's weight."""
-        terms: Terms = self.likelihood.terms(batch.y, belief, self.noise, False)
+        terms: Terms = self.likelihood.expectations.terms(batch.y, marginals, self.noise, False)
         present = [array(term) for term in terms if term is not None]
         return present if batch.plain else [term * array(batch.weight) for term in present]
 
     def value(self, batch: Batch) -> Value:
-        return Value(self._terms(self._belief(batch), batch)[0].sum())
+        return Value(self._terms(self._marginals(batch), batch)[0].sum())
 
     def output_sums(self, batch: Batch) -> OutputSums:
-        value, gradient, tau, *_ = self._terms(self._belief(batch), batch)
+        value, gradient, tau, *_ = self._terms(self._marginals(batch), batch)
         features = self.layer.features(batch)[0]
         return OutputSums(
             value.sum(), gradient @ features.T, (tau[:, None] * features) @ features.T
         )
 
     def review(self, batch: Batch) -> Review:
-        belief = self._belief(batch)
-        statistics = self.likelihood.statistics(batch.y, belief, self.noise, batch.weight)
-        return Review(self._terms(belief, batch)[0].sum(), statistics)
+        marginals = self._marginals(batch)
+        statistics = self.likelihood.expectations.statistics(
+            batch.y, marginals, self.noise, batch.weight
+        )
+        return Review(self._terms(marginals, batch)[0].sum(), statistics)
 
     def step_sums(self, dtype: type, batch: Batch) -> StepSums:
-        value, gradient, tau, *of_spread = self._terms(self._belief(batch), batch)
+        value, gradient, tau, *of_spread = self._terms(self._marginals(batch), batch)
         features, slopes = self.layer.features(batch)
         by_z = (self.output[:, : len(slopes)].T @ gradient) * slopes
         gradients = [by_z @ array(batch.x).T, gradient @ features.T]
@@ -156,7 +158,7 @@ class JointPass:
             grams=np.array([each @ each.T for each in weighted], float),
             spread_grams=spread_grams,
             total_tau=tau.sum(),
-            doubt=(tau * batch.variance).sum(),
+            weighted_variance=(tau * batch.variance).sum(),
         )
 
 

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from nrd_pyro.likelihoods.values import Belief
+from nrd_pyro.likelihoods.values import Marginals
 from nrd_pyro.tabular.network.activation import value_and_slope
 from nrd_pyro.tabular.variational import algebra
 from nrd_pyro.tabular.variational.objective import Pass
@@ -18,7 +18,7 @@ class LinearisedPass(Pass):
         columns = self.layers.hidden.shape[1]
         self.folded = algebra.Folded.of(posterior.covariance(0)[0], self.into_output, columns)
 
-    def __call__(self, batch: Batch) -> Belief:
+    def __call__(self, batch: Batch) -> Marginals:
         hidden, slopes = value_and_slope(self.layers.hidden @ batch.x, self.activation)
         features: Tensor = self.features(hidden, batch)
-        return self.belief(features, self.folded.variance(batch.x, slopes, features), batch)
+        return self.marginals(features, self.folded.variance(batch.x, slopes, features), batch)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from nrd_pyro.core import precisions
-from nrd_pyro.likelihoods.values import Belief
+from nrd_pyro.likelihoods.values import Marginals
 from nrd_pyro.tabular.network.activation import Moments, OwnMoments
 from nrd_pyro.tabular.variational import algebra
 from nrd_pyro.tabular.variational.objective import (
@@ -40,7 +40,9 @@ class MeanFieldPass(Pass):
         self.second_moments = v[:, :, None] * v[:, None] + self.output_covariance[:, :nodes, :nodes]
         self.squares = self.second_moments.diagonal(dim1=1, dim2=2)
 
-    def forward(self, batch: Batch) -> tuple[algebra.Squares, AnyMoments, Tensor, Tensor, Belief]:
+    def forward(
+        self, batch: Batch
+    ) -> tuple[algebra.Squares, AnyMoments, Tensor, Tensor, Marginals]:
         products = algebra.Squares(batch.x, len(self.layers.hidden))
         spread = products.forms(self.hidden_covariance).clamp(min=0)
         given = self.layers.hidden @ batch.x, spread
@@ -48,9 +50,9 @@ class MeanFieldPass(Pass):
         features = self.features(moments.mean, batch)
         carried = self.output_covariance @ features
         variance = torch.addmm((carried * features).sum(1), self.squares, moments.variance)
-        return products, moments, features, carried, self.belief(features, variance, batch)
+        return products, moments, features, carried, self.marginals(features, variance, batch)
 
-    def __call__(self, batch: Batch) -> Belief:
+    def __call__(self, batch: Batch) -> Marginals:
         return self.forward(batch)[-1]
 
     def _output_sums(
@@ -65,14 +67,14 @@ class MeanFieldPass(Pass):
         return by_output, grams
 
     def output_sums(self, batch: Batch) -> OutputSums:
-        _, moments, features, _, belief = self.forward(batch)
-        terms = self.terms(belief, batch)
+        _, moments, features, _, marginals = self.forward(batch)
+        terms = self.terms(marginals, batch)
         gradient, grams = self._output_sums(features, moments, terms.gradient, terms.tau)
         return OutputSums(terms.value.sum(), gradient, grams)
 
     def sums(self, batch: Batch) -> Sums:
-        products, moments, features, carried, belief = self.forward(batch)
-        terms = self.terms(belief, batch)
+        products, moments, features, carried, marginals = self.forward(batch)
+        terms = self.terms(marginals, batch)
         nodes = len(moments.mean)
         tau = terms.tau
         by_mean = self.into_output.T @ terms.gradient - (tau[:, None] * carried[:, :nodes]).sum(0)
@@ -85,7 +87,7 @@ class MeanFieldPass(Pass):
             terms.value.sum(),
             torch.cat([(by_centre @ batch.x.T).view(-1), by_output.view(-1), by_noise.view(-1)]),
             grams,
-            self.noise_sums(belief, batch),
+            self.noise_sums(marginals, batch),
             *algebra.hidden_sums(batch.x, slopes, features, tau, coupling),
             spread_grams,
             products.sums(by_spread),
@@ -145,7 +147,7 @@ def _conjugate_updates(state: State) -> Posterior:
     tying = old.model.tying
     squares = old.mean**2 + old.variance
     shape, rate = precisions.update(tying, old.precisions, squares, tying.counts)
-    noise = old.model.likelihood.update(state.sums.noise, state.rows.count, old.noise)
+    noise = old.model.likelihood.expectations.update(state.sums.noise, state.rows.count, old.noise)
     return replace(old, shape=shape, rate=rate, noise=noise)
 
 
@@ -174,7 +176,7 @@ def _refit_outputs(trial: Posterior, rows: Rows) -> tuple[Posterior, float]:
     solved, precision, gain = solve_outputs(trial, trial.prior_precision, sums)
     hidden, old, spread = trial.roots
     new = algebra.root_of(precision, trial.family == "diagonal")
-    if not trial.model.likelihood.is_bound:
+    if not trial.model.likelihood.expectations.is_bound:
         for share in (1.0, 0.5, 0.2, 0.05):
             root = precision_step(old, precision, share, trial.family == "diagonal")
             mean = trial.mean.lerp(solved.mean, share)

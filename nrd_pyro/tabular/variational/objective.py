@@ -8,7 +8,7 @@ from torch import Tensor
 
 from nrd_pyro.core.score import Score
 from nrd_pyro.likelihoods.base import Likelihood
-from nrd_pyro.likelihoods.values import Belief, Noise, Terms
+from nrd_pyro.likelihoods.values import Marginals, Noise, Terms
 from nrd_pyro.tabular.network.structure import Layers
 from nrd_pyro.tabular.variational import algebra
 from nrd_pyro.tabular.variational.posterior import Posterior
@@ -76,7 +76,7 @@ class Pass:
         self.bound = posterior.family != "joint"
         self.spread_covariance = posterior.spread_covariance
 
-    def __call__(self, batch: Batch) -> Belief:
+    def __call__(self, batch: Batch) -> Marginals:
         raise NotImplementedError
 
     @property
@@ -86,22 +86,22 @@ class Pass:
     def features(self, hidden: Tensor, batch: Batch) -> Tensor:
         return torch.cat([hidden, batch.direct])
 
-    def belief(self, features: Tensor, variance: Tensor, batch: Batch) -> Belief:
+    def marginals(self, features: Tensor, variance: Tensor, batch: Batch) -> Marginals:
         mean = self.layers.output @ features
         if batch.spread is None or self.spread_covariance is None:
-            return Belief(mean, variance)
+            return Marginals(mean, variance)
         spread_variance = algebra.quadratic(self.spread_covariance, batch.spread)
-        return Belief(mean, variance, self.layers.spread @ batch.spread, spread_variance)
+        return Marginals(mean, variance, self.layers.spread @ batch.spread, spread_variance)
 
-    def terms(self, belief: Belief, batch: Batch) -> Terms:
+    def terms(self, marginals: Marginals, batch: Batch) -> Terms:
         """The likelihood's terms, each times its row's weight."""
-        terms: Any = self.likelihood.terms(batch.y, belief, self.noise, self.bound)
+        terms: Any = self.likelihood.expectations.terms(batch.y, marginals, self.noise, self.bound)
         if batch.plain:
             return Terms._make(terms)
         return Terms._make(None if term is None else term * batch.weight for term in terms)
 
-    def noise_sums(self, belief: Belief, batch: Batch) -> Tensor:
-        return self.likelihood.statistics(batch.y, belief, self.noise, batch.weight)
+    def noise_sums(self, marginals: Marginals, batch: Batch) -> Tensor:
+        return self.likelihood.expectations.statistics(batch.y, marginals, self.noise, batch.weight)
 
     def spread_sums(self, terms: Terms, batch: Batch) -> tuple[Tensor, Tensor]:
         """The gradient and the curvature for the spread weights."""

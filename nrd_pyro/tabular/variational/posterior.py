@@ -49,7 +49,7 @@ class Posterior:
         model.structure.split(mean).output[:, -1] += getattr(model.likelihood, "first_output", 0.0)
         blocks = block_shapes(model.structure, family)
         roots = (torch.diag_embed(ones.new_full(s, _FIRST_PRECISION**-0.5)) for s in blocks)
-        noise = model.likelihood.initial(ones.new_ones(model.structure.outputs))
+        noise = model.likelihood.expectations.initial(ones.new_ones(model.structure.outputs))
         return cls(model, family, mean, tuple(roots), shape, shape, noise)
 
     @property
@@ -122,11 +122,13 @@ class Posterior:
         log_sd = torch.cat([root.diagonal(dim1=1, dim2=2).reshape(-1) for root in self.roots]).log()
         squares = self.prior_precision @ torch.addcmul(self.variance, self.mean, self.mean)
         weights = log_precisions.sum() + log_sd.sum() + 0.5 * (len(self.mean) - squares)
-        return weights, -divergence.sum() - self.model.likelihood.divergence(self.noise)
+        return weights, -divergence.sum() - self.model.likelihood.expectations.divergence(
+            self.noise
+        )
 
     def score(self, fit: Tensor | float) -> Score:
         weights, hyper_priors = self.penalties()
-        is_bound = self.family != "joint" and self.model.likelihood.is_bound
+        is_bound = self.family != "joint" and self.model.likelihood.expectations.is_bound
         return Score(float(fit), float(weights), float(hyper_priors), is_bound)
 
     def moved(
