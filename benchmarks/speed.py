@@ -110,6 +110,19 @@ def one_row() -> Record:
     }
 
 
+def explaining() -> Record:
+    from catboost import CatBoostRegressor, Pool
+
+    x, y = friedman(1000, 20, 0)
+    ours = NRDRegressor(random_state=0, n_jobs=1).fit(x, y)
+    peer = CatBoostRegressor(verbose=0, thread_count=1, allow_writing_files=False).fit(x, y)
+    _, seconds, megabytes = timed(lambda: ours.explain(x))
+    shap = timed(lambda: peer.get_feature_importance(Pool(x), "ShapValues", thread_count=1))
+    more = timed(lambda: ours.explain(np.tile(x, (5, 1))))[2]
+    note = f"{megabytes:.0f} MB, and {more:.0f} more for 5,000 rows"
+    return {"ours": seconds, "peer": shap[1], "note": note}
+
+
 def _read(reader: Callable[[Path], pd.DataFrame], path: Path) -> tuple[float, float]:
     return timed(lambda: reader(path))[1:]
 
@@ -138,7 +151,7 @@ def profile() -> Record:
         "the search": "searched",
         "the chains": "run",
         "the stack": "stacked",
-        "the projection": "projected",
+        "the projection": "_projected",
     }
     shares = (f"{words} {times[name] / times['train']:.0%}" for words, name in parts.items())
     return {"note": "; ".join(shares)}
@@ -154,6 +167,7 @@ WORK = {
     "wide": ("A fit at 300 × 2,000, against 300 × 200", scaling, (300, 2000), (300, 200)),
     "predict": ("Mean and sd for 100,000 rows, against HistGradientBoosting's mean", prediction),
     "row": ("The mean for one row, against HistGradientBoosting's", one_row),
+    "explain": ("Explaining 1,000 rows of 20 inputs, against CatBoost's SHAP", explaining),
     "read": ("Reading a 100 MB CSV with a text column, against pandas", reading),
     "profile": ("Where a fit on concrete spends its time", profile),
 }

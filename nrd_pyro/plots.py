@@ -184,7 +184,7 @@ def fan(forecast: Forecast, ax: Axes | None = None) -> Axes:
 def waterfall(
     explanation: Explanation, row: int = 0, ax: Axes | None = None, *, most: int = 10
 ) -> Axes:
-    """One row of `model.explain(X)`, by its place: the `most` largest contributions, with bounds."""
+    """The `most` largest contributions to one row of `model.explain(X)`, with bounds."""
     return _explanations.waterfall(explanation, row, most, axes(ax))
 
 

@@ -234,7 +234,7 @@ class Explainer:
         return table
 
     def relevance(self) -> pd.DataFrame:
-        """For each input: the small network's verdict, its size, and the `probability` that it matters.
+        """Each input's verdict in the small network, size, and `probability` of mattering.
 
         Inputs that can stand in for each other share one probability out. `one_of` then names them,
         and `set_probability` is that one of them matters. `nats` is the evidence at stake, and is

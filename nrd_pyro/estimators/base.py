@@ -84,7 +84,7 @@ def by_name(model: BaseEstimator, x: Any, names: tuple[str, ...]) -> pd.DataFram
 
 
 def rows_of_dicts(x: Any) -> Any:
-    """A dict of cells, a dict of columns, or a list of dicts, as a frame. All else passes through."""
+    """A dict of cells or columns, or a list of dicts, as a frame. All else passes through."""
     if isinstance(x, Mapping):
         return pd.DataFrame(dict(x) if any(map(np.ndim, x.values())) else [x])
     is_records = isinstance(x, list | tuple) and len(x) and isinstance(x[0], Mapping)
@@ -383,7 +383,7 @@ class Estimator(Explainer, BaseEstimator):
     def get_support(self, indices: bool = False, *, fdr: float | None = None) -> np.ndarray:
         """For each column of X, whether the small network keeps it; or the kept ones' places.
 
-        With `fdr`, it is instead the largest set whose expected share of false inputs is at most that.
+        With `fdr`, it is the largest set whose expected share of false inputs is at most that.
         """
         kept = set(self._fitted.kept if fdr is None else discoveries(self._weighed, fdr))
         mask = np.array([name in kept for name in self._fitted.schema.names])

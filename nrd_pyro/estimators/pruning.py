@@ -280,7 +280,7 @@ class PrunedModule:
 
 @contextmanager
 def _differentiable(module: nn.Module) -> Iterator[None]:
-    """cuDNN refuses a recurrent layer's backward pass in evaluation mode, so it is not used there."""
+    """Without cuDNN where a layer is recurrent: it has no backward pass in evaluation mode."""
     is_recurrent = any(isinstance(layer, nn.RNNBase) for layer in module.modules())
     without_cudnn = torch.backends.cudnn.flags(enabled=False) if is_recurrent else nullcontext()
     with without_cudnn, torch.inference_mode(False), torch.enable_grad():

@@ -179,7 +179,7 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Experimenter):
         return lower, upper
 
     def predict_quantiles(self, X: Any, quantiles: Any = (0.05, 0.5, 0.95)) -> np.ndarray:
-        """Rows × quantiles of a new observation, which never cross. Several targets add a last axis."""
+        """Rows × quantiles of a new observation, which never cross; × targets, if several."""
         levels = np.atleast_1d(np.asarray(quantiles, float))
         if levels.ndim > 1 or not len(levels) or not ((levels > 0) & (levels < 1)).all():
             raise ValueError(f"quantiles must be numbers between 0 and 1, not {quantiles!r}")

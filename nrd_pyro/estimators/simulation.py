@@ -52,13 +52,11 @@ class Simulator:
         self.lagged = list(x)
         if self.period > 1:
             x["season"] = self._season(series.places(x.index))
+        options: dict[str, Any] = {"weight_kind": "repeats"} | parameters
         # Lags repeat each other by design, which a fit would take for a fault of the table.
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*(look grouped|repeat another)", TableWarning)
-            self.models = [
-                NRDRegressor(**{"weight_kind": "repeats"} | parameters).fit(x, y[name])
-                for name in y
-            ]
+            self.models = [NRDRegressor(**options).fit(x, y[name]) for name in y]
         self.low = series.values.min().to_numpy()
         self.high = series.values.max().to_numpy()
         self.smoothed_share = self._smoothed_share(series, series.places(x.index))

@@ -58,7 +58,7 @@ class Equalities(NamedTuple):
         return rows
 
     def described(self, names: Sequence[str]) -> str:
-        ids = np.flatnonzero(self.matrix.any(0))
+        ids: list[int] = np.flatnonzero(self.matrix.any(0)).tolist()
         if len(self.matrix) > 1:
             return f"{len(self.matrix)} linear equalities among {listed(names[id] for id in ids)}"
         unit = self.matrix[0, ids[0]]

@@ -27,11 +27,10 @@ _PULLED = 0.1
 
 
 class Shares(NamedTuple):
-    """Rows × players, and for each row its prediction."""
+    """Each is rows × players."""
 
     values: np.ndarray
     half_widths: np.ndarray
-    predictions: np.ndarray
 
 
 def background_of(fitted: Fitted) -> Sample:
@@ -92,9 +91,8 @@ class ShapleyExplainer:
 
     def shares(self, codes: np.ndarray, given: np.ndarray, level: float) -> Shares:
         """The half-widths reach to this quantile of the posterior."""
-        predictions = self._predicted(codes, given)
         if not self.names:
-            return Shares(*np.zeros((2, len(codes), 0)), predictions)
+            return Shares(np.zeros((len(codes), 0)), np.zeros((len(codes), 0)))
         table = self._table(codes, given)
         backgrounds = np.split(self._table(self.background.codes, self.background.given), _TEAMS)
         by_team = [
@@ -107,8 +105,8 @@ class ShapleyExplainer:
         freedom = len(deviations) - _TEAMS
         variances = ((deviations / unit) ** 2).sum(0) / freedom
         # What these few draws miss of the prediction goes to the players that they doubt most.
-        missed = predictions - self.base - values.sum(1)
+        missed = self._predicted(codes, given) - self.base - values.sum(1)
         weights = variances + 1e-30
         values += missed[:, None] * weights / weights.sum(1, keepdims=True)
         half_widths = stats.t.ppf(level, freedom) * self.widening * unit * np.sqrt(variances)
-        return Shares(values, half_widths, predictions)
+        return Shares(values, half_widths)

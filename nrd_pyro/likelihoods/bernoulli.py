@@ -1,6 +1,7 @@
 """Two classes."""
 
 import math
+from typing import ClassVar
 
 import numpy as np
 import pyro.distributions as dist
@@ -45,7 +46,7 @@ class BernoulliForms(Expectations):
 class Bernoulli(Likelihood):
     """Two classes from one output, with y in {0, 1}."""
 
-    closed_forms = BernoulliForms
+    closed_forms: ClassVar[type[Expectations]] = BernoulliForms
 
     def distribution(
         self, output: Tensor, spread: Tensor, latents: Latents

@@ -1,6 +1,7 @@
 """Three or more classes."""
 
 import math
+from typing import ClassVar
 
 import numpy as np
 import pyro.distributions as dist
@@ -46,7 +47,7 @@ class CategoricalForms(Expectations):
 class Categorical(Likelihood):
     """One output for each class, with y one-hot."""
 
-    closed_forms = CategoricalForms
+    closed_forms: ClassVar[type[Expectations]] = CategoricalForms
 
     def distribution(
         self, output: Tensor, spread: Tensor, latents: Latents

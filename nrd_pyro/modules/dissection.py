@@ -39,8 +39,7 @@ def _by_place(
 def _calls(module: nn.Module, x: Inputs) -> dict[str, list[Call]]:
     """In the order in which layers first run. This also gives lazy layers their weights."""
     calls: dict[str, list[Call]] = {}
-
-    by_keyword = set()
+    by_keyword: set[nn.Module] = set()
 
     def record(
         name: str, layer: nn.Module, given: tuple[Tensor], named: dict[str, Tensor], output: Tensor

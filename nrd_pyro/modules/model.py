@@ -180,14 +180,6 @@ class ModuleNetwork:
             self.function(weights, x, variance)
         return seen
 
-    def input_moments(self, weights: Tensor, x: Inputs) -> tuple[Tensor, Tensor]:
-        """For each weight, the mean and mean square of what it multiplies. A bias gets zeros."""
-        moments = torch.zeros(2, len(weights)).to(weights)
-        for name, vectors in self.layer_inputs(weights, x).items():
-            for power, flat in enumerate(moments, 1):
-                self.split(flat)[f"{name}.weight"].movedim(1, -1).copy_((vectors**power).mean(0))
-        return moments[0], moments[1]
-
     def observe(self, output: Tensor, latents: dict[str, Tensor], y: Tensor | None) -> Any:
         y = None if y is None else y.reshape(len(output), -1).to(output)
         latents = {name: value.to(output) for name, value in latents.items()}

@@ -153,7 +153,8 @@ def page(fitted: Fitted) -> str:
         ),
         section(
             "Inputs that act together",
-            f"Lines that are not parallel show an interaction.{_sampled(fitted, effects.PAIR_ROWS)}",
+            "Lines that are not parallel show an interaction."
+            + _sampled(fitted, effects.PAIR_ROWS),
             row_of(_pairs(fitted)),
         ),
         section(

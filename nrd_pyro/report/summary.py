@@ -402,7 +402,8 @@ def _predicting(fitted: Fitted) -> list[tuple[str, str]]:
     lines = [
         (
             "Search",
-            f"from {fitted.start} to {fitted.evidence.structure}, as inputs × hidden nodes × outputs",
+            f"from {fitted.start} to {fitted.evidence.structure}, "
+            "as inputs × hidden nodes × outputs",
         )
     ]
     if network.structure == fitted.best.structure:

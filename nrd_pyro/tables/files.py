@@ -37,7 +37,7 @@ _SAMPLE = 300
 
 
 def _unzipped(data: bytes) -> bytes:
-    """The archive's one file. A workbook is zipped afresh, as its reader is strict about headers."""
+    """The archive's one file. A workbook is zipped afresh: its reader is strict on headers."""
     archive = zipfile.ZipFile(io.BytesIO(data))
     if sum(entry.file_size for entry in archive.infolist()) > MOST_BYTES:
         raise TableError(_TOO_LARGE)

@@ -123,7 +123,7 @@ class Shape:
         )
 
     def is_a_row_with_a_stray(self, cells: list[str]) -> bool:
-        """Whether a line at the table's edge is a row, though it has a word where a value belongs."""
+        """Whether a line at the table's edge is a row, despite a word where a value belongs."""
         if self.is_remark(cells) or len(cells) != self.fields:
             return False
         values, words = self.tally(cells)

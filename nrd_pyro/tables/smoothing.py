@@ -95,7 +95,7 @@ class Smoothing:
         for step, value in enumerate(values):
             errors[step] = value - state.expected(rates)
             state.advance(rates, np.nan_to_num(errors[step]))
-        count = np.count_nonzero(~np.isnan(values))
+        count = int(np.count_nonzero(~np.isnan(values)))
         # The first state was fitted to these values too.
         errors *= np.sqrt(count / max(1, count - period - 1))
         sd = np.sqrt(np.nanmean(errors**2, 0)) + 1e-300

@@ -32,8 +32,9 @@ from nrd_pyro.tabular.views import Everything, View
 
 # Past this many inputs, those that the small network dropped have only skip weights.
 _MOST_FED = 120
-# The chains are judged on so many rows.
+# The chains are judged on so many rows, and draws.
 _JUDGED_ROWS = 1000
+_JUDGED_DRAWS = 50
 # Steps are placed by so many rows.
 _PLACING_ROWS = 20_000
 # More steps than the rows can pin down only slow the chains, as on spectra.
@@ -192,11 +193,12 @@ class WideChains:
             self.chains.run(length, self.threads, watch)
             if (draws := self.chains.draws()) is None:
                 return None
-            if not rounds_left or watch.expired():
-                break
-            earlier, later = draws.halves()
-            gain = self._score(later.thinned(50)) - self._score(earlier.thinned(50))
-            if gain < sampling.least_gain:
-                break
+            if not rounds_left or watch.expired() or self._gain(draws) < sampling.least_gain:
+                return Sampled(self.on_cpu, draws.thinned(sampling.draws))
             length = 2 * length + sampling.warm_up_calls
-        return Sampled(self.on_cpu, draws.thinned(sampling.draws))
+        return None
+
+    def _gain(self, draws: Draws) -> float:
+        """How much better the later half of the draws predicts than the earlier half."""
+        earlier, later = (self._score(half.thinned(_JUDGED_DRAWS)) for half in draws.halves())
+        return later - earlier

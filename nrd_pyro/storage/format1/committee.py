@@ -70,8 +70,11 @@ class Committee(Predictor):
         if self.targets.classes:
             voters = pairs[1:] or pairs
             chances = torch.stack(
-                [m.model.likelihood.expectations.probabilities(b) for m, b in voters]
-            )  # type: ignore[attr-defined]
+                [
+                    member.model.likelihood.expectations.probabilities(marginals)  # type: ignore[attr-defined]
+                    for member, marginals in voters
+                ]
+            )
             share = np.full(len(voters), 1 / len(voters))
             return ClassMixture(self.targets, share, chances.clamp(min=1e-300).log().numpy())
         means = np.stack([marginals.mean.numpy() for _, marginals in pairs])

@@ -44,7 +44,7 @@ class _Buffers(nn.Module):
 
 
 def _with_a_node(posterior: Posterior) -> Posterior:
-    """The same function, with a node that does nothing if it had none. ONNX needs no empty layer."""
+    """The same function, with an idle node if it had none, as ONNX takes no empty layer."""
     if posterior.structure.hidden:
         return posterior
     node = Node("hidden")

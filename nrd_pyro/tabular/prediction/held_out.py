@@ -58,7 +58,7 @@ def _without_own_pull(f: Tensor, fit: Tensor, gradient: Tensor) -> tuple[Tensor,
 
 @torch.inference_mode(False)
 def _left_out(predictor: Predictor, draws: Draws, sample: Sample) -> tuple[Mixture, float]:
-    """Each training row's predictive distribution without it, and the share of rows of high leverage."""
+    """Each training row's prediction without it, and the share of rows of high leverage."""
     likelihood = predictor.likelihood
     output, spread = predictor.network.outputs(draws, predictor.encoded(sample.codes))
     count = output.shape[-1]

@@ -199,7 +199,7 @@ def _backward(
     given = blocks.given[block].reshape(-1)
     values = work.values.reshape(-1)
     gradients = work.gradients.reshape(-1)
-    for at in range(U(plan.layers[-1, 2] * rows)):
+    for at in range(U(plan.first_output * rows)):
         gradients[at] = 0
     for layer in range(len(plan.layers) - 1, -1, -1):
         first_product, end_product, first, _, end = plan.layers[layer]
@@ -223,7 +223,7 @@ def predict(
     draws: np.ndarray, plan: Plan, table: Table, blocks: Blocks, work: Work, f: np.ndarray
 ) -> None:
     """Fill f, of draws × blocks × outputs × rows."""
-    first = plan.layers[-1, 2]
+    first = plan.first_output
     for block in range(f.shape[1]):
         for draw in range(len(draws)):
             forward(draws[draw], plan, table, blocks, block, work)
@@ -259,8 +259,8 @@ def gradient(
     force: np.ndarray,
 ) -> None:
     """Fill `force` with the gradient of the blocks' weighted log likelihood by the weights."""
-    f = work.values[plan.layers[-1, 2] :]
-    by_output = work.gradients[plan.layers[-1, 2] :]
+    f = work.values[plan.first_output :]
+    by_output = work.gradients[plan.first_output :]
     no_values = np.zeros(0)
     for at in range(len(force)):
         force[at] = 0

@@ -133,7 +133,7 @@ class Langevin(NetworkKernel):
         )
 
     def _stepped(self, state: State, prior: np.ndarray, steps: int) -> State:
-        """A stretch of steps. A chain that diverges goes back, and after an overflow starts anew."""
+        """A stretch of steps. A chain that diverges goes back; one that overflows restarts."""
         dynamics = self._dynamics
         if self.warmed < dynamics.even_share:
             prior = np.where(self._drives_noise, _PINNED, prior)

@@ -54,7 +54,7 @@ def blocks_of(
 
 
 def work_for(packing: Packing, size: int, backward: bool = True) -> kernels.Work:
-    units = int(packing.plan.layers[-1, 4])
+    units = packing.plan.units
     return kernels.Work(
         values=aligned_zeros(units, size),
         slopes=aligned_zeros(units * size),

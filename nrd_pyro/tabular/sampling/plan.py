@@ -18,7 +18,7 @@ _CONSTANT: Unit = (Node("constant"), 0)
 
 
 class Plan(NamedTuple):
-    """Only arrays, so that a kernel can read it.
+    """Only arrays and counts, so that a kernel can read it.
 
     A row of `products` is: first weight, first target, targets, kind of source, first source,
     sources. A row of `layers` is: first product, end product, first unit, first rectified unit,
@@ -27,6 +27,8 @@ class Plan(NamedTuple):
 
     products: np.ndarray
     layers: np.ndarray
+    first_output: int
+    units: int
     step_sources: np.ndarray
     step_centres: np.ndarray
     step_slopes: np.ndarray
@@ -47,7 +49,7 @@ class Packing(NamedTuple):
     @property
     def outputs(self) -> int:
         """The columns of f: the outputs, and then any log factors on the noise."""
-        return int(self.plan.layers[-1, 4] - self.plan.layers[-1, 2])
+        return self.plan.units - self.plan.first_output
 
     def packed(self, values: np.ndarray, spare: float = 0.0) -> np.ndarray:
         """In the plan's order. A product may have `spare` places, where there is no weight."""
@@ -144,6 +146,8 @@ def packing_of(structure: Structure, varying: bool, rare: frozenset[int] = froze
     plan = Plan(
         products=np.array(products, np.int64),
         layers=np.ascontiguousarray(np.column_stack(table), np.int64),
+        first_output=int(unit_ends[-2]),
+        units=int(unit_ends[-1]),
         step_sources=np.array([1 + dense.index(at) for at in structure.step_columns], np.int64),
         step_centres=np.array([step.centre for step in structure.steps], np.float32),
         step_slopes=np.array([1 / step.width for step in structure.steps], np.float32),

@@ -24,7 +24,7 @@ from nrd_pyro.tabular.views import canonical, fitted_view
 # Inputs compete for a slot if they are so correlated. So many get a refit in a kept one's place.
 _RIVAL_CORRELATION = 0.6
 _MOST_RIVALS = 3
-# No swap is tried for an input whose stake, times the share that a rival misses of it, is past this.
+# No swap is tried where an input's stake, times the share of it that a rival misses, is past this.
 _SECURE_NATS = 25.0
 _MOST_SLOTS = 20
 # A slot is opened if it is at least this likely to be filled.
@@ -47,7 +47,7 @@ class Slot(NamedTuple):
 
 
 def _correlations(effects: SingleEffects, id: int) -> np.ndarray:
-    """Of each input with this one: that of the pair of columns where it is largest, with its sign."""
+    """Of each input with this one: the strongest among their pairs of columns, with its sign."""
     products = effects.x[:, effects.owners == id].T @ effects.x / len(effects.x)
     by_column = products[np.abs(products).argmax(0), np.arange(products.shape[1])]
     starts = np.flatnonzero(np.diff(effects.owners, prepend=-1))

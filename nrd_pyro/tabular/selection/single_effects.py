@@ -28,7 +28,7 @@ def _standard(columns: np.ndarray) -> np.ndarray:
 
 @dataclass
 class SingleEffects:
-    """`gradient` and `tau` are outputs × rows. `x` and each output's `explained` are rows × columns.
+    """`gradient` and `tau` are outputs × rows. `x` and each `explained` are rows × columns.
 
     The columns of `explained` span what the model can already fit, as far as its prior lets it.
     """
@@ -90,7 +90,7 @@ class SingleEffects:
         return np.asarray(special.logsumexp(factors, 0, np.array(shares)[:, None] / sum(shares)))
 
     def admit(self, id: int) -> None:
-        """Give the model this input's line and square, so that its stand-ins lose their evidence."""
+        """Add this input's line and square to the model, so its stand-ins lose their evidence."""
         columns = self.x[:, self.owners == id]
         for term in np.hstack([columns, _standard(columns.clip(-3, 3) ** 2)]).T:
             for k, (tau, explained) in enumerate(zip(self.tau, self.explained, strict=True)):
