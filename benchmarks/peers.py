@@ -11,7 +11,7 @@ from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import ARDRegression, BayesianRidge, LogisticRegressionCV
+from sklearn.linear_model import ARDRegression, BayesianRidge, LassoCV, LogisticRegressionCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler, scale
 
@@ -19,11 +19,12 @@ from nrd_pyro.tables.scaling import Scale
 
 
 class Prediction(NamedTuple):
-    """For classes, `mean` is their probabilities in sorted order."""
+    """For classes, `mean` is their probabilities in sorted order. `size` counts numbers."""
 
     mean: np.ndarray
     density: np.ndarray | None = None
     covered: np.ndarray | None = None
+    size: int | None = None
 
 
 def _numbers() -> Any:
@@ -60,7 +61,62 @@ def explainable_boosting(x: pd.DataFrame, y: Any, new: pd.DataFrame, classes: bo
 
     kind = ExplainableBoostingClassifier if classes else ExplainableBoostingRegressor
     model, new = kind(n_jobs=1, random_state=0).fit(_with_words(x)[0], y), _with_words(new)[0]
-    return Prediction(model.predict_proba(new) if classes else model.predict(new))
+    size = sum(np.count_nonzero(scores) for scores in model.term_scores_)
+    return Prediction(model.predict_proba(new) if classes else model.predict(new), size=size)
+
+
+def lasso(x: pd.DataFrame, y: Any, new: pd.DataFrame, classes: bool) -> Prediction:
+    """The penalty is cross-validated."""
+    sparse = {"penalty": "l1", "solver": "saga", "scoring": "neg_log_loss", "tol": 1e-3}
+    last = LogisticRegressionCV(**sparse, cv=3, random_state=0) if classes else LassoCV()
+    model = make_pipeline(_numbers(), last).fit(x, y)
+    size = np.count_nonzero(last.coef_) + np.size(last.intercept_)
+    return Prediction(model.predict_proba(new) if classes else model.predict(new), size=size)
+
+
+def _held_columns(x: pd.DataFrame, new: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """As numbers. New rows are held within the training range, much as ours are."""
+    encoder = _numbers().fit(x)
+    columns = encoder.transform(x)
+    return columns, encoder.transform(new).clip(columns.min(0), columns.max(0))
+
+
+def additive(x: pd.DataFrame, y: Any, new: pd.DataFrame, classes: bool) -> Prediction:
+    """A spline for each number, smoothed by grid search. Each class is set against the rest."""
+    import pygam
+
+    columns, new_columns = _held_columns(x, new)
+    terms = pygam.terms.TermList(
+        *(
+            pygam.s(at, n_splines=8) if len(np.unique(column)) > 8 else pygam.l(at)
+            for at, column in enumerate(columns.T)
+        )
+    )
+
+    def searched(kind: Any, target: Any) -> Any:
+        return kind(terms).gridsearch(columns, target, lam=np.logspace(-1, 3, 5), progress=False)
+
+    if not classes:
+        model = searched(pygam.LinearGAM, y)
+        return Prediction(model.predict(new_columns), size=len(model.coef_))
+    labels = np.unique(y)
+    models = [searched(pygam.LogisticGAM, y == label) for label in labels[len(labels) == 2 :]]
+    chances = np.column_stack([model.predict_proba(new_columns) for model in models])
+    chances = np.nan_to_num(chances, nan=1).clip(1e-4, 1 - 1e-4)
+    if len(labels) == 2:
+        chances = np.column_stack([1 - chances, chances])
+    size = sum(len(model.coef_) for model in models)
+    return Prediction(chances / chances.sum(1, keepdims=True), size=size)
+
+
+def operon(x: pd.DataFrame, y: Any, new: pd.DataFrame, classes: bool) -> Prediction:
+    """Symbolic regression, at its defaults. Its predictions are held within the target's range."""
+    from pyoperon.sklearn import SymbolicRegressor
+
+    columns, new_columns = _held_columns(x, new)
+    model = SymbolicRegressor(n_threads=1, random_state=0).fit(columns, np.asarray(y, float))
+    predicted = np.nan_to_num(model.predict(new_columns), nan=np.mean(y)).clip(min(y), max(y))
+    return Prediction(predicted, size=sum(node.IsLeaf for node in model.model_.Nodes))
 
 
 def realmlp(x: pd.DataFrame, y: Any, new: pd.DataFrame, classes: bool) -> Prediction:

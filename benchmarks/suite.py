@@ -13,12 +13,14 @@ from nrd_pyro import NRDClassifier, NRDRegressor
 from nrd_pyro.tabular.prediction.diagnostics import mixing_of
 
 OURS = ("normal", "quick", "thorough")
-PEERS = ("linear", "gaussian process", "explainable boosting", "realmlp")
+READABLE = ("lasso", "additive", "explainable boosting", "operon")
 # These take minutes on a long table, and many times our time on a short one.
-FIRST_SHORT_SPLITS_ONLY = ("gaussian process", "explainable boosting", "realmlp")
+FIRST_SHORT_SPLITS_ONLY = ("gaussian process", "realmlp", *READABLE)
+PEERS = ("linear", *FIRST_SHORT_SPLITS_ONLY)
 # The Gaussian process's gradient holds rows² × columns numbers.
 MOST_PROCESS_COLUMNS = 16
-MEASURES = ["seconds", "error", "small", "density", "cover", "effective"]
+MEASURES = ["seconds", "error", "size", "density", "cover", "effective"]
+BUDGETS = {"small": {}, "within 2%": {"within": 0.02}}
 
 
 def error(predicted: np.ndarray, y: pd.Series, truth: pd.Series) -> float:
@@ -37,11 +39,13 @@ def ours(effort: str, data: Split, classes: bool) -> Record:
     start = time.process_time()
     model = estimator(effort=effort, n_jobs=1, random_state=0).fit(x, y)
     predicted = getattr(model, method)(new)
-    record = {
-        "seconds": time.process_time() - start,
-        "error": error(predicted, y, truth),
-        "small": error(getattr(model.best_network(), method)(new), y, truth),
-    }
+    record = {"seconds": time.process_time() - start, "error": error(predicted, y, truth)}
+    for name, budget in BUDGETS.items() if effort == "normal" else ():
+        small = model.best_network(**budget)
+        record[f"{name}: seconds"] = time.process_time() - start
+        record[f"{name}: error"] = error(getattr(small, method)(new), y, truth)
+        record[f"{name}: size"] = small.n_weights_
+        record[f"{name}: expected"] = 1 + (small._fitted.extra_error or 0)
     if mixing := mixing_of(model._fitted.predictor, model._fitted.sample):
         record["effective"] = mixing.effective_draws
     if not classes:
@@ -64,6 +68,7 @@ def peer(method: str, data: Split, classes: bool) -> Record:
     start = time.process_time()
     prediction = function(*given)
     record = {"seconds": time.process_time() - start, "error": error(prediction.mean, y, truth)}
+    record["size"] = prediction.size
     if prediction.density is not None:
         record["density"] = prediction.density.mean()
         record["cover"] = prediction.covered.mean()
@@ -74,6 +79,8 @@ def measure(method: str, collection: str, name: str, task: str, number: int) -> 
     data = split(collection, name, task, number)
     classes = task == "classes"
     if method == "gaussian process" and (classes or data.x.shape[1] > MOST_PROCESS_COLUMNS):
+        return {}
+    if method == "operon" and classes:
         return {}
     with warnings.catch_warnings(action="ignore"):
         return (ours if method in OURS else peer)(method, data, classes)
@@ -90,13 +97,28 @@ def _row(results: pd.DataFrame, catboost: pd.DataFrame) -> Record:
         "CPU time": f"{geometric_mean(mine.seconds / base.seconds):.2f}",
         "worst table": f"{ratios.idxmax()} {ratios.max():.2f}",
     }
-    if mine.small.notna().any():
-        row["small network's error"] = f"{geometric_mean(mine.small / base.error):.2f}"
+    if mine["size"].notna().any():
+        row["numbers"] = f"{geometric_mean(mine['size']):.0f}"
+    if mine.effective.notna().any():
         row["effective draws"] = f"{mine.effective.median():.0f}"
     if mine.cover.notna().any():
         row["90% covers"] = f"{mine.cover.mean():.1%}"
         row["log density"] = f"{mine.density.mean():.3f}"
     return row
+
+
+def _small_rows(results: pd.DataFrame, catboost: pd.DataFrame) -> list[Record]:
+    """Each budget's row, with its error over the wide network's: as expected, and as tested."""
+    rows = []
+    for name in BUDGETS:
+        small = results.filter(like=f"{name}: ")
+        small = small.rename(columns=lambda column: column.partition(": ")[2])
+        over_wide = {
+            "expected over wide": f"{geometric_mean(small.expected):.3f}",
+            "tested over wide": f"{geometric_mean(small.error / results.error):.3f}",
+        }
+        rows.append({"method": name} | _row(small.reindex(columns=MEASURES), catboost) | over_wide)
+    return rows
 
 
 def main() -> None:
@@ -114,11 +136,13 @@ def main() -> None:
     results = results.set_index(["name", "number"])
     rows = []
     for (collection, task), group in results.groupby(["collection", "task"], sort=False):
-        by_method = {m: part.reindex(columns=MEASURES) for m, part in group.groupby("method")}
-        for method in options.methods:
-            if method in by_method:
-                head = {"set": f"{collection}, {task}", "method": method}
-                rows.append(head | _row(by_method[method], by_method["catboost"]))
+        by_method = dict(list(group.groupby("method")))
+        catboost = by_method["catboost"].reindex(columns=MEASURES)
+        for method in (each for each in options.methods if each in by_method):
+            head = {"set": f"{collection}, {task}", "method": method}
+            rows.append(head | _row(by_method[method].reindex(columns=MEASURES), catboost))
+            if method == "normal":
+                rows += [head | row for row in _small_rows(by_method[method], catboost)]
     show("Error and time, over CatBoost's", rows)
 
 

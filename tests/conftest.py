@@ -58,6 +58,12 @@ def quick():
     )
 
 
+@pytest.fixture
+def wide_predicts(monkeypatch):
+    """Even where the small network would clearly do better."""
+    monkeypatch.setattr("nrd_pyro.tabular.prediction.stacking._leads_clearly", lambda *_: False)
+
+
 @pytest.fixture(scope="session")
 def houses():
     """Skewed prices, with a category, missing cells and columns of no use."""

@@ -334,7 +334,8 @@ def poor_summary(fitted: Fitted) -> str | None:
 def knows_something(fitted: Fitted) -> bool:
     """Whether the predictions clearly vary among the rows, beyond the doubt about them."""
     seen = probe(fitted, 600, 40)
-    output = seen.respond(seen.x).output
+    # Halfway between rows, since at the rows themselves a network may have followed the noise.
+    output = seen.respond((seen.x + np.roll(seen.x, 1, 0)) / 2).output
     output = output - (output @ seen.share)[..., None]
     return bool(
         (output.mean(0) ** 2 @ seen.share).sum()

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from nrd_pyro.estimators.folds import Folds
 from scipy.special import expit
 
 import nrd_pyro
 from nrd_pyro import NRDClassifier, NRDRegressor, TableError, TableWarning
-from nrd_pyro.estimators.folds import Folds
 from nrd_pyro.report.formula import formula
 
 
@@ -43,7 +43,7 @@ NAMES = {
 
 
 @pytest.mark.parametrize("kind", NAMES)
-def test_each_kind_of_target_is_whole(kind, tmp_path):
+def test_each_kind_of_target_is_whole(kind, tmp_path, wide_predicts):
     x, y, options, extras, truth = study(kind)
     model = NRDRegressor(effort="quick", random_state=0, **options).fit(x, y, **extras)
     table = model.predict_table(x)
@@ -175,7 +175,8 @@ def test_a_new_group_gets_a_wider_interval(subjects):
         assert model.predict_table(x)["sd"].mean() == pytest.approx(0.33, rel=0.25)
         sds.append(new["sd"].mean())
     among_subjects = (y - x["dose"]).groupby(x["subject"]).mean().std()
-    assert np.mean(sds) == pytest.approx(among_subjects, rel=0.15)
+    # The predictive sd of a 26th subject, under flat priors on their mean and sd.
+    assert np.mean(sds) == pytest.approx(among_subjects * np.sqrt(24 / 21 * 26 / 25), rel=0.15)
 
 
 def test_unnamed_groups_are_noticed_and_folds_hold_out_whole_ones(subjects, quick):

@@ -64,7 +64,7 @@ def test_a_module_in_half_precision_that_calls_layers_by_keyword(tensors):
         module = ByKeyword().half()
     with pytest.warns(TableWarning, match="float32"):
         result = prune_module(module, tensors, effort="quick", random_state=0)
-    assert result.module.first.out_features < 12
+    assert result.module.last.in_features < 12
 
 
 def test_suggestions_keep_to_a_sum_and_their_bounds_and_differ():

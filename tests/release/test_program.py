@@ -32,7 +32,7 @@ def test_an_analysts_script(houses, tmp_path):
     assert is_bound and fit + weights + hyper_priors == pytest.approx(model.elbo_)
     assert model.committee_[0].structure == model.structure_ and len(model.trials_) > 0
     assert isinstance(model.noise_, str) and model.noise_sd_ > 0 and "price" in model.formula(3)
-    model.save(tmp_path / "m.nrd")
+    model.save(tmp_path / "m.nrd", rows=True)
     assert nrd_pyro.load(tmp_path / "m.nrd").predict(x) == pytest.approx(mean)
     assert model.best_network().score(x, y) > 0.9
     assert clone(model).set_params(prior=Outgoing()).fit(x, y).score(x, y) > 0.9

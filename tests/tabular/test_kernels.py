@@ -121,8 +121,8 @@ def test_geweke_sees_a_likelihood_that_is_switched_off(simulated):
     assert geweke(model, simulated, weight=0.0).max() > 5
 
 
-def run(kernel, *data, draws=100, warm_up=100):
-    with seeded(0):
+def run(kernel, *data, draws=100, warm_up=100, seed=0):
+    with seeded(seed):
         mcmc = MCMC(kernel, draws, warm_up, disable_progbar=True)
         mcmc.run(*data)
     return mcmc
@@ -197,11 +197,13 @@ def test_langevins_function_has_the_exact_samplers_mean_and_sd(rows, batch):
     model = Network(Structure.full(3, 6, skip=True))
 
     def functions(kernel, draws):
-        weights = run(kernel, x, y, draws=draws, warm_up=200).get_samples()["weights"]
+        # Two chains, as in a fit: one alone keeps to one number of active nodes for long.
+        chains = (run(kernel(), x, y, draws=draws // 2, warm_up=200, seed=s) for s in range(2))
+        weights = torch.cat([chain.get_samples()["weights"] for chain in chains])
         return model.function(weights, x[:100])[0]
 
-    exact = functions(GibbsHMC(model), 2500)
-    approximate = functions(Langevin(model, batch_size=batch), 1000)
+    exact = functions(lambda: GibbsHMC(model), 2500)
+    approximate = functions(lambda: Langevin(model, batch_size=batch), 1000)
     sd = exact.std(0)
     assert ((approximate.mean(0) - exact.mean(0)) / sd).square().mean().sqrt() < 0.4
     assert float((approximate.std(0) / sd).median()) == pytest.approx(1, abs=0.2)

@@ -63,7 +63,7 @@ def test_the_summary_says_what_the_draws_are_worth(product, quick):
     assert "error bars are rough" in model.summary() and "effective draws" in model.summary()
 
 
-def test_the_network_grows_with_the_rows_and_uses_mini_batches(quick):
+def test_the_network_grows_with_the_rows_and_uses_mini_batches(quick, wide_predicts):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(9000, 4))
     y = np.sin(2 * x[:, 0]) + x[:, 1] * x[:, 2] + 0.3 * rng.normal(size=9000)

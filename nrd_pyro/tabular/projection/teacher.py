@@ -130,7 +130,8 @@ class Teacher:
         """On `count` rows, from the shuffled training rows. Every row is of a new group."""
         some = sample.take(slice(_JUDGED_ROWS))
         error = _wide_error(wide, sample.take(slice(_ERROR_ROWS)))
-        slopes = wide.column_slopes(wide.encoded(some.codes)) * ~wide.encoder.marks_groups
+        slopes = wide.column_slopes(wide.encoder.for_training(some.codes).T)
+        slopes = slopes * ~wide.encoder.marks_groups
         real = sample.take(slice(count))
         judged = sample.take(slice(count, count + 2 * _JUDGED_ROWS))
         lacking = count - len(real.weight)
