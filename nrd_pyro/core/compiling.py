@@ -88,7 +88,8 @@ def compiled(function: Callable[..., Any], **options: Any) -> Any:
     """Compile at the first call, to run free of the interpreter's lock."""
     if not CAN_COMPILE:
         return function
-    options |= _OPTIONS | {"nogil": True, "no_cfunc_wrapper": True}
+    # A kernel that was called, and not inlined, would round otherwise once it came from the cache.
+    options |= _OPTIONS | {"forceinline": True, "nogil": True, "no_cfunc_wrapper": True}
     return _with_cache(numba.njit(**options)(function), function)
 
 

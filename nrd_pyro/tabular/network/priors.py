@@ -20,6 +20,8 @@ _EVEN_NOISE = 50.0
 _EVEN_CURVED_NOISE = 10.0
 # Steps straight into the output start small, or they follow the noise about a straight line.
 _SMOOTH = 300.0
+# Second-layer rectifiers pass on all the spread below them, so a real target takes less of each.
+_UNBOUNDED = 3.0
 # The gains suit inputs of this precision. An idle input's is near 1, where its Gamma holds it.
 RELEVANT = 0.1
 _EXPECTED_INPUTS = 10
@@ -65,7 +67,7 @@ def usual_gains(structure: Structure, classes: bool) -> dict[Gain, float]:
         Gain("steps", "output"): _SMOOTH / RELEVANT,
         Gain("hidden", "output"): hidden * to_output,
         Gain("hidden", "deep"): hidden / 2,
-        Gain("deep", "output"): structure.deep * to_output,
+        Gain("deep", "output"): structure.deep * to_output * (1 if classes else _UNBOUNDED),
         Gain("deep", "deeper"): structure.deep / 2,
         Gain("deeper", "output"): structure.deeper * to_output,
         Gain("spread", "noise"): _EVEN_NOISE / RELEVANT,

@@ -25,8 +25,9 @@ from nrd_pyro.tabular.prediction.predictor import Predictor
 # match test errors on average. Above `_INFLUENTIAL` a row sways the fit too much to be judged.
 _MOST_LEVERAGE = 0.6
 _INFLUENTIAL = 0.7
-
-
+# A row's pull is undone to first order, which overshoots once its log density varies by more than
+# so many nats over the draws, as an outlier's does under uneven noise.
+_LINEAR_NATS = 1.0
 _DRAWS = 400
 
 
@@ -47,6 +48,7 @@ def _without_own_pull(f: Tensor, fit: Tensor, gradient: Tensor) -> tuple[Tensor,
     total = leverage.diagonal(dim1=1, dim2=2).sum(1)
     sizes = torch.linalg.matrix_norm(leverage).clamp(min=_MOST_LEVERAGE)
     left = torch.eye(f.shape[-1]) - leverage * (_MOST_LEVERAGE / sizes)[:, None, None]
+    fit = fit * (_LINEAR_NATS / fit.std(0, correction=0)).clamp(max=1)
     # For Gaussian draws this is their covariance times the mean gradient (Stein's lemma), but
     # that product runs wild on the skewed logits of classes that are well apart.
     shift = torch.linalg.solve(left, (apart * fit[..., None]).mean(0))

@@ -8,13 +8,7 @@ from nrd_pyro.predict.measures import mean_and_error
 from nrd_pyro.tabular.infinite.functions import InfiniteFit
 from nrd_pyro.tabular.prediction.blend import Blend
 from nrd_pyro.tabular.prediction.fitted import Sample
-from nrd_pyro.tabular.prediction.held_out import (
-    error_of,
-    infinite_left_out,
-    left_out_densities,
-    losses,
-    training_rows_left_out,
-)
+from nrd_pyro.tabular.prediction.held_out import infinite_left_out, left_out_densities
 from nrd_pyro.tabular.prediction.posteriors import Sampled
 from nrd_pyro.tabular.prediction.predictor import Predictor
 from nrd_pyro.tabular.variational.posterior import Posterior
@@ -53,12 +47,6 @@ def _leads_clearly(lead: np.ndarray, weight: np.ndarray, weights: int, rows: flo
     return bool(mean > _NATS_A_WEIGHT * weights / rows + _CLEARLY * error)
 
 
-def _left_out_error(predictor: Predictor, sample: Sample) -> float:
-    """Over several targets, the product of their errors, which is free of units."""
-    rows = training_rows_left_out(predictor, sample)
-    return float(np.prod([error_of(rows, loss)[0] for loss in losses(rows)]))
-
-
 def stacked(
     wide: Predictor, infinite: InfiniteFit | None, small: Posterior, sample: Sample
 ) -> Predictor:
@@ -76,7 +64,4 @@ def stacked(
     alone = wide.alone(small)
     draws = alone.network.draws(_SMALL_DRAWS, np.random.default_rng(0))
     lead = left_out_densities(alone, draws, sample)[0] - densities
-    if not _leads_clearly(lead, sample.weight, small.structure.size, rows):
-        return wide
-    # A better density can come with a worse mean, as where a second mode passes for noise.
-    return min(alone, wide, key=lambda predictor: _left_out_error(predictor, sample))
+    return alone if _leads_clearly(lead, sample.weight, small.structure.size, rows) else wide

@@ -1,0 +1,83 @@
+"""The small network on the suite: each prior's error at equal size, and the seed's part."""
+
+import warnings
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.harness import Record, arguments, geometric_mean, run, show
+from benchmarks.splits import split, tables_of
+from benchmarks.suite import error
+from nrd_pyro import NRDClassifier, NRDRegressor
+
+PRIORS = ("nrd", "ard", "grouped", "single")
+SEEDS = 3
+# The most weights, besides one bias for each class.
+SIZES = (10, 20, 40)
+
+
+def measure(prior: str, seed: int, name: str, task: str) -> Record:
+    x, y, new, truth = split("suite", name, task, 0)
+    estimator = NRDClassifier if task == "classes" else NRDRegressor
+    method = "predict_proba" if task == "classes" else "predict"
+    biases = y.nunique() if task == "classes" else 0
+    with warnings.catch_warnings(action="ignore"):
+        model = estimator(prior=prior, random_state=seed, n_jobs=1).fit(x, y)
+        networks = {"wide": model, "default": model.best_network()}
+        for size in SIZES if seed == 0 else ():
+            networks[f"{size} weights"] = model.best_network(max_weights=size + biases)
+        errors = {
+            key: error(getattr(each, method)(new), y, truth) for key, each in networks.items()
+        }
+    return errors | {"default's size": model.n_weights_, "inputs": model.get_support(True).tolist()}
+
+
+def _priors(results: pd.DataFrame) -> list[Record]:
+    """Geometric means over the tables, with the standard error of the log ratio."""
+    by_prior = results.set_index(["prior", "name"])
+    rows = []
+    for prior in PRIORS:
+        row = {"prior": prior}
+        for column in ("wide", "default", *(f"{size} weights" for size in SIZES)):
+            logs = np.log(by_prior[column][prior] / by_prior[column]["nrd"])
+            row[column] = f"{np.exp(logs.mean()):.3f} ± {logs.sem():.3f}"
+        sizes = by_prior["default's size"][prior]
+        rows.append(row | {"default's size": f"{geometric_mean(sizes):.0f}"})
+    return rows
+
+
+def _overlap(sets: pd.Series) -> float:
+    """The mean Jaccard index of each pair."""
+    pairs = combinations(map(set, sets), 2)
+    return float(np.mean([len(a & b) / len(a | b) if a | b else 1 for a, b in pairs]))
+
+
+def _seeds(results: pd.DataFrame) -> list[Record]:
+    """Medians over the tables."""
+    rows = []
+    for task, part in results.groupby("task"):
+        tables = part.groupby("name")
+        row = {"task": task, "overlap of inputs": f"{tables.inputs.agg(_overlap).median():.0%}"}
+        for column in ("wide", "default", "default's size"):
+            row[f"sd of {column}"] = (
+                f"{(tables[column].std() / tables[column].mean()).median():.1%}"
+            )
+        rows.append(row)
+    return rows
+
+
+def main() -> None:
+    fits = [(prior, 0) for prior in PRIORS] + [("nrd", seed) for seed in range(1, SEEDS)]
+    cases = [
+        {"prior": prior, "seed": seed, "name": name, "task": task}
+        for prior, seed in fits
+        for name, task in tables_of("suite")
+    ]
+    results = run("formulas", measure, cases, arguments(__doc__).jobs)
+    show("Error over the NRD prior's", _priors(results[results.seed == 0]))
+    show("Among seeds", _seeds(results[results.prior == "nrd"]))
+
+
+if __name__ == "__main__":
+    main()
