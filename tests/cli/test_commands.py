@@ -54,6 +54,18 @@ def test_fit_show_and_predict(nrd, curve):
     assert table["mean"].to_numpy() == pytest.approx(nrd_pyro.load("m.nrd").predict(curve[0]))
 
 
+def test_a_saved_model_explains_selects_and_gives_a_chosen_size(nrd):
+    nrd(f"fit t.csv --target y {QUICK} --out m.nrd")
+    quantiles = pd.read_csv(io.StringIO(nrd("predict m.nrd t.csv --quantile 0.05").out))
+    assert quantiles.iloc[:, -1].to_numpy() == pytest.approx(quantiles["lower"])
+    explained = pd.read_csv(io.StringIO(nrd("explain m.nrd t.csv").out))
+    total = explained["base"] + explained.filter(like="_contribution").sum(axis=1)
+    assert total.to_numpy() == pytest.approx(quantiles["mean"])
+    assert json.loads(nrd("show m.nrd --fdr 0.01 --json").out)["discoveries"] == ["a", "b"]
+    assert json.loads(nrd("show m.nrd --max-inputs 1 --json").out)["kept_inputs"] == ["a"]
+    assert "clip" not in nrd("show m.nrd --within 0.5 --plain").out
+
+
 def test_a_series(nrd):
     printed = nrd(f"fit sun.csv --target sunspots --lags 12 {QUICK} --out m.nrd --details").out
     assert "from 12×8×1 to " in printed

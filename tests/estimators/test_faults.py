@@ -82,7 +82,7 @@ def test_array_types_give_the_fit_of_their_float64_copy(kind, quick, curve):
 
 
 @pytest.mark.parametrize(
-    "case", ["duplicate columns", "noiseless", "wide", "three rows", "huge outlier"]
+    "case", ["duplicate columns", "noiseless", "wide", "constants", "huge outlier"]
 )
 def test_hard_tables_give_finite_fits(case, curve):
     x, y = curve
@@ -91,12 +91,20 @@ def test_hard_tables_give_finite_fits(case, curve):
         "duplicate columns": (x[:, [0, 0, 1, 1]], y),
         "noiseless": (x, 2 * x[:, 0] - x[:, 1]),
         "wide": (wide, wide[:, 3]),
-        "three rows": (np.ones((3, 2)), np.ones(3)),
+        "constants": (np.ones((3, 2)), np.ones(3)),
         "huge outlier": (x, np.append(y[:-1], 1e30)),
     }[case]
     model = NRDRegressor(effort="quick", random_state=0).fit(x, y)
     mean, sd = model.predict(x, return_std=True)
     assert np.isfinite([*sd, model.elbo_]).all() and np.median(np.abs(mean - y)) < 0.15
+
+
+def test_three_rows_give_intervals_that_hold_them(curve):
+    x, y = curve[0][:3], curve[1][:3]
+    model = NRDRegressor(random_state=0).fit(x, y)
+    lower, upper = model.predict_interval(x)
+    assert (lower < y).all() and (y < upper).all()
+    assert np.ptp(y) / 2 < np.median(upper - lower) < 20 * np.ptp(y)
 
 
 def test_fits_are_independent_in_turn_and_in_threads(quick, curve):

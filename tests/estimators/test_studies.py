@@ -73,8 +73,6 @@ def test_each_kind_of_target_is_whole(kind, tmp_path, wide_predicts):
     model.save(tmp_path / "m")
     assert nrd_pyro.load(tmp_path / "m").predict_table(x).equals(table)
     error = np.median(np.abs(table["mean"] / truth - 1))
-    if kind == "counts" and 0.15 <= error < 0.18:
-        pytest.xfail(f"the wide network follows a chance wiggle in these counts: {error:.3f}")
     assert error < 0.15
 
 

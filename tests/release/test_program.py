@@ -29,7 +29,8 @@ def test_an_analysts_script(houses, tmp_path):
     table = model.relevance()
     assert list(table.index[table["kept"]]) == ["floor area", "age", "zone"]
     fit, weights, hyper_priors, is_bound = model.elbo_parts_
-    assert is_bound and fit + weights + hyper_priors == pytest.approx(model.elbo_)
+    assert is_bound and weights < 0 and hyper_priors < 0
+    assert model.elbo_ < fit < model.best_network().log_density(x, y).sum()
     assert model.committee_[0].structure == model.structure_ and len(model.trials_) > 0
     assert isinstance(model.noise_, str) and model.noise_sd_ > 0 and "price" in model.formula(3)
     model.save(tmp_path / "m.nrd", rows=True)

@@ -9,6 +9,7 @@ from sklearn.model_selection import cross_val_score
 from nrd_pyro import NRDClassifier, NRDRegressor, TableWarning, forecast
 from nrd_pyro.tables.smoothing import Smoothing
 from nrd_pyro.tables.subjects import is_lagged, subjects_of
+from nrd_pyro.tabular.prediction.held_out import training_rows_left_out
 
 QUICK = {"effort": "quick", "random_state": 0, "n_jobs": 1}
 
@@ -131,8 +132,11 @@ def test_an_interval_holds_the_trend_past_a_limit(rng, kind):
 def test_a_second_mode_counts_in_the_mean(rng):
     x = pd.DataFrame(rng.normal(size=(600, 3)), columns=list("abc"))
     y = x.a + 20 * ((x.b > 0) & (rng.random(600) < 0.12)) + 0.5 * rng.normal(size=600)
-    predicted = NRDRegressor(random_state=0).fit(x, y).predict(x[x.b > 0])
-    assert predicted.mean() == pytest.approx(y[x.b > 0].mean(), abs=1)
+    model = NRDRegressor(random_state=0).fit(x, y)
+    assert model.predict(x[x.b > 0]).mean() == pytest.approx(y[x.b > 0].mean(), abs=1)
+    # No model can foretell which rows jump, so the error is about the target's own sd.
+    left_out = training_rows_left_out(model._fitted.predictor, model._fitted.sample)
+    assert np.std(left_out.mean[0] - y) == pytest.approx(y.std(), rel=0.2)
 
 
 def test_a_level_never_seen_is_named(rng):

@@ -132,8 +132,8 @@ def test_saving_keeps_a_files_permissions(house_model, path):
     assert path.stat().st_mode & 0o777 == 0o600
 
 
-@pytest.mark.parametrize("path", sorted(SAVED.glob("[23]-*.nrd")), ids=lambda path: path.stem)
-def test_models_of_formats_2_and_3_open_whole(path):
+@pytest.mark.parametrize("path", sorted(SAVED.glob("[234]-*.nrd")), ids=lambda path: path.stem)
+def test_models_of_later_formats_open_whole(path):
     model, record = nrd_pyro.load(path), json.loads(path.with_suffix(".json").read_text())
     x = pd.DataFrame(record["x"])
     if "scores" in record:
@@ -145,6 +145,10 @@ def test_models_of_formats_2_and_3_open_whole(path):
     assert (model.elbo_, model.get_support().tolist()) == (record["elbo"], record["support"])
     assert str(model.structure_) in model.summary()
     rows = (x, expected["mean"]) if "no-rows" in path.name else ()
+    if "path" in record:
+        assert model.path_["weights"].tolist() == record["path"]
+        assert model.effects()["estimate"].tolist() == pytest.approx(record["effects"], rel=1e-3)
+        assert model.best_network(max_weights=record["path"][0]).n_weights_ == record["path"][0]
     assert np.isfinite(model.to_arviz(*rows, draws=6).log_likelihood["y"]).all()
 
 

@@ -136,13 +136,21 @@ def test_a_comparison_shares_its_choices_and_pairs_its_differences(houses):
     assert 0 < table["difference_se"].iloc[1] < table["log_density_se"].min()
 
 
-def test_the_cache_key_follows_every_kernels_source(tmp_path):
-    digests = []
-    for name, body in (("old", "1"), ("new", "2")):
-        (tmp_path / name).mkdir()
-        (tmp_path / name / "lanes.py").write_text(f"@compiled\ndef f(): return {body}")
-        digests.append(compiling.sources_digest(tmp_path / name))
-    assert digests[0] != digests[1]
+@pytest.mark.parametrize(
+    ("changed", "counts"), [("kernel", True), ("constants", True), ("unrelated", False)]
+)
+def test_the_cache_key_follows_all_that_is_compiled_in(changed, counts, tmp_path):
+    sources = {
+        "kernel": "from nrd_pyro.constants import SIZE\n@compiled\ndef f(): return SIZE + 1",
+        "constants": "SIZE = 1",
+        "unrelated": "OTHER = 1",
+    }
+    for folder, suffix in (("old", ""), ("new", "0")):
+        (tmp_path / folder).mkdir()
+        for name, source in sources.items():
+            (tmp_path / folder / f"{name}.py").write_text(source + suffix * (name == changed))
+    old, new = (compiling.sources_digest(tmp_path / folder) for folder in ("old", "new"))
+    assert (old != new) == counts
 
 
 def test_a_failed_cache_write_does_not_end_a_call(monkeypatch):
