@@ -1,4 +1,5 @@
 import gc
+import os
 from pathlib import Path
 
 import matplotlib
@@ -6,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pyro
 import pytest
+import threadpoolctl
 import torch
 from hypothesis import settings
 
@@ -13,6 +15,10 @@ from nrd_pyro import NRDClassifier, NRDRegressor
 
 matplotlib.use("Agg")
 torch.set_num_threads(1)
+# Tests run side by side, so workers of their own would only cost their start. Some ask for them.
+os.environ["LOKY_MAX_CPU_COUNT"] = "1"
+os.environ["OMP_NUM_THREADS"] = "1"
+threadpoolctl.threadpool_limits(1)
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 
@@ -62,6 +68,12 @@ def quick():
 def wide_predicts(monkeypatch):
     """Even where the small network would clearly do better."""
     monkeypatch.setattr("nrd_pyro.tabular.prediction.stacking._leads_clearly", lambda *_: False)
+
+
+@pytest.fixture
+def no_refits(monkeypatch):
+    """A summary then withholds a held-out score that would need cross-validation."""
+    monkeypatch.setattr("nrd_pyro.estimators.answers._REFITTED_ROWS", 0)
 
 
 @pytest.fixture(scope="session")

@@ -99,12 +99,10 @@ def test_the_readmes_formula_has_the_error_that_it_is_given():
 @pytest.mark.parametrize(
     "path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem
 )
-def test_notebook_runs_and_draws(path, tmp_path, monkeypatch):
+def test_notebook_runs_and_draws(path, tmp_path):
     import nbformat
     from nbclient import NotebookClient
 
-    # Notebooks run side by side, and torch's threads crawl when they must share their cores.
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     notebook = NotebookClient(nbformat.read(path, 4), timeout=900).execute(cwd=str(tmp_path))
     assert any(
         "image/png" in out.get("data", {})

@@ -8,6 +8,7 @@ from sklearn.datasets import make_friedman1
 from sklearn.linear_model import RidgeCV
 
 from nrd_pyro import NRDRegressor, TableError, TableWarning, compare_priors, lagged, sunspots
+from nrd_pyro.estimators import comparing
 from nrd_pyro.tabular.prediction.diagnostics import mixing_of, poor_mixing
 
 
@@ -55,9 +56,9 @@ def test_a_wild_value_gives_a_tame_flagged_answer(house_model, houses):
 
 
 def test_vast_variance_on_a_log_scale_cannot_inflate_the_mean(house_model, houses, monkeypatch):
-    likelihood = type(house_model.committee_[0].model.likelihood)
+    forms = type(house_model.committee_[0].model.likelihood.expectations)
     monkeypatch.setattr(
-        likelihood, "noise_variance", lambda self, marginals, noise: 1e6 + 0 * marginals.mean
+        forms, "noise_variance", lambda self, marginals, noise: 1e6 + 0 * marginals.mean
     )
     assert house_model.best_network().predict(houses[0]).max() < 3 * houses[1].max()
 
@@ -205,13 +206,13 @@ def test_compare_priors_ranks_by_held_out_density(curve):
 
 
 def test_a_series_is_validated_on_later_rows_only(monkeypatch):
-    seen, original = [], NRDRegressor.log_density
+    seen, original = [], comparing.fitted_fold
 
-    def spy(model, x, y, censored):
-        seen.append((model._fitted.rows, x.index.min()))
-        return original(model, x, y)
+    def spy(settings, intake, split):
+        seen.append((len(split[0]), split[1].min()))
+        return original(settings, intake, split)
 
-    monkeypatch.setattr(NRDRegressor, "log_density", spy)
+    monkeypatch.setattr(comparing, "fitted_fold", spy)
     compare_priors(
         *lagged(sunspots(), "sunspots", lags=2),
         ["nrd"],
@@ -221,4 +222,4 @@ def test_a_series_is_validated_on_later_rows_only(monkeypatch):
         search="none",
     )
     assert len(set(seen)) == 2
-    assert all(first_year == 1702 + rows for rows, first_year in seen)
+    assert all(first_tested == rows for rows, first_tested in seen)

@@ -4,12 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from nrd_pyro.estimators.folds import Folds
 from scipy.special import expit
 
 import nrd_pyro
 from nrd_pyro import NRDClassifier, NRDRegressor, TableError, TableWarning
+from nrd_pyro.estimators.choosing import taken_in
 from nrd_pyro.report.formula import formula
+from nrd_pyro.tabular.refitting import splits
 
 
 def study(kind, rows=300):
@@ -181,15 +182,16 @@ def test_unnamed_groups_are_noticed_and_folds_hold_out_whole_ones(subjects, quic
     x, y = subjects
     with pytest.warns(TableWarning, match="look grouped: 'subject'"):
         quick(hidden=1).fit(x, y)
-    for train, test in Folds.of(x, y, 5, False, False, {"groups": "subject"}).splits:
+    for train, test in splits(taken_in(x, y, False, {"groups": "subject"})[0], 5, False, 0):
         assert not set(x["subject"][train]) & set(x["subject"][test])
 
 
 def test_copies_are_noticed_and_share_a_fold(curve):
     x, y = np.tile(curve[0], (2, 1)), np.tile(curve[1], 2)
     with pytest.warns(TableWarning, match="50% of the rows repeat"):
-        splits = Folds.of(x, y, 4, False, False, {}).splits
-    assert all(not set(train % 60) & set(test % 60) for train, test in splits)
+        NRDRegressor(hidden=0, search="none").fit(x, y)
+    folds = splits(taken_in(x, y, False, {})[0], 4, False, 0)
+    assert all(not set(train % 60) & set(test % 60) for train, test in folds)
 
 
 def test_survey_weights_have_no_scale(curve, quick):

@@ -156,7 +156,7 @@ def test_a_hashed_subject_is_still_known(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["1-table", "2-table", "3-student", "3-infinite"])
-def test_an_old_file_that_is_saved_again_loses_its_rows(name, tmp_path):
+def test_an_old_file_that_is_saved_again_loses_its_rows(name, tmp_path, no_refits):
     old = nrd_pyro.load(SAVED / f"{name}.nrd")
     old.save(tmp_path / "new.nrd")
     text, arrays = opened(tmp_path / "new.nrd")
