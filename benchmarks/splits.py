@@ -9,7 +9,8 @@ from benchmarks.fresh_tables import FRESH_TABLES
 from benchmarks.harness import DATA
 
 # Short tables are split at random, three times. A long one's file is shuffled, and is split once.
-SPLITS = {"suite": 3, "fresh": 3, "long": 1}
+# "half" is every second table of the suite, for peers that take minutes.
+SPLITS = {"suite": 3, "fresh": 3, "long": 1, "half": 1}
 
 
 class Split(NamedTuple):
@@ -21,6 +22,8 @@ class Split(NamedTuple):
 
 def tables_of(collection: str) -> list[tuple[str, str]]:
     """Each table's name and task."""
+    if collection == "half":
+        return tables_of("suite")[::2]
     if collection == "fresh":
         return [(table.name, table.task) for table in FRESH_TABLES]
     index = pd.read_csv(DATA / collection / "index.csv")
@@ -41,7 +44,7 @@ def _table(collection: str, name: str, task: str) -> pd.DataFrame:
 
 
 def split(collection: str, name: str, task: str, number: int, most_rows: int = 1000) -> Split:
-    table = _table(collection, name, task)
+    table = _table("suite" if collection == "half" else collection, name, task)
     if collection == "long":
         rows = int(0.8 * len(table))
         most_tested = 10_000

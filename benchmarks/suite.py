@@ -122,7 +122,7 @@ def _small_rows(results: pd.DataFrame, catboost: pd.DataFrame) -> list[Record]:
 
 
 def main() -> None:
-    usual = {"methods": ["normal", "quick"]}
+    usual = {"methods": ["normal"], "tables": ["suite", "fresh", "long"]}
     options = arguments(__doc__, usual, methods=[*OURS, *PEERS], tables=SPLITS)
     cases = [
         {"method": method, "collection": collection, "name": name, "task": task, "number": number}

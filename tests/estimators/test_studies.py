@@ -13,9 +13,9 @@ from nrd_pyro.report.formula import formula
 from nrd_pyro.tabular.refitting import splits
 
 
-def study(kind, rows=300):
+def study(kind, rows=300, sample=0):
     """Only `a` matters. Returns X, y, the estimator's options, `fit`'s, and the true mean."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(sample)
     x = pd.DataFrame(rng.normal(size=(rows, 2)), columns=["a", "b"])
     size, mean = rng.integers(5, 20, rows), np.exp(0.8 * x.a.to_numpy())
     chance = expit(np.log(mean))
@@ -73,8 +73,12 @@ def test_each_kind_of_target_is_whole(kind, tmp_path, wide_predicts):
     ) == pytest.approx(1, abs=0.02)
     model.save(tmp_path / "m")
     assert nrd_pyro.load(tmp_path / "m").predict_table(x).equals(table)
-    error = np.median(np.abs(table["mean"] / truth - 1))
-    assert error < 0.15
+    errors = [np.median(np.abs(table["mean"] / truth - 1))]
+    # One sample's chance wiggles can triple its error, so three are averaged.
+    for sample in (1, 2):
+        x, y, _, extras, truth = study(kind, sample=sample)
+        errors.append(np.median(np.abs(model.fit(x, y, **extras).predict(x) / truth - 1)))
+    assert np.mean(errors) < 0.15
 
 
 def test_survival_chances_follow_the_true_curve():

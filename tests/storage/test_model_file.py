@@ -144,7 +144,7 @@ def test_models_of_later_formats_open_whole(path, no_refits):
     pd.testing.assert_frame_equal(model.predict_table(x), expected, check_dtype=False, rtol=1e-3)
     assert (model.elbo_, model.get_support().tolist()) == (record["elbo"], record["support"])
     assert str(model.structure_) in model.summary()
-    rows = (x, expected["mean"]) if "no-rows" in path.name else ()
+    rows = (x, expected["mean"].round()) if "no-rows" in path.name else ()
     if "path" in record:
         assert model.path_["weights"].tolist() == record["path"]
         assert model.effects()["estimate"].tolist() == pytest.approx(record["effects"], rel=1e-3)

@@ -7,7 +7,6 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from pyro.infer import MCMC, NUTS, Predictive, Trace_ELBO
 
 from nrd_pyro import NRD, HyperPrior, Langevin, NRDClassifier, NRDRegressor, Prior, compare_priors
@@ -76,18 +75,6 @@ def test_the_network_grows_with_the_rows_and_uses_mini_batches(quick, wide_predi
     assert 0.87 < np.mean((lower < y[8000:]) & (y[8000:] < upper)) < 0.93
 
 
-def linearise(model, mean, x):
-    """`estimate_` is the ELBO of the network that is linear in its weights, about their mean."""
-    at_mean = model.function(mean, x)[0]
-    jacobian = torch.func.jacfwd(lambda weights: model.function(weights, x)[0])(mean)
-
-    def function(weights, x):
-        output = at_mean + torch.einsum("now,...w->...no", jacobian, weights - mean)
-        return output, torch.zeros_like(output)
-
-    model.function = function
-
-
 @pytest.mark.filterwarnings("ignore::nrd_pyro.TableWarning")
 @pytest.mark.parametrize("small", [False, True])
 @pytest.mark.parametrize("kind", ["real", "counts", "exposure", "classes"])
@@ -117,13 +104,11 @@ def test_to_pyro_gives_the_fits_own_predictive_distribution(kind, small):
         )[..., 0]
         assert (fit.guide is not None) == small
         if small:
-            linearise(fit.model, model.committee_[0].mean, fit.x)
-            bound = -Trace_ELBO(200, vectorize_particles=True, max_plate_nesting=1).loss(
+            bound = -Trace_ELBO(3000, vectorize_particles=True, max_plate_nesting=1).loss(
                 fit.model, fit.guide, fit.x, fit.y
             )
             jacobian = -300 * np.log(np.std(y)) * (kind == "real")
             assert bound + jacobian == pytest.approx(model.estimate_, abs=1.5)
-            del fit.model.function
     if kind == "classes":
         assert np.abs(drawn.mean(0) - model.predict_proba(x)[:, 1]).mean() < 0.025
         return
