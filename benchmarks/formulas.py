@@ -1,4 +1,4 @@
-"""The small network on the suite: each prior's error at equal size, and the seed's part."""
+"""The small network on half the suite: each prior's error at equal size, and the seed's part."""
 
 import warnings
 from itertools import combinations
@@ -23,7 +23,7 @@ SIZES = (10, 20, 40)
 
 
 def measure(prior: str, seed: int, name: str, task: str) -> Record:
-    x, y, new, truth = split("suite", name, task, 0)
+    x, y, new, truth = split("half", name, task, 0)
     estimator = NRDClassifier if task == "classes" else NRDRegressor
     method = "predict_proba" if task == "classes" else "predict"
     biases = y.nunique() if task == "classes" else 0
@@ -101,7 +101,7 @@ def _show_the_suite(jobs: int) -> None:
     cases = [
         {"prior": prior, "seed": seed, "name": name, "task": task}
         for prior, seed in fits
-        for name, task in tables_of("suite")
+        for name, task in tables_of("half")
     ]
     results = run("formulas", measure, cases, jobs)
     show("Error over the NRD prior's", _priors(results[results.seed == 0]))

@@ -14,6 +14,8 @@ from nrd_pyro.causes.model import CausesNetwork
 # With links, every possible row is enumerated: in training up to this many items, and in scoring.
 EXACT_TRAINING = 12
 EXACT_SCORING = 20
+# The states of so many items are enumerated in one block, to bound the memory.
+_ITEMS_AT_ONCE = 14
 # Annealed importance sampling: chains, and temperatures.
 _CHAINS = 200
 _TEMPERATURES = 400
@@ -53,7 +55,7 @@ class Boltzmann(CausesNetwork):
             return self.state_logits(m).logsumexp(0)
         if self.layout.items > EXACT_SCORING:
             return self._annealed(m)
-        low = min(self.layout.items, 14)
+        low = min(self.layout.items, _ITEMS_AT_ONCE)
         blocks = (
             torch.cat([states(low), high.expand(2**low, -1)], 1)
             for high in states(self.layout.items - low)

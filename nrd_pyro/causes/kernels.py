@@ -83,10 +83,13 @@ class Marginal(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, logits: Tensor, prior: Tensor, answers: Answers) -> Tensor:
-        rows, whole = answers.single, bool(answers.whole.all())
+        rows = answers.single
+        whole = bool(answers.whole.all())
         absent = softplus(logits)
         columns = [logits, (prior - absent.sum(1))[:, None], *([] if whole else [absent])]
-        table, sums, total = torch.cat(columns, 1).float().T.contiguous(), 0.0, 0.0
+        table = torch.cat(columns, 1).float().T.contiguous()
+        sums = prior.new_zeros(table.shape, dtype=torch.float64)
+        total = 0.0
         size = max(64, _CELLS // len(logits))
         for some, count in zip(rows.split(size), answers.count.split(size), strict=True):
             joint = some @ table
@@ -95,7 +98,9 @@ class Marginal(torch.autograd.Function):
             total = total + (mass.log() + top[:, 0]).double() @ count
             sums = sums + ((some.T * (count.float() / mass)) @ joint).double()
         items = logits.shape[1]
-        yes, by_prior, gaps = sums[:items].T, sums[items], 0 if whole else sums[items + 1 :].T  # type: ignore[index]
+        yes = sums[:items].T
+        by_prior = sums[items]
+        gaps = 0 if whole else sums[items + 1 :].T
         context.save_for_backward(yes - (by_prior[:, None] - gaps) * logits.sigmoid(), by_prior)
         return total  # type: ignore[return-value]
 

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from nrd_pyro.core.arguments import whole
 from nrd_pyro.report import average_effects, effects, interactions, languages, summary, text
+from nrd_pyro.report.findings import doubt_of_leave_one_out, relevance_table
 from nrd_pyro.report.population import Population, population_of
 from nrd_pyro.report.recording import OF_THE_ROWS, recorded_answers
 from nrd_pyro.report.small_network import node_table, path_table
@@ -121,7 +122,7 @@ class Explainer:
         if "cross-validated" in fitted.cache or not fitted.has_rows:
             return fitted
         fitted.cache["cross-validated"] = None
-        if not summary.doubt_of_leave_one_out(fitted) or fitted.stopped_early:
+        if not doubt_of_leave_one_out(fitted) or fitted.stopped_early:
             return fitted
         if not fitted.keeps_all_rows or len(fitted.sample.weight) > _REFITTED_ROWS:
             return fitted
@@ -240,7 +241,7 @@ class Explainer:
         and `set_probability` is that one of them matters. `nats` is the evidence at stake, and is
         NaN for a dropped input that was too unpromising to refit.
         """
-        return summary.relevance_table(self._weighed)
+        return relevance_table(self._weighed)
 
     @property
     def feature_importances_(self) -> np.ndarray:

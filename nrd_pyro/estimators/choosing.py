@@ -6,9 +6,9 @@ from typing import Any
 import pandas as pd
 from pandas.api import types
 
-from nrd_pyro.estimators.base import OWN
 from nrd_pyro.estimators.causes import BeliefNetwork, BoltzmannMachine
 from nrd_pyro.estimators.classifier import NRDClassifier
+from nrd_pyro.estimators.exporting import OWN
 from nrd_pyro.estimators.regressor import NRDRegressor
 from nrd_pyro.likelihoods import Likelihood
 from nrd_pyro.storage import model_file

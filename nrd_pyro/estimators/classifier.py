@@ -10,7 +10,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 
 from nrd_pyro.core.priors import Prior
-from nrd_pyro.estimators.base import Estimator
+from nrd_pyro.estimators.exporting import Exporter
 from nrd_pyro.likelihoods import Likelihood
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tables.errors import TableError
@@ -19,7 +19,7 @@ from nrd_pyro.tables.row_facts import row_weights
 from nrd_pyro.tables.schema import label
 
 
-class NRDClassifier(ClassifierMixin, Estimator):
+class NRDClassifier(ClassifierMixin, Exporter):
     """For classes. It has `NRDRegressor`'s parameters but `exposure` and `trials`.
 
     `likelihood` is "classes" or "ordinal". By default, an ordered pandas Categorical is ordinal.

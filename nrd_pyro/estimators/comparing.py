@@ -12,7 +12,7 @@ from nrd_pyro.core.priors import Prior, as_prior
 from nrd_pyro.core.workers import in_parallel
 from nrd_pyro.estimators.choosing import taken_in
 from nrd_pyro.predict.measures import mean_and_error
-from nrd_pyro.report.summary import warped
+from nrd_pyro.report.findings import warped
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tabular.intake import Intake
 from nrd_pyro.tabular.prediction.held_out import Checked, error_of, joined, losses, on_new_rows

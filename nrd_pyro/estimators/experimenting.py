@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from nrd_pyro.core.arguments import seed_of, tails, whole
-from nrd_pyro.estimators.base import Estimator
+from nrd_pyro.estimators.exporting import Exporter
 from nrd_pyro.experiments.region import Region, Where
 from nrd_pyro.experiments.sensitivity import sensitivity
 from nrd_pyro.experiments.suggesting import MOST_RUNS, best_setting, next_runs
@@ -15,7 +15,7 @@ from nrd_pyro.experiments.surface import Surface, checked_goal
 from nrd_pyro.tables.errors import TableError
 
 
-class Experimenter(Estimator):
+class Experimenter(Exporter):
     """The part of the regressor that chooses runs."""
 
     def _candidates(self, candidates: Any, region: Region) -> np.ndarray | None:

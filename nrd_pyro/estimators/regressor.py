@@ -13,7 +13,7 @@ from nrd_pyro.estimators.experimenting import Experimenter
 from nrd_pyro.likelihoods import Likelihood
 from nrd_pyro.predict.continued import Continued
 from nrd_pyro.predict.measures import concordance
-from nrd_pyro.report.summary import noise_sd
+from nrd_pyro.report.findings import noise_sd
 from nrd_pyro.tables.row_facts import row_weights
 
 Measure = Callable[[Continued], Sequence[np.ndarray]]
@@ -33,7 +33,8 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Experimenter):
     exposure, trials : A column of X that counts are per, or that successes are out of.
     groups : A column of subjects or sites, whose rows are not independent.
     keep : Columns that stay in the model, and whose effects are not shrunk.
-    weight_kind : Whether sample weights count "repeats", as by default, or are "survey" weights.
+    weight_kind : Whether sample weights count "repeats" or are "survey" weights. By default they
+        are repeats, but rows that repeat exactly, beyond chance, are copies and add no evidence.
     effort : "quick", "normal" or "thorough": how long to search and to sample.
     chains, draws, width : Override the effort's chains, draws in all, and first layer's nodes.
     search : "grow" prunes and regrows, "paper" is Lawrence's procedure, "none" keeps the start.

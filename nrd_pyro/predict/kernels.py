@@ -29,20 +29,29 @@ def quantiles(
     """By Newton's method, kept between the parts' own quantiles. Arrays are rows × parts."""
     solutions = np.empty(len(centre))
     for n in range(len(centre)):
-        low, high, guess = 1e300, -1e300, 0.0
+        low = 1e300
+        high = -1e300
+        guess = 0.0
         for s in range(len(share)):
             point = centre[n, s] + width[n, s] * noise_quantile[s]
-            low, high, guess = min(low, point), max(high, point), guess + share[s] * point
+            low = min(low, point)
+            high = max(high, point)
+            guess += share[s] * point
         for _ in range(100):
-            excess, density = -level, 1e-200
+            excess = -level
+            density = 1e-200
             for s in range(len(share)):
                 z = (guess - centre[n, s]) / width[n, s]
                 u = 2 / (2 + abs(z))
                 piece = min(int(u * _PIECES), _PIECES - 1)
-                t, start = u * _PIECES - piece, tables[s, piece, 0]
-                a, b = tables[s, piece, 1], tables[s, piece + 1, 1]
+                # Hermite's cubic through the piece's two ends, with their slopes.
+                t = u * _PIECES - piece
+                start = tables[s, piece, 0]
+                a = tables[s, piece, 1]
+                b = tables[s, piece + 1, 1]
                 rise = tables[s, piece + 1, 0] - start
-                square, cube = 3 * rise - 2 * a - b, a + b - 2 * rise
+                square = 3 * rise - 2 * a - b
+                cube = a + b - 2 * rise
                 tail = start + t * (a + t * (square + t * cube))
                 excess += share[s] * (1 - tail if z > 0 else tail)
                 slope = (a + t * (2 * square + 3 * t * cube)) * _PIECES * u * u / 2

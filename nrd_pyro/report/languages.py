@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from nrd_pyro.report.expressions import Language
+from nrd_pyro.report.findings import poor_summary
 from nrd_pyro.report.formula import formula
 from nrd_pyro.report.formula_builder import Formula
-from nrd_pyro.report.summary import poor_summary
 from nrd_pyro.tables.encoding import NumberCoder
 from nrd_pyro.tables.errors import TableWarning
 from nrd_pyro.tables.printing import printable

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from nrd_pyro.report import summary
 from nrd_pyro.report.effects import USUAL, input_id, outcomes
+from nrd_pyro.report.findings import CHECKED_ROWS, best_check
 from nrd_pyro.report.interactions import interactions
 from nrd_pyro.report.languages import written
 from nrd_pyro.report.plots import effects, predictions, sizes, structure, survival
@@ -105,7 +106,7 @@ def _pairs(fitted: Fitted) -> list[str]:
 
 def _fits(fitted: Fitted) -> list[str]:
     targets = fitted.predictor.targets
-    checked, method = summary.best_check(fitted)
+    checked, method = best_check(fitted)
     rows = method or "hopeful"
     fits = [
         image(
@@ -159,8 +160,7 @@ def page(fitted: Fitted) -> str:
         ),
         section(
             "Fit",
-            "Each row is predicted as if the fit had not seen it."
-            + _sampled(fitted, summary.CHECKED_ROWS),
+            "Each row is predicted as if the fit had not seen it." + _sampled(fitted, CHECKED_ROWS),
             row_of(fits),
         ),
         section(

@@ -3,147 +3,38 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from nrd_pyro.report.average_effects import effects
 from nrd_pyro.report.effects import outcomes, sizes, tied_sets
+from nrd_pyro.report.findings import (
+    best_check,
+    closeness,
+    doubt_of_leave_one_out,
+    held_out,
+    held_out_as,
+    noise_sd,
+    poor_summary,
+    warped,
+)
 from nrd_pyro.report.interactions import additive_share, interactions
 from nrd_pyro.report.population import population_of
-from nrd_pyro.report.probe import distinct_rows, probe, recorded_as, remembered, representative
+from nrd_pyro.report.probe import remembered
 from nrd_pyro.report.text import Block, Facts, Grid, figure, from_plain_data
 from nrd_pyro.report.validation import measures_for
-from nrd_pyro.tables.encoding import NumberCoder
 from nrd_pyro.tables.errors import listed
-from nrd_pyro.tables.repeats import repeat_notice
-from nrd_pyro.tables.subjects import is_lagged, subjects_of
 from nrd_pyro.tabular.prediction.diagnostics import Mixing, mixing_of, poor_mixing
-from nrd_pyro.tabular.prediction.fitted import Fitted, Relevance
-from nrd_pyro.tabular.prediction.held_out import Checked, scores, training_rows_left_out
-from nrd_pyro.tabular.prediction.posteriors import Variational
-from nrd_pyro.tabular.views import canonical
+from nrd_pyro.tabular.prediction.fitted import Fitted
+from nrd_pyro.tabular.prediction.held_out import Checked, scores
 
 _MOST_INPUTS = 15
 _MOST_LEVELS = 5
 _MOST_CLASSES = 4
-CHECKED_ROWS = 2000
-# Leave-one-out is not trusted once this share of rows sway the fit, or with more columns than this.
-_INFLUENTIAL = 0.1
-_MOST_COLUMNS_A_ROW = 0.5
-# Nor for a searched network, unless it has so many rows for each weight.
-_ROWS_A_WEIGHT = 200
-# The small network is a verdict if it gives this share of the predictions' variance. Predictions
-# say something if their variance among rows is so many times that among draws.
-_LEAST_CLOSENESS = 0.5
-_CLEAR_SIGNAL = 3.0
 _RATIOS = {"odds": "odds ratio", "rate": "rate ratio", "time": "hazard ratio", "mean": "ratio"}
-
-
-def relevance_table(fitted: Fitted) -> pd.DataFrame:
-    table = pd.DataFrame(
-        list(fitted.relevance), pd.Index(fitted.names, name="input"), Relevance._fields
-    )
-    table.insert(1, "effect", sizes(fitted))
-    table.insert(2, "probability", table.pop("probability"))
-    numbers = ("nats", "noise_nats", "probability", "set_probability")
-    table = table.astype({"kept": bool} | dict.fromkeys(numbers, float))
-    varying = fitted.best.model.likelihood.has_spread
-    return table if varying else table.drop(columns=["noise_factor", "noise_nats"])
-
-
-@recorded_as("noise_sd", np.array)
-def noise_sd(fitted: Fitted) -> np.ndarray:
-    """For each target, the median over training rows of the small network's noise scale."""
-    sample = representative(distinct_rows(fitted), CHECKED_ROWS)
-    scales = fitted.small.numbers(sample.codes, sample.given).noise_scale()
-    order = np.argsort(scales, 1)
-    middle = (sample.weight[order].cumsum(1) < sample.weight.sum() / 2).sum(1)
-    return np.array(
-        [row[places[at]] for row, places, at in zip(scales, order, middle, strict=True)]
-    )
-
-
-@remembered
-def left_out(fitted: Fitted) -> Checked:
-    """The training rows, each as predicted without it."""
-    return training_rows_left_out(
-        fitted.predictor, canonical(fitted.stored).take(slice(CHECKED_ROWS))
-    )
-
-
-def held_out(fitted: Fitted) -> dict[str, Any]:
-    """`method` is None where the figures are not to be trusted."""
-    if not fitted.has_rows:
-        return {"method": None}
-    rows, method = best_check(fitted)
-    return scores(rows, bool(fitted.predictor.targets.classes)) | {"method": method}
-
-
-@remembered
-def closeness(fitted: Fitted) -> float:
-    """The share of the variance in the predictions that the small network reproduces."""
-    seen = probe(fitted, 600, 40)
-    wide, small = (
-        p.mixture(seen.sample.codes, seen.sample.given).mean()
-        for p in (fitted.predictor, fitted.small)
-    )
-    shares = seen.rms(wide - small) / (seen.sd(wide) + 1e-300)
-    return float(max(0.0, 1 - np.mean(shares.clip(max=1) ** 2)))
-
-
-def warped(fitted: Fitted) -> tuple[list[str], list[str]]:
-    """The targets, and the inputs in use, that are on a logarithmic scale."""
-    targets = fitted.predictor.targets
-    coders = fitted.predictor.encoder.coders
-    logged = [
-        id
-        for id in fitted.predictor.inputs
-        if isinstance(c := coders[id], NumberCoder) and c.scale.bend
-    ]
-    logged_targets = [
-        name for name, scale in zip(targets.names, targets.scales, strict=False) if scale.bend
-    ]
-    return logged_targets, [fitted.names[id] for id in logged]
 
 
 def _each(values: Any, form: Any = figure) -> str:
     return ", ".join(map(form, values))
-
-
-@remembered
-def _held_out_as(fitted: Fitted) -> str | None:
-    """What must be held out whole, where that is more than a row."""
-    sample = fitted.all_rows or fitted.sample
-    if fitted.group_ids:
-        return "new groups"
-    if is_lagged(sample.codes, sample.values):
-        return "later times"
-    return None if subjects_of(sample.codes) is None else "new subjects, as like rows suggest"
-
-
-def doubt_of_leave_one_out(fitted: Fitted) -> str | None:
-    """Why the estimate that needs no refit cannot be trusted, if it cannot."""
-    sample = distinct_rows(fitted)
-    columns = sum(
-        w for id, w in enumerate(fitted.predictor.encoder.widths) if id not in fitted.group_ids
-    )
-    if whole := _held_out_as(fitted):
-        return f"a fair test needs {whole}"
-    if repeat_notice(np.column_stack([fitted.sample.codes, fitted.sample.values])):
-        return "rows repeat each other"
-    was_searched = isinstance(fitted.predictor.network, Variational) and fitted.moves
-    if was_searched and fitted.rows < _ROWS_A_WEIGHT * fitted.best.structure.size:
-        return "these rows chose the network"
-    if columns > _MOST_COLUMNS_A_ROW * len(sample.weight):
-        return "there are few rows for so many inputs"
-    return "single rows sway the fit" if left_out(fitted).influential > _INFLUENTIAL else None
-
-
-def best_check(fitted: Fitted) -> tuple[Checked, str | None]:
-    """Training rows as predicted without them, and the method, or None if it is unsafe."""
-    if checked_by_folds := fitted.cache.get("cross-validated"):
-        return checked_by_folds, "cross-validated"
-    return left_out(fitted), None if doubt_of_leave_one_out(fitted) else "leave-one-out"
 
 
 def _measured(fitted: Fitted, rows: Checked) -> str:
@@ -197,7 +88,7 @@ def _headline(fitted: Fitted) -> Facts:
     if method is None:
         reason = doubt_of_leave_one_out(fitted)
         words = f"withheld, as {reason}; validate() or `nrd check` cross-validates"
-    elif whole := _held_out_as(fitted):
+    elif whole := held_out_as(fitted):
         words = f"{_measured(fitted, rows)} ({method}; {whole})"
     else:
         words = f"{_measured(fitted, rows)} ({method})"
@@ -314,33 +205,6 @@ def _together(fitted: Fitted) -> list[tuple[str, str]]:
 
 def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def poor_summary(fitted: Fitted) -> str | None:
-    """A caution, where the small network has missed most of what the fit knows."""
-    if fitted.predictor.network.structure == fitted.best.structure or not fitted.names:
-        return None
-    if "data" in fitted.recorded:
-        return fitted.recorded["data"]["caution"]
-    share = closeness(fitted)
-    if share > _LEAST_CLOSENESS or not knows_something(fitted):
-        return None
-    return (
-        f"The small network gives only {share:.0%} of the predictions' variance, so it is no "
-        "verdict on the inputs: read the effects."
-    )
-
-
-def knows_something(fitted: Fitted) -> bool:
-    """Whether the predictions clearly vary among the rows, beyond the doubt about them."""
-    seen = probe(fitted, 600, 40)
-    # Halfway between rows, since at the rows themselves a network may have followed the noise.
-    output = seen.respond((seen.x + np.roll(seen.x, 1, 0)) / 2).output
-    output = output - (output @ seen.share)[..., None]
-    return bool(
-        (output.mean(0) ** 2 @ seen.share).sum()
-        > _CLEAR_SIGNAL * (output.var(0) @ seen.share).sum()
-    )
 
 
 def _smallest(fitted: Fitted) -> list[tuple[str, str]]:

@@ -1,6 +1,7 @@
 """The nats at stake for each input, measured by refitting without it or with it."""
 
 from collections.abc import Callable, Iterable
+from typing import Generic, NamedTuple
 
 from nrd_pyro.core.graph import Part
 from nrd_pyro.search.protocol import F
@@ -8,6 +9,11 @@ from nrd_pyro.search.trials import Search
 
 # For a fit: the absent inputs worth a trial, likeliest first, each with a start that has it.
 Readmit = Callable[[F], Iterable[tuple[Part, F]]]
+
+
+class Stakes(NamedTuple, Generic[F]):
+    fit: F
+    nats: dict[Part, float]
 
 
 def _refits(search: Search[F], fit: F, readmit: Readmit[F], limit: float) -> dict[Part, F]:
@@ -32,9 +38,7 @@ def _refits(search: Search[F], fit: F, readmit: Readmit[F], limit: float) -> dic
     return refits
 
 
-def stakes(
-    search: Search[F], fit: F, readmit: Readmit[F], settle: bool
-) -> tuple[F, dict[Part, float]]:
+def stakes(search: Search[F], fit: F, readmit: Readmit[F], settle: bool) -> Stakes[F]:
     """The merit with each input less the merit without it.
 
     With `settle`, a refit that beats the fit replaces it, so that verdicts and signs agree.
@@ -55,4 +59,5 @@ def stakes(
     }
     # Where time or work ran out, the local estimate stands in for a refit.
     ranking = search.space.ranking(fit)
-    return fit, {part: -ranking.gain(part) for part in present if part not in by_part} | by_part
+    estimated = {part: -ranking.gain(part) for part in present if part not in by_part}
+    return Stakes(fit, estimated | by_part)

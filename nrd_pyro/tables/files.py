@@ -11,18 +11,14 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import islice
 from typing import Any
 
 import charset_normalizer
 
-from nrd_pyro.tables.cells import as_number
 from nrd_pyro.tables.errors import TableError, listed
-from nrd_pyro.tables.shapes import is_comment, usual_fields
 
 MOST_BYTES = 2**31
 Lines = list[tuple[int, list[str]]]
-_SEPARATORS = "\t;|, "
 _PACKED: dict[bytes, Any] = {
     rb"\x1f\x8b": gzip.open,
     rb"BZh[1-9]1AY&SY": bz2.open,
@@ -32,8 +28,6 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _CONTROLS = re.compile("[\x01-\x08]{2}")
 _DAMAGE = OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile
 _TOO_LARGE = "The file unpacks to over 2 GB. Fit it from Python, as a Dask DataFrame."
-# So many lines show the separator.
-_SAMPLE = 300
 
 
 def _unzipped(data: bytes) -> bytes:
@@ -106,7 +100,7 @@ def csv_reader(text: str, separator: str) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
-def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+def records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv_reader(text, separator)
     start = 1
     for cells in reader:
@@ -125,59 +119,11 @@ def swallowed_rows(cells: list[str], separator: str, width: int) -> list[list[st
     )
 
 
-def _is_several_numbers(cell: str) -> bool:
-    parts = cell.split()
-    return len(parts) > 1 and not as_number(cell.strip()) and all(map(as_number, parts))
-
-
-def separator_of(text: str) -> str:
-    """The separator that splits a run of lines most evenly, into cells that read as numbers."""
-    if declared := re.match(r'"?sep=(.)', text):
-        return declared[1]
-    merits = {}
-    starts = {}
-    for separator in _SEPARATORS:
-        with long_fields():
-            records = (
-                line for line in _records(text[:500_000], separator) if not is_comment(line[1])
-            )
-            lines = list(islice(records, _SAMPLE))
-        width = usual_fields([cells for _, cells in lines]) if lines else 1
-        even = [at for at, (_, cells) in enumerate(lines) if len(cells) == width]
-        if width == 1 or len(even) < min(2, len(lines)):
-            continue
-        rows = [cells for _, cells in lines[even[0] : even[-1] + 1]]
-        # One column of numbers with decimal commas, under its one name.
-        if (
-            separator == ","
-            and even[0]
-            and len(lines[even[0] - 1][1]) == 1
-            and all(as_number(",".join(r)) for r in rows)
-        ):
-            continue
-        cells = [cell.strip() for row in rows[-60:] for cell in row[:50]]
-        numbers = sum(as_number(cell) is not None for cell in cells) / len(cells)
-        # Spaces and commas also occur within cells, so they must do plainly better.
-        merits[separator] = (
-            len(even) / len(rows) + 0.5 * numbers - {" ": 0.9, ",": 0.2}.get(separator, 0)
-        )
-        if len(rows) < len(lines) / 2:
-            # A few lines of prose can split evenly by chance.
-            merits[separator] -= 1 - numbers
-        if separator == "\t" and any(map(_is_several_numbers, rows[-1])):
-            merits[separator] -= 0.6
-        starts[separator] = lines[even[0]][0]
-    # The right one splits the header as it splits the data, so its even rows start first.
-    first = min((starts[s] for s in merits if merits[s] > 0.35), default=0)
-    best = max(merits, key=lambda s: merits[s] - 0.3 * (starts[s] > first), default=None)
-    return best if best and merits[best] > 0 else "\t"
-
-
 def text_lines(text: str, separator: str, whole: bool = True) -> tuple[Lines, list[str]]:
     """Unless the text is `whole`, its last record may be cut short, and is left out."""
     # A quote that never closes swallows this closing record too.
     with long_fields():
-        *lines, (last, end) = _records(text + "\nend", separator)
+        *lines, (last, end) = records(text + "\nend", separator)
     if whole and end != ["end"]:
         raise TableError(f"A quote on line {last} is never closed")
     width = Counter(len(cells) for _, cells in lines[:500]).most_common(1)[0][0] if lines else 0

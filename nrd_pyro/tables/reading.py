@@ -19,6 +19,7 @@ from nrd_pyro.tables.layout import Cells, table_of, with_empty_rows
 from nrd_pyro.tables.long_files import quick_cells
 from nrd_pyro.tables.readings import Reading, readings_of, remember
 from nrd_pyro.tables.schema import check_size
+from nrd_pyro.tables.separator import separator_of
 from nrd_pyro.tables.stored import read_checked, stored_frame
 from nrd_pyro.tables.totals import without_totals
 
@@ -124,7 +125,7 @@ def read(path: Path, options: Options) -> Table:
         return _typed(table_of(lines, "\t", options.header_row), "\t", options, notices, lines)
     text, notices = files.decoded(data, path.name, options.encoding)
     del data
-    separator = options.one_separator or files.separator_of(text)
+    separator = options.one_separator or separator_of(text)
     cells = None
     lines = []
     readings = {}

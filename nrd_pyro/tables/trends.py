@@ -102,7 +102,8 @@ def trend_of(values: np.ndarray, period: int | None) -> Trend:
     if len(known) < _LEAST_ROWS or not np.ptp(values[known]):
         return Trend()
     values = np.interp(np.arange(known[0], known[-1] + 1), known, values[known])
-    values, positive = values / np.abs(values).max(), bool(values.min() > 0)
+    positive = bool(values.min() > 0)
+    values = values / np.abs(values).max()
     period = max(
         _season(form, period) for form in ([values, np.log(values)] if positive else [values])
     )

@@ -7,7 +7,7 @@ from sklearn.feature_selection import RFE, SelectFromModel
 from nrd_pyro import NRDClassifier, NRDRegressor, TableError
 from nrd_pyro.report.effects import curve as curve_of
 from nrd_pyro.report.effects import curve as effect_curve
-from nrd_pyro.report.summary import left_out
+from nrd_pyro.report.findings import left_out
 
 
 @pytest.fixture(scope="module")

@@ -62,7 +62,8 @@ def _doubt(old: Data) -> Data:
     doubt = old["doubt"]
     slopes = np.zeros(len(read))
     anchors = np.zeros((len(doubt["anchors"]), len(read)))
-    slopes[read], anchors[:, read] = doubt["slopes"], doubt["anchors"]
+    slopes[read] = doubt["slopes"]
+    anchors[:, read] = doubt["anchors"]
     return {"slopes": slopes, "anchors": anchors, "radius": doubt["radius"], "correlations": None}
 
 

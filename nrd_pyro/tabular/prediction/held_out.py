@@ -126,15 +126,15 @@ def training_rows_left_out(predictor: Predictor, sample: Sample) -> Checked:
         return checked(predictor, network.kept, sample)
     if not isinstance(network, Blend):
         return checked(predictor, network.draws(_DRAWS, np.random.default_rng(0)), sample)
-    first = infinite_left_out(predictor, network.infinite, sample)
-    second = checked(predictor, network.kept, sample)
+    infinite = infinite_left_out(predictor, network.infinite, sample)
+    sampled = checked(predictor, network.kept, sample)
     share = np.array([network.share, 1 - network.share])
     return Checked(
         sample,
-        np.tensordot(share, [first.mean, second.mean], 1),
-        np.tensordot(share, np.array([first.rank, second.rank]), 1),
-        special.logsumexp([first.log_density, second.log_density], 0, share[:, None]),
-        share[1] * second.influential,
+        np.tensordot(share, [infinite.mean, sampled.mean], 1),
+        np.tensordot(share, np.array([infinite.rank, sampled.rank]), 1),
+        special.logsumexp([infinite.log_density, sampled.log_density], 0, share[:, None]),
+        share[1] * sampled.influential,
     )
 
 

@@ -13,13 +13,13 @@ from scipy import special
 
 from nrd_pyro.core.graph import Node
 from nrd_pyro.core.isolation import isolated
-from nrd_pyro.search.watch import Watch
 from nrd_pyro.tabular.prediction.fitted import NEEDS_ROWS, Fitted
-from nrd_pyro.tabular.selection.restart import TableSearch, search_for
+from nrd_pyro.tabular.selection.restart import TableSearch
 from nrd_pyro.tabular.selection.single_effects import SingleEffects
-from nrd_pyro.tabular.settings import Settings, Stream
+from nrd_pyro.tabular.selection.stakes import resumed
+from nrd_pyro.tabular.settings import Settings
 from nrd_pyro.tabular.variational.fit import Fit
-from nrd_pyro.tabular.views import canonical, fitted_view
+from nrd_pyro.tabular.views import fitted_view
 
 # Inputs compete for a slot if they are so correlated. So many get a refit in a kept one's place.
 _RIVAL_CORRELATION = 0.6
@@ -118,10 +118,8 @@ def with_probabilities(fitted: Fitted, settings: Settings) -> Fitted:
     rows = fitted.relevance
     nats = {id: stake for id in structure.inputs if (stake := rows[id].nats) is not None}
     with isolated():
-        searched = view.rows(view.searched(canonical(fitted.sample)))
-        search = search_for(settings, view, searched, Watch(), Stream.STAKES)
-        fit = search.refit(Fit(fitted.evidence), search.schedule.settling)
-        effects = SingleEffects.of(fit.posterior, searched)
+        search, fit = resumed(fitted, settings)
+        effects = SingleEffects.of(fit.posterior, search.space.rows)
         slots = _kept_slots(search, fit, effects, nats)
         slots += _further_slots(effects, structure.absent, sum(s.chances.sum() for s in slots))
     idle = np.array([special.expit(-(row.noise_nats or -np.inf)) for row in rows])

@@ -48,5 +48,5 @@ def select(
     with isolated():
         fit = procedure.run(searcher, Fit(start))
         if procedure.adapts and "inputs" in kinds:
-            fit = stakes(searcher, fit, space.readmit, settle=True)[0]
+            fit = stakes(searcher, fit, space.readmit, settle=True).fit
     return Selection(fit.posterior, fit.score, searcher.trials)
