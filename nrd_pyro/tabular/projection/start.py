@@ -10,7 +10,7 @@ from nrd_pyro.tabular.network.activation import activation
 from nrd_pyro.tabular.network.model import Network
 from nrd_pyro.tabular.network.structure import Structure
 from nrd_pyro.tabular.projection.teacher import Teacher
-from nrd_pyro.tabular.variational.posterior import Posterior
+from nrd_pyro.tabular.variational.posterior import Posterior, shared_places
 
 # So many of the steepest columns feed the nodes. The others have skip weights alone.
 _FED_COLUMNS = 24
@@ -100,7 +100,7 @@ def _inherited(searched: Posterior, structure: Structure) -> np.ndarray:
 def first_student(
     teacher: Teacher, searched: Posterior, structure: Structure, rng: np.random.Generator
 ) -> Posterior:
-    """A start for this structure, with its output weights from least squares."""
+    """A start for this structure, with its output weights from least squares or from the search."""
     spread_out = slice(None, None, max(1, len(teacher.x) // _PICKING_ROWS))
     x = teacher.x[spread_out]
     y = teacher.outputs[spread_out]
@@ -119,4 +119,12 @@ def first_student(
     into_outputs = np.linalg.solve(features.T @ features + ridge, features.T @ y).T
     model = Network(structure, searched.model.prior, teacher.likelihood)
     mean = torch.from_numpy(np.concatenate([nodes.ravel(), into_outputs.ravel()]))
-    return replace(Posterior.initial(model, "joint", rng), mean=mean)
+    by_least_squares = replace(Posterior.initial(model, "joint", rng), mean=mean)
+    if not teacher.wide.targets.classes:
+        return by_least_squares
+    # On the logits of many classes, that can be far worse than the search's own weights.
+    inherited = mean.clone()
+    inherited[nodes.size :] = 0
+    here, there = shared_places(searched.structure.weights, structure.weights)
+    inherited[there] = searched.mean[here]
+    return min(by_least_squares, replace(by_least_squares, mean=inherited), key=teacher.extra_error)
