@@ -79,6 +79,13 @@ class Scale:
             (sign * values).clip(None, math.log(far) + MOST_NATS)
         )
 
+    def reaching(self, factor: float) -> "Scale":
+        """With a logarithm that holds so many times further at each end of its range."""
+        if not self.bend:
+            return self
+        bend = self.bend._replace(near=self.bend.near / factor, far=self.bend.far * factor)
+        return replace(self, bend=bend)
+
     def limits(self) -> tuple[float, float]:
         """In standard units, a margin past the long end, where an exponential magnifies errors."""
         if not self.bend:

@@ -23,7 +23,8 @@ from nrd_pyro.likelihoods import Gaussian
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tabular import wide
 from nrd_pyro.tabular.infinite.functions import InfiniteFit
-from nrd_pyro.tabular.infinite.joining import fit_infinite, suits
+from nrd_pyro.tabular.infinite.joining import affordable_rows, fit_infinite, suits
+from nrd_pyro.tabular.infinite.scales import with_best_scales
 from nrd_pyro.tabular.intake import Intake
 from nrd_pyro.tabular.prediction.fitted import Fitted, Sample, chosen_rows
 from nrd_pyro.tabular.prediction.posteriors import Sampled, Variational
@@ -80,8 +81,7 @@ def train(
     """`given` is all the rows, or a sample of them if there is `everything`."""
     job = Job(settings, intake, canonical(given), everything, watch)
     with isolated(), pyro.validation_enabled(False):
-        choices = choices_for(settings, intake, job.sample)
-        choice = chosen(settings, intake.schema, choices, job.sample, watch.share(_CHOICE_SHARE))
+        choice = _choice(job)
         if settings.search.adapts:
             networks = _side_by_side(job, choice)
         else:
@@ -90,6 +90,21 @@ def train(
         projection = _projected(job, networks.small, predictor)
         stored = given.take(chosen_rows(len(given.weight), STORED_ROWS))
         return _gathered(job, choice, networks.small, projection, predictor, stored)
+
+
+def _choice(job: Job) -> Choice:
+    """Where the infinite network can see every row, it is the better judge of the scales."""
+    settings, intake, sample, _, watch = job
+    choices = choices_for(settings, intake, sample)
+    choice = chosen(settings, intake.schema, choices, sample, watch.share(_CHOICE_SHARE))
+    plain = replace(choices.first, likelihood=choice.choices.first.likelihood)
+    may_warp = settings.warp and settings.search.adapts and choice.choices.warps
+    if not may_warp or watch.expired() or not _infinite_joins(job, choice):
+        return choice
+    if len(sample.weight) > affordable_rows(plain):
+        return choice
+    view = with_best_scales(plain, intake.schema, sample)
+    return choice._replace(choices=choice.choices._replace(first=view))
 
 
 def _side_by_side(job: Job, choice: Choice) -> Networks:

@@ -6,6 +6,7 @@ import pytest
 import torch
 from pyro import poutine
 from pyro.infer import Predictive
+from scipy.stats import qmc
 
 import nrd_pyro
 from nrd_pyro import NRDRegressor
@@ -109,3 +110,14 @@ def test_steep_nodes_do_not_imitate_the_noise(sample):
     density = Density(each_alone, standard_x, (y - y.mean()) / y.std(), np.ones(150))
     precision = scales_at(density.first_mode().point, each_alone).noise_precision[0]
     assert y.std() / np.sqrt(precision) == pytest.approx(0.05, rel=0.2)
+
+
+def test_a_skewed_surface_without_noise_keeps_the_scale_on_which_it_is_smooth():
+    def branin(x):
+        a, b = 15 * x[:, 0] - 5, 15 * x[:, 1]
+        return (b - 0.1292 * a**2 + 1.592 * a - 6) ** 2 + 9.602 * np.cos(a) + 10
+
+    x = qmc.LatinHypercube(2, seed=0).random(30)
+    new = np.random.default_rng(0).random((300, 2))
+    model = NRDRegressor(effort="quick", random_state=0).fit(x, branin(x))
+    assert np.std(model.predict(new) - branin(new)) < 0.03 * np.std(branin(new))

@@ -82,20 +82,23 @@ def inputs_of(encoder: Encoder, prior: Prior, x: np.ndarray) -> Inputs:
     )
 
 
+def density_of(view: View, sample: Sample, prior: Prior) -> Density:
+    x, y, weight = (part.numpy() for part in view.tensors(sample))
+    return Density(inputs_of(view.encoder, prior, x), x, y[:, 0], weight)
+
+
 def fit_infinite(
     view: View, sample: Sample, prior: Prior, rng: np.random.Generator, watch: Watch
 ) -> InfiniteFit | None:
     """None means that time ran out, or that the rows have no density."""
     if watch.expired():
         return None
-    some = sample.take(slice(affordable_rows(view)))
-    x, y, weight = (part.numpy() for part in view.tensors(some))
-    density = Density(inputs_of(view.encoder, prior, x), x, y[:, 0], weight)
+    density = density_of(view, sample.take(slice(affordable_rows(view))), prior)
     mode = density.first_mode()
     if watch.expired() or not np.isfinite(density(mode.point)[0]):
         return None
     points = drawn_points(density, density.modes(mode, rng), rng)
-    return InfiniteFit(density.inputs, x, y[:, 0], weight, points)
+    return InfiniteFit(density.inputs, density.x, density.y, density.weight, points)
 
 
 @one_thread()
