@@ -9,6 +9,7 @@ from pyro.infer import Predictive
 from scipy.stats import qmc
 
 import nrd_pyro
+from benchmarks.simulators import borehole
 from nrd_pyro import NRDRegressor
 from nrd_pyro.core.isolation import seeded
 from nrd_pyro.tabular.infinite.covariance import Inputs
@@ -112,12 +113,8 @@ def test_steep_nodes_do_not_imitate_the_noise(sample):
     assert y.std() / np.sqrt(precision) == pytest.approx(0.05, rel=0.2)
 
 
-def test_a_skewed_surface_without_noise_keeps_the_scale_on_which_it_is_smooth():
-    def branin(x):
-        a, b = 15 * x[:, 0] - 5, 15 * x[:, 1]
-        return (b - 0.1292 * a**2 + 1.592 * a - 6) ** 2 + 9.602 * np.cos(a) + 10
-
-    x = qmc.LatinHypercube(2, seed=0).random(30)
-    new = np.random.default_rng(0).random((300, 2))
-    model = NRDRegressor(effort="quick", random_state=0).fit(x, branin(x))
-    assert np.std(model.predict(new) - branin(new)) < 0.03 * np.std(branin(new))
+def test_a_skewed_simulator_gets_a_scale_on_which_it_is_smooth():
+    x = qmc.LatinHypercube(8, seed=0).random(40)
+    new = np.random.default_rng(0).random((300, 8))
+    model = NRDRegressor(effort="quick", random_state=0).fit(x, borehole(x))
+    assert np.std(model.predict(new) - borehole(new)) < 0.03 * np.std(borehole(new))
