@@ -18,14 +18,22 @@ def path_table(fitted: Fitted) -> pd.DataFrame:
 
 def node_table(fitted: Fitted) -> pd.DataFrame:
     """A kept hidden node has its name in the formula. A figure is NaN where the node is absent."""
+    # A node that the projection added may have the number of one that the search pruned.
+    fresh = 1 + max((record.id for record in fitted.first_nodes), default=0)
+    searched = fitted.evidence.structure.hidden
+    ids = {id: id if id in searched else id + fresh for id in fitted.best.structure.hidden}
+    last_nodes = [
+        record._replace(id=ids[record.id]) if record.kind == "hidden" else record
+        for record in node_records(fitted.best)
+    ]
     before, after = (
         pd.DataFrame(list(records), columns=NodeRecord._fields).set_index(["kind", "id"])
-        for records in (fitted.first_nodes, node_records(fitted.best))
+        for records in (fitted.first_nodes, last_nodes)
     )
     table = before.join(after, how="outer", lsuffix="_before", rsuffix="_after").astype(float)
     table["kept"] = table["gamma_after"].notna()
     table = table.reset_index().sort_values(["kind", "id"], ascending=[False, True])
-    hidden = fitted.best.structure.hidden
+    hidden = list(ids.values())
 
     def name(kind: str, id: int) -> str:
         if kind == "input":

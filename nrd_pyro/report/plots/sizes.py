@@ -12,6 +12,13 @@ _STRAIGHT = 0.1
 _MOST_LABELS = 20
 
 
+def _log_x(ax: Axes) -> None:
+    ax.set_xscale("log")
+    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    ax.xaxis.set_minor_formatter(NullFormatter())
+
+
 def path(fitted: Fitted, ax: Axes) -> Axes:
     table = path_table(fitted)
     ax.plot(table["weights"], table["extra_error"], "o-", color=BLUE, ms=4, label="any inputs")
@@ -21,15 +28,12 @@ def path(fitted: Fitted, ax: Axes) -> Axes:
     if fitted.extra_error is not None:
         size = fitted.best.structure.size
         ax.plot(size, fitted.extra_error, "*", color=ORANGE, ms=13, label="this formula")
-    ax.set_xscale("log")
+    _log_x(ax)
     ax.set_yscale("symlog", linthresh=_STRAIGHT)
     ticks = [0, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 100]
     ax.set_yticks([tick for tick in ticks if tick <= 2.5 * max(0.02, table["extra_error"].max())])
     ax.set_ylim(bottom=0)
     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-    ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    ax.xaxis.set_minor_formatter(NullFormatter())
     ax.legend(fontsize=8, title="small numbers count inputs", title_fontsize=8)
     return labelled(ax, "weights", "expected error, over the wide network's", "Size against error")
 
@@ -49,7 +53,7 @@ def nodes(fitted: Fitted, ax: Axes) -> Axes:
         place = row.precision_after, row.gamma_after
         name = short(row.Index, 16)
         ax.annotate(name, place, (5, 3), textcoords="offset points", fontsize=8, parse_math=False)
-    ax.set_xscale("log")
+    _log_x(ax)
     ax.legend(fontsize=8)
     return labelled(
         ax, "precision", "γ: well-determined weights", "Nodes, before and after pruning"
