@@ -1,4 +1,4 @@
-"""The searches' tuned numbers. docs/method.md says on which rows they were chosen."""
+"""The searches' tuned numbers. docs/measurements.md says on which rows they were chosen."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

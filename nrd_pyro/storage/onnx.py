@@ -4,6 +4,8 @@ import json
 import logging
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from typing import Any
 
@@ -42,6 +44,17 @@ class _Exact(torch.nn.Module):
             return self.module(x)
 
 
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter remarks on much that a user can do nothing about."""
+    loggers = [logging.getLogger(name) for name in ("torch.onnx", "onnxscript")]
+    with ExitStack() as restoring, warnings.catch_warnings(action="ignore"):
+        for logger in loggers:
+            restoring.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
+        yield
+
+
 def onnx_bytes(module: PredictingModule) -> bytes:
     """Its input is `x`, of doubles. Its metadata name the columns, levels and classes."""
     if not find_spec("onnxscript"):
@@ -60,29 +73,23 @@ def onnx_bytes(module: PredictingModule) -> bytes:
     example = torch.ones(3, len(module.columns), dtype=torch.float64)
     # Whatever is cached on a first run must not be cached from a trace.
     module(example)
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            program = torch.onnx.export(
-                _Exact(module).eval(),
-                (example,),
-                # The optimiser takes any tiny constant for zero, whatever the units.
-                optimize=False,
-                input_names=["x"],
-                output_names=["probabilities"] if classes else ["mean", "sd"],
-                dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
-                custom_translation_table={torch.ops.aten.erf.default: erf},
-                opset_version=18,
-                dynamo=True,
-                verbose=False,
-            )
-    finally:
-        logger.setLevel(level)
-    assert program is not None
-    optimizer.fold_constants(program.model)
-    optimizer.remove_unused_nodes(program.model)
+    with _quietly():
+        program = torch.onnx.export(
+            _Exact(module).eval(),
+            (example,),
+            # The optimiser takes any tiny constant for zero, whatever the units.
+            optimize=False,
+            input_names=["x"],
+            output_names=["probabilities"] if classes else ["mean", "sd"],
+            dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
+            custom_translation_table={torch.ops.aten.erf.default: erf},
+            opset_version=18,
+            dynamo=True,
+            verbose=False,
+        )
+        assert program is not None
+        optimizer.fold_constants(program.model)
+        optimizer.remove_unused_nodes(program.model)
     graph = program.model.graph
     names = {value.name for value in graph.outputs}
     for value in (value for node in graph for value in node.outputs):

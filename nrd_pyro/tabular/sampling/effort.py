@@ -1,4 +1,4 @@
-"""The wide network's size and sampling. docs/method.md says how they were chosen."""
+"""The wide network's size and sampling. docs/measurements.md says how they were chosen."""
 
 from dataclasses import dataclass, replace
 

@@ -22,7 +22,7 @@ _PINNED = 1e5
 
 @dataclass(frozen=True)
 class Dynamics:
-    """The sampler's tuned numbers. docs/method.md says on which rows they were chosen."""
+    """The sampler's tuned numbers. docs/measurements.md says on which rows they were chosen."""
 
     # A step's length, in each weight's own sd. Longer steps heat the stiffest directions.
     step_size: float = 0.2
