@@ -14,7 +14,7 @@ from scipy.special import expit
 from benchmarks.harness import Record, arguments, run, show
 from nrd_pyro import NRDClassifier, NRDRegressor
 
-SAMPLES = 50
+SAMPLES = 200
 SEEDS = 5
 ENDS = ["estimate", "lower", "upper"]
 RATIO_ENDS = ["ratio", "ratio_lower", "ratio_upper"]
