@@ -36,7 +36,7 @@ class Effort(NamedTuple):
     name: str
     restarts: int
     growth: float  # the work that a search may spend on growth at 1,000 rows
-    projected_weights: int  # the most that a projection starts from
+    projected_weights: int  # the most that a projection starts from at 1,000 rows
 
     def work(self, rows: int) -> float:
         return self.growth * max(1.0, rows / 1000) ** _GROWTH_WITH_ROWS

@@ -14,6 +14,7 @@ from nrd_pyro import NRDRegressor, TableWarning, plots
 from nrd_pyro.core.isolation import seeded
 from nrd_pyro.likelihoods.soft import SoftBernoulli, SoftCategorical
 from nrd_pyro.likelihoods.values import Marginals
+from nrd_pyro.tabular.projection.path import Projector
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +34,15 @@ def test_the_default_keeps_the_evidences_inputs_in_fewer_weights(friedman):
     assert model.n_weights_ < model._fitted.evidence.structure.size
     assert rmse(model.best_network(), x, y) < 1.12 * rmse(model, x, y)
     assert re.search(rf"Formula +{model.n_weights_} weights, for about \d+% more", model.summary())
+
+
+def test_the_searched_network_stays_where_no_copy_does_as_well(monkeypatch):
+    paths = Projector.paths
+    monkeypatch.setattr(Projector, "paths", lambda *given: paths(*given)[-1:])  # lines alone
+    x, y = make_friedman1(1300, 5, noise=1.0, random_state=3)
+    model = NRDRegressor(effort="quick", random_state=0).fit(x[:300], y[:300])
+    assert model.structure_.hidden and model.structure_ == model._fitted.evidence.structure
+    assert rmse(model.best_network(), x[300:], y[300:]) < 2
 
 
 def test_its_score_is_the_pyro_models_on_the_real_rows(friedman):

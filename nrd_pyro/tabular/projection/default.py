@@ -20,6 +20,11 @@ _FULL_ROWS_TO_OUTPUTS = 4
 # A path starts from a weight for every so many real rows, within the effort's numbers.
 _ROWS_A_WEIGHT = 4
 _LEAST_WEIGHTS = 40
+# A long table's wide network has more detail to copy, so the effort's most grows between these
+# numbers of rows, by this power.
+_SHORT_ROWS = 1000
+_LONG_ROWS = 10_000
+_WEIGHTS_WITH_ROWS = 0.2
 # A weight must buy so many nats on the training rows, and at least this share of the error.
 _NATS_A_WEIGHT = 0.5
 _LEAST_PRICE = 0.0003
@@ -42,8 +47,11 @@ def projector_for(
 
 
 def first_weights(settings: Settings, sample: Sample) -> int:
-    wanted = len(sample.weight) // _ROWS_A_WEIGHT
-    return int(np.clip(wanted, _LEAST_WEIGHTS, settings.effort.projected_weights))
+    """The size of the dense network that a path starts from."""
+    rows = len(sample.weight)
+    length = np.clip(rows, _SHORT_ROWS, _LONG_ROWS) / _SHORT_ROWS
+    most = settings.effort.projected_weights * length**_WEIGHTS_WITH_ROWS
+    return int(np.clip(rows // _ROWS_A_WEIGHT, _LEAST_WEIGHTS, most))
 
 
 def can_project(settings: Settings, wide: Predictor, searched: Posterior) -> bool:
@@ -77,4 +85,6 @@ def default_student(
             least = min(map(cost, students))
             if math.log1p(student.extra_error) > least + _HOPELESS:
                 break
-    return min(students, key=cost)
+    # With many classes or much detail, no copy may do as well as the searched network itself.
+    unprojected = Student(searched, projector.teacher.extra_error(searched))
+    return min([*students, unprojected], key=cost)

@@ -14,7 +14,7 @@ from nrd_pyro.tabular.variational.posterior import Posterior, shared_places
 
 # So many of the steepest columns feed the nodes. The others have skip weights alone.
 _FED_COLUMNS = 24
-_MOST_NODES = 16
+_MOST_NODES = 24
 # Candidate nodes: steps along single columns at these quantiles and slopes, and random ones.
 _STEP_PLACES = (0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95)
 _STEP_SLOPES = (1.5, 5.0)
