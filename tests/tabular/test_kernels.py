@@ -197,13 +197,14 @@ def test_langevins_function_has_the_exact_samplers_mean_and_sd(rows, batch):
     model = Network(Structure.full(3, 6, skip=True))
 
     def functions(kernel, draws):
-        # Two chains, as in a fit: one alone keeps to one number of active nodes for long.
-        chains = (run(kernel(), x, y, draws=draws // 2, warm_up=200, seed=s) for s in range(2))
+        # An exact chain can keep to one number of active nodes for a thousand draws. With fewer
+        # than four, two runs of the reference differ by as much as the tolerance.
+        chains = (run(kernel(), x, y, draws=draws, warm_up=200, seed=s) for s in range(4))
         weights = torch.cat([chain.get_samples()["weights"] for chain in chains])
         return model.function(weights, x[:100])[0]
 
-    exact = functions(lambda: GibbsHMC(model), 2500)
-    approximate = functions(lambda: Langevin(model, batch_size=batch), 1000)
+    exact = functions(lambda: GibbsHMC(model), 1250)
+    approximate = functions(lambda: Langevin(model, batch_size=batch), 500)
     sd = exact.std(0)
     assert ((approximate.mean(0) - exact.mean(0)) / sd).square().mean().sqrt() < 0.4
     assert float((approximate.std(0) / sd).median()) == pytest.approx(1, abs=0.2)
