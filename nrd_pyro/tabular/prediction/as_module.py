@@ -37,7 +37,7 @@ class _Buffers(nn.Module):
     def __init__(self, tensors: Mapping[str, Any]) -> None:
         super().__init__()
         for name, values in tensors.items():
-            self.register_buffer(name, torch.as_tensor(np.array(values)))
+            self.register_buffer(name, torch.as_tensor(np.asarray(values).copy()))
 
     def read(self) -> dict[str, Tensor]:
         return {name: values.double() for name, values in self.named_buffers()}
@@ -104,8 +104,8 @@ class PredictingModule(nn.Module):
             self.infinite_scales = _Buffers(infinite.scales._asdict())
             self.infinite_rows = _Buffers(infinite.conditioned._asdict())
         # SciPy works these out, so they must be ready before a trace.
-        freedom = np.array(latents.get("freedom", np.full((1, 1, self.targets.count), np.inf)))
-        shape = np.array(latents.get("time_shape", 1.0)).clip(min=0.1)
+        freedom = np.asarray(latents.get("freedom", np.full((1, 1, self.targets.count), np.inf)))
+        shape = np.asarray(latents.get("time_shape", 1.0)).clip(min=0.1)
         self.constants = _Buffers(
             {
                 "freedom": freedom,
