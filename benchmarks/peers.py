@@ -153,7 +153,6 @@ def _gaussian(
     model = make(columns.shape[1]).fit(columns, our_scale.forward(np.asarray(y, float)))
     centre, sd = model.predict(encoder.transform(new), return_std=True)
     points, weights = np.polynomial.hermite_e.hermegauss(9)
-    centre = centre.clip(*our_scale.limits())
     mean = weights @ our_scale.inverse(centre + np.multiply.outer(points, sd)) / weights.sum()
     z = (our_scale.forward(truth) - centre) / sd
     return Prediction(

@@ -21,7 +21,7 @@ from nrd_pyro.storage import outputs
 from nrd_pyro.storage.writing import write_atomically
 from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.schema import numbers
-from nrd_pyro.tabular.prediction.anonymous import without_rows
+from nrd_pyro.tabular.prediction.anonymous import without_rare_levels, without_rows
 from nrd_pyro.tabular.prediction.fitted import Budget, Fitted
 from nrd_pyro.tabular.projection.budget import checked_budget, smaller, with_path
 from nrd_pyro.tabular.refitting import cross_validated, intake_of, linear_beside
@@ -220,7 +220,7 @@ class Explainer:
         sample = fitted.all_rows or fitted.sample
         # With many columns for its rows, a linear model's slopes would give the targets back.
         is_coarse = _ROWS_A_SLOPE * sum(fitted.predictor.encoder.widths) <= len(sample.weight)
-        linear = linear_beside(fitted, sample) if is_coarse else None
+        linear = linear_beside(fitted, without_rare_levels(fitted, sample)) if is_coarse else None
         return replace(without_rows(fitted), recorded=recorded, linear=linear)
 
     def interactions(self, coverage: float = 0.95, *, unclear: bool = False) -> pd.DataFrame:

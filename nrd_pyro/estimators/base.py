@@ -27,13 +27,13 @@ from nrd_pyro.tables.errors import TableError, TableWarning, find_column, listed
 from nrd_pyro.tables.frames import as_frame, column_names, has_names, target_frame
 from nrd_pyro.tables.row_facts import (
     event_seen,
-    evidence_factor,
+    evidence_factors,
     given_values,
     row_weights,
     times_and_censoring,
 )
 from nrd_pyro.tabular.class_weights import class_factors, class_weighted
-from nrd_pyro.tabular.intake import class_codes, real_values
+from nrd_pyro.tabular.intake import class_codes, has_class, real_values
 from nrd_pyro.tabular.network.structure import Structure
 from nrd_pyro.tabular.prediction.fitted import NEEDS_ROWS, Fitted, Sample, chosen_rows
 from nrd_pyro.tabular.prediction.held_out import on_new_rows
@@ -138,14 +138,31 @@ class Estimator(Explainer, BaseEstimator):
             warnings.warn(message + "They count as missing.", TableWarning, stacklevel=4)
         # Reading a column has a fixed cost, so it is shared among many stretches.
         step = size * max(1, _READ_CELLS // frame.shape[1] // size)
+        outside = np.zeros(len(fitted.names), int)
         for start in range(0, max(1, len(frame)), step):
             some = frame.iloc[start : start + step]
             codes = self._codes(some)
             given = self._given(some)
             self._warn_of_new_levels(some, codes)
+            outside += fitted.predictor.out_of_range(codes).sum(0)
             for at in range(0, max(1, len(some)), size):
                 rows = slice(at, at + size)
                 yield slice(start + at, start + at + size), codes[rows], given[rows]
+        if mostly_outside := np.flatnonzero(outside > len(frame) / 2).tolist():
+            warnings.warn(self._range_notice(mostly_outside), TableWarning, stacklevel=4)
+
+    def _range_notice(self, ids: list[int]) -> str:
+        fitted = self._fitted
+        ranges = []
+        for id in ids:
+            coder: Any = fitted.predictor.encoder.coders[id]
+            ends = fitted.schema.columns[id].cells(np.array([coder.low, coder.high]))
+            low, high = (f"{end:.4g}" if isinstance(end, float) else str(end) for end in ends)
+            ranges.append(f"{fitted.names[id]!r} ({low} to {high})")
+        return (
+            f"Most rows lie outside the training range of {listed(ranges, 5)}, so they are "
+            "predicted from its edge. Check that the units are the same."
+        )
 
     def _warn_of_new_levels(self, frame: pd.DataFrame, codes: np.ndarray) -> None:
         """A new group is expected, but a new level is as often a misspelt one."""
@@ -216,6 +233,22 @@ class Estimator(Explainer, BaseEstimator):
         given = given * self._seen(censored, frame.index)
         return Sample(codes, self._values(y, frame.index), np.ones(len(frame)), given)
 
+    def _with_targets(
+        self, frame: pd.DataFrame, y: Any, censored: Any, wanted: np.ndarray | bool = True
+    ) -> tuple[Sample, np.ndarray]:
+        """Of the wanted rows, those that a fit takes since they have a target; and their places."""
+        y, censored = times_and_censoring(y, censored)
+        targets = target_frame(y, frame.index)
+        schema = self._fitted.schema
+        if self._classifies:
+            is_known = has_class(targets.iloc[:, 0], Codes(schema.missing))
+        else:
+            is_known = ~np.isnan(real_values(targets, Codes(schema.missing), schema.others)).any(1)
+        used = np.flatnonzero(is_known & wanted)
+        if censored is not None:
+            censored = 1 - event_seen(censored, frame.index, used)
+        return self._sample(frame.iloc[used], targets.iloc[used], censored), used
+
     def _tested(self, x: Any, y: Any, weight: Any, censored: Any, folds: int) -> Tested:
         fitted = self._fitted
         if x is None:
@@ -230,6 +263,7 @@ class Estimator(Explainer, BaseEstimator):
             )
         sample = self._sample(x, y, censored)
         sample = sample._replace(weight=row_weights(weight, pd.RangeIndex(len(sample.weight))))
+        sample = class_weighted(sample, fitted.class_factors)
         network = on_new_rows(fitted.predictor, sample)
         linear = fitted.linear
         if fitted.has_rows:
@@ -357,13 +391,12 @@ class Estimator(Explainer, BaseEstimator):
 
     def with_rows(self, X: Any, y: Any, sample_weight: Any = None, censored: Any = None) -> Self:
         """A copy that has its training rows again, after a model file left them out."""
-        sample = self._sample(X, y, censored)
-        weight = row_weights(sample_weight, pd.RangeIndex(len(sample.weight)))
-        used = np.flatnonzero(weight > 0)
-        sample = sample._replace(weight=weight).take(used)
+        frame = self._frame(X)
+        weight = row_weights(sample_weight, frame.index)
+        sample, used = self._with_targets(frame, y, censored, weight > 0)
         kind = self._parameters["weight_kind"]
-        factor = evidence_factor(sample.codes, sample.values, sample.weight, kind)
-        sample = sample._replace(weight=factor * sample.weight)
+        factors = evidence_factors(sample.codes, sample.values, weight[used], kind)
+        sample = sample._replace(weight=factors * weight[used])
         asked = self._parameters.get("class_weight")
         sample = class_weighted(
             sample, class_factors(sample, getattr(self, "classes_", None), asked)
@@ -374,7 +407,7 @@ class Estimator(Explainer, BaseEstimator):
             self._fitted,
             sample=sample.take(stored),
             all_rows=sample if len(stored) < len(used) else None,
-            labels=tuple(self._frame(X).index[used[stored]].tolist()),
+            labels=tuple(frame.index[used[stored]].tolist()),
             stand_ins=None,
         )
         return restored

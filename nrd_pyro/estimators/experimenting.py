@@ -75,7 +75,7 @@ class Experimenter(Exporter):
             under_way,
             self._generator(random_state),
         )
-        mixture = fitted.predictor.continued(codes)
+        mixture = fitted.predictor.numbers(codes)
         predicted = [mixture.mean(), *map(mixture.quantile, tails(coverage))]
         table = region.frame(codes)
         for name, values in zip(("mean", "lower", "upper"), predicted, strict=True):

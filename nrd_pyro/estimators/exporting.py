@@ -48,16 +48,20 @@ def saved_parameters(parameters: dict[str, Any]) -> dict[str, Any]:
 
 
 class Exporter(Estimator):
-    def _labelled_rows(self, x: Any, y: Any) -> tuple[Sample, Sequence[Any]]:
-        sample = self._sample(x, y)
-        fitted = self._fitted
-        return sample, fitted.labels if x is None else self._frame(x).index.tolist()
+    def _labelled_rows(self, x: Any, y: Any, censored: Any) -> tuple[Sample, Sequence[Any]]:
+        """Given rows that have no target are left out, as in a fit."""
+        if x is None:
+            return self._sample(), self._fitted.labels
+        frame = self._frame(x)
+        sample, used = self._with_targets(frame, y, censored)
+        return sample, frame.index[used].tolist()
 
     def to_arviz(
         self,
         X: Any = None,
         y: Any = None,
         *,
+        censored: Any = None,
         draws: int = 1000,
         random_state: int = 0,
         prior: bool = False,
@@ -69,18 +73,26 @@ class Exporter(Estimator):
         On few rows, it is the sampled or the infinite network, whichever leads:
         `posterior.attrs["network"]` says which.
         """
-        from nrd_pyro.report.to_arviz import exported_leader
+        from nrd_pyro.report.to_arviz import exported_component
 
         fitted = self._fitted
         rng = np.random.default_rng(random_state)
         if X is None:
             self._warn_of_stored_rows()
-        return exported_leader(
-            fitted, whole("draws", draws, 1, 10**6), *self._labelled_rows(X, y), rng, prior
+        count = whole("draws", draws, 1, 10**6)
+        sample, labels = self._labelled_rows(X, y, censored)
+        return exported_component(
+            fitted.predictor.leader, fitted, count, sample, labels, rng, prior
         )
 
     def to_pyro(
-        self, X: Any = None, y: Any = None, *, draws: int = 1000, random_state: int = 0
+        self,
+        X: Any = None,
+        y: Any = None,
+        *,
+        censored: Any = None,
+        draws: int = 1000,
+        random_state: int = 0,
     ) -> PyroFit:
         """The network that predicts as a Pyro `model`, with standardised `x` and `y`, and `draws`.
 
@@ -91,7 +103,10 @@ class Exporter(Estimator):
             self._warn_of_stored_rows()
         rng = np.random.default_rng(random_state)
         return as_pyro(
-            self._fitted.predictor, self._sample(X, y), whole("draws", draws, 1, 10**6), rng
+            self._fitted.predictor,
+            self._labelled_rows(X, y, censored)[0],
+            whole("draws", draws, 1, 10**6),
+            rng,
         )
 
     def _warn_of_stored_rows(self) -> None:
@@ -107,6 +122,7 @@ class Exporter(Estimator):
         X: Any = None,
         y: Any = None,
         *,
+        censored: Any = None,
         draws: int = 300,
         warmup: int = 300,
         chains: int = 2,
@@ -116,7 +132,7 @@ class Exporter(Estimator):
         from nrd_pyro.report.to_arviz import exported, nuts_draws
 
         fitted = self._fitted
-        sample, labels = self._labelled_rows(X, y)
+        sample, labels = self._labelled_rows(X, y, censored)
         if X is None and not fitted.keeps_all_rows:
             raise ValueError(
                 f"The model keeps only {len(sample.weight):,} of its training rows: pass X and y"
@@ -128,7 +144,7 @@ class Exporter(Estimator):
         )
         rng = np.random.default_rng(random_state)
         drawn = nuts_draws(fitted, sample, *counts, rng)
-        return exported(fitted, fitted.small, drawn, sample, labels, rng)
+        return exported(fitted, fitted.small, drawn, "sampled", sample, labels, rng)
 
     def save(
         self, path: str | os.PathLike[str], *, rows: bool = False, force: bool = False

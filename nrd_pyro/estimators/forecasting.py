@@ -1,6 +1,5 @@
 """Forecasts by whole sampled paths, and their backtests."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,9 +9,8 @@ import pandas as pd
 from nrd_pyro.core.arguments import tails, whole
 from nrd_pyro.estimators.regressor import NRDRegressor
 from nrd_pyro.estimators.simulation import Simulator
-from nrd_pyro.tables.errors import TableError, TableWarning
+from nrd_pyro.tables.errors import TableError
 from nrd_pyro.tables.series import Series
-from nrd_pyro.tables.trends import steps_since_stopping
 
 _MOST_STEPS = 10_000
 _MOST_ORIGINS = 50
@@ -129,13 +127,6 @@ def forecast(
             f"A forecast of changes starts from the last {lags + 1} steps, but they have a gap"
         )
     drawn = simulator.paths(past, steps, paths, drawing)
-    if zeros := steps_since_stopping(series.values.iloc[:, 0].to_numpy()):
-        message = (
-            f"The series ends in {zeros:,} zeros, unlike anything before, so it is forecast to "
-            "stay there. The rows cannot say how likely a fresh start is."
-        )
-        warnings.warn(message, TableWarning, stacklevel=2)
-        drawn[:] = 0
     lower, upper = np.quantile(drawn, levels, axis=0)
     columns = {"mean": drawn.mean(0), "sd": drawn.std(0), "lower": lower, "upper": upper}
     history = series.values.iloc[:, 0][series.times.index].set_axis(pd.Index(series.times))

@@ -30,6 +30,7 @@ from nrd_pyro.modules.start import Start, start_from
 from nrd_pyro.predict.draws import Draws, drawn_latents, gamma_draws
 from nrd_pyro.predict.general import mixture_of
 from nrd_pyro.predict.mixture import Mixture, NumberMixture
+from nrd_pyro.predict.parts import Parts, as_constants
 from nrd_pyro.progress import progress_bar
 from nrd_pyro.report.text import Facts, Grid, as_html, as_text
 from nrd_pyro.search.watch import Watch
@@ -140,11 +141,8 @@ class PrunedModule:
         )
         if not output.isfinite().all():
             raise ValueError("The module's output is not finite for these inputs")
-        latents = {name: value[:, None] for name, value in draws.latents.items()}
-        share = np.full(len(output), 1 / len(output))
-        return mixture_of(
-            self._start.targets, self.model.likelihood, output, 0 * output[:1, :1], latents, share
-        )
+        parts = Parts.of_draws(output, as_constants(draws.latents))
+        return mixture_of(self._start.targets, self.model.likelihood, parts)
 
     def _each(self, x: Inputs, measure: Any) -> list[Tensor]:
         draws = self._draws(_DRAWS, np.random.default_rng(0))

@@ -11,12 +11,12 @@ from nrd_pyro.core.arguments import tails
 from nrd_pyro.core.priors import Prior
 from nrd_pyro.estimators.experimenting import Experimenter
 from nrd_pyro.likelihoods import Likelihood
-from nrd_pyro.predict.continued import Continued
 from nrd_pyro.predict.measures import concordance
+from nrd_pyro.predict.mixture import NumberMixture
 from nrd_pyro.report.findings import noise_sd
 from nrd_pyro.tables.row_facts import row_weights
 
-Measure = Callable[[Continued], Sequence[np.ndarray]]
+Measure = Callable[[NumberMixture], Sequence[np.ndarray]]
 
 
 class NRDRegressor(MultiOutputMixin, RegressorMixin, Experimenter):
@@ -149,10 +149,12 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Experimenter):
         predictor = self._fitted.predictor
         results = list[np.ndarray]()
         for rows, codes, given in self._chunks(frame):
-            parts = measure(predictor.continued(codes, given))
-            results = results or [np.empty((len(frame), len(part))) for part in parts]
-            for result, part in zip(results, parts, strict=True):
-                result[rows] = part.T
+            for places, mixture in predictor.mixtures(codes, given):
+                assert isinstance(mixture, NumberMixture)
+                parts = measure(mixture)
+                results = results or [np.empty((len(frame), len(part))) for part in parts]
+                for result, part in zip(results, parts, strict=True):
+                    result[rows.start + places] = part.T
             if far is not None:
                 far.append(self._far(codes, frame))
         return [result[:, 0] if result.shape[1] == 1 else result for result in results]
@@ -199,10 +201,8 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Experimenter):
         ):
             raise ValueError("predict_survival needs one target, and a list of finite times")
 
-        def chances(prediction: Continued) -> list[np.ndarray]:
-            mixture = prediction.held
-            rows = mixture.mean().shape[1]
-            return [1 - mixture.average(mixture.cdfs(np.full((rows, 1), time))) for time in times]
+        def chances(mixture: NumberMixture) -> list[np.ndarray]:
+            return [1 - mixture.cdf(np.full((len(mixture.given), 1), time)) for time in times]
 
         return np.column_stack(self._each(X, chances)).clip(0, 1)
 
@@ -215,11 +215,10 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Experimenter):
         levels = tails(coverage)
         names = self._fitted.predictor.targets.names
 
-        def measures(mixture: Continued) -> list[np.ndarray]:
-            mean, sd = mixture.held.moments()
-            function_sd = mixture.held.moments(with_noise=False)[1]
+        def measures(mixture: NumberMixture) -> list[np.ndarray]:
+            mean, sd = mixture.moments()
+            function_sd = mixture.moments(with_noise=False)[1]
             noise = sd * np.sqrt((1 - (function_sd / sd) ** 2).clip(min=0))
-            sd, function_sd = np.hypot([sd, function_sd], mixture.gap)
             return [mean, sd, *map(mixture.quantile, levels), noise, function_sd]
 
         far: list[np.ndarray] = []

@@ -17,8 +17,6 @@ from nrd_pyro.tabular.views import canonical
 
 # Each path keeps to one of this many draws of the network.
 _DRAWS = 50
-# A stationary series' path stays within so many times its range of it.
-_REACH = 3.0
 # The network and the smoothing have equal shares where the network's errors are smaller by so many
 # standard errors, since it is judged between the steps and the smoothing only after them.
 _EVEN_LEAD = 1.0
@@ -57,8 +55,6 @@ class Simulator:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*(look grouped|repeat another)", TableWarning)
             self.models = [NRDRegressor(**options).fit(x, y[name]) for name in y]
-        self.low = series.values.min().to_numpy()
-        self.high = series.values.max().to_numpy()
         self.smoothed_share = self._smoothed_share(series, series.places(x.index))
 
     @property
@@ -72,7 +68,7 @@ class Simulator:
     def _smoothed_share(self, series: Series, places: np.ndarray) -> float:
         """The share of the paths that smoothing gives, by one-step errors at these places."""
         fitted = self.models[0]._fitted
-        is_real = fitted.predictor.likelihood.wording.links == ("identity",)
+        is_real = fitted.predictor.likelihood.is_real
         if not is_real or len(places) < _LEAST_TO_SMOOTH or fitted.stopped_early:
             return 0.0
         smoothed = self._smoothing(series.values.to_numpy()).errors
@@ -87,16 +83,6 @@ class Simulator:
         lead = np.sign(ratio - 1) * np.sqrt(len(of_smoothing) * abs(np.log(ratio + 1e-300))) / 2
         return float(special.expit(_EVEN_LEAD - lead))
 
-    def _limits(self, at: int) -> tuple[float, float]:
-        """Of one column's paths. A trend has none, but for a zero that it has rested on."""
-        low = self.low[at]
-        high = self.high[at]
-        if self.trends[at].differenced:
-            return (0.0 if low == 0 else -_FINITE), _FINITE
-        # Counts stay whole at the edge too.
-        reach = _REACH * (high - low) if high % 1 else np.ceil(_REACH * (high - low))
-        return (max(0.0, low - reach) if low >= 0 else low - reach), high + reach
-
     def paths(
         self, past: np.ndarray, steps: int, count: int, rng: np.random.Generator
     ) -> np.ndarray:
@@ -106,7 +92,7 @@ class Simulator:
         if smoothed:
             drawn = self._smoothing(past).paths(steps, smoothed, rng)
             with np.errstate(over="ignore"):
-                parts.append(self.trends[0].inverse(drawn).clip(*self._limits(0)))
+                parts.append(self.trends[0].inverse(drawn).clip(-_FINITE, _FINITE))
         if smoothed < count:
             recent = past[-self.history :]
             parts.append(self._network_paths(recent, len(past), steps, count - smoothed, rng))
@@ -131,18 +117,18 @@ class Simulator:
         paths = np.empty((count, steps))
         # Where no lag matters, the wide network's doubt about them only inflates skewed paths.
         fits = [(m if m.get_support().any() else m.best_network())._fitted for m in self.models]
-        draws = [fitted.predictor.network.draws(_DRAWS, rng) for fitted in fits]
+        functions = [fitted.predictor.functions(_DRAWS, rng) for fitted in fits]
         for step in range(steps):
             inputs = pd.DataFrame(window.reshape(count, -1), columns=self.lagged)
             inputs["season"] = self._season(np.full(count, place + step))
-            pairs = zip(fits, draws, strict=True)
+            pairs = zip(fits, functions, strict=True)
             new = np.column_stack(
-                [f.predictor.path_step(d, f.schema.codes(inputs), rng) for f, d in pairs]
+                [each.next_targets(fitted.schema.codes(inputs), rng) for fitted, each in pairs]
             )
             for at, trend in enumerate(self.trends):
                 with np.errstate(over="ignore", divide="ignore"):
                     base = trend.forward(last[:, at]) if trend.differenced else 0
-                    last[:, at] = trend.inverse(base + new[:, at]).clip(*self._limits(at))
+                    last[:, at] = trend.inverse(base + new[:, at]).clip(-_FINITE, _FINITE)
             window = np.concatenate([new[:, :, None], window[:, :, :-1]], 2)
             paths[:, step] = last[:, 0]
         return paths

@@ -96,11 +96,11 @@ def sensitivity(
                 rows.codes[:, id], rows.weight, share, is_discrete
             )
     predictor = fitted.predictor
-    draws = predictor.network.draws(_DRAWS, rng)
+    functions = predictor.functions(_DRAWS, rng)
     unit = np.abs(predictor.mixture(designs[0]).mean()[place]).max() or 1.0
 
     def evaluated(codes: np.ndarray) -> np.ndarray:
-        return predictor.drawn(draws, codes).means()[:, place] / unit
+        return functions.mixture(codes).means()[:, place] / unit
 
     a, b = designs
     at_a = evaluated(a)

@@ -9,8 +9,6 @@ from nrd_pyro.core.arguments import tails
 from nrd_pyro.experiments import acquisition
 from nrd_pyro.experiments.region import Region
 from nrd_pyro.experiments.surface import Score, Surface, searched
-from nrd_pyro.predict.continued import shifted
-from nrd_pyro.report.effects import quantiles_of
 from nrd_pyro.tables.errors import TableError
 from nrd_pyro.tabular.prediction.fitted import chosen_rows
 
@@ -142,10 +140,14 @@ def best_setting(
     settings = region.frame(np.array([best, np.min(ends, 0), np.max(ends, 0)]))
 
     predictor = region.fitted.predictor
-    values = predictor.drawn(surface.drawn, best[None]).means()[:, surface.target, 0]
-    prediction = predictor.continued(best[None])
-    gap = prediction.gap[surface.target, 0]
-    interval = [float(shifted(quantiles_of(values, at), at, gap)) for at in tails(coverage)]
-    mean = prediction.mean()[surface.target, 0]
+    x = predictor.encoder.encode(best[None]).T
+    functions = predictor.with_trend(surface.functions.parts(predictor.held(x)), x, None)
+    interval = np.quantile(
+        functions.means()[:, surface.target, 0],
+        tails(coverage),
+        method="inverted_cdf",
+        weights=functions.share[:, 0],
+    )
+    mean = predictor.mixture(best[None]).mean()[surface.target, 0]
     settings[predictor.targets.names[surface.target]] = [mean, *interval]
     return settings.set_axis(["estimate", "lower", "upper"]).T.infer_objects()

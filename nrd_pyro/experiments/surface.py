@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from nrd_pyro.experiments.region import Region
-from nrd_pyro.predict.mixture import RealMixture
+from nrd_pyro.predict.mixture import Mixture, by_target
+from nrd_pyro.predict.real import RealMixture
 from nrd_pyro.tables.errors import TableError, find_column
 from nrd_pyro.tabular.prediction.fitted import Fitted
 
@@ -49,29 +50,28 @@ class Surface:
     def __init__(self, fitted: Fitted, target: str | int | None) -> None:
         self.target = target_place(fitted, target)
         self.predictor = replace(fitted.predictor, extrapolate=True)
-        self.drawn = self.predictor.network.draws(_DRAWS, np.random.default_rng(0))
-        self.is_real = isinstance(self.predictor.mixture(fitted.typical.codes[:1]), RealMixture)
+        self.functions = self.predictor.functions(_DRAWS, np.random.default_rng(0))
+        self.is_real = self.predictor.likelihood.is_real
 
     def on_own_scale(self, value: float) -> float:
         scale = self.predictor.targets.scales[self.target]
         return float(scale.forward(np.array(value))) if self.is_real else value
 
+    def _values(self, mixture: Mixture) -> np.ndarray:
+        """Parts × targets × rows."""
+        return by_target(mixture.parts.output) if self.is_real else mixture.means()
+
+    def _chunks(self, codes: np.ndarray) -> list[np.ndarray]:
+        return np.array_split(codes, 1 + len(codes) // self.predictor.chunk_rows)
+
     def moments(self, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The function's mean and sd."""
         parts = []
-        for some in np.array_split(codes, 1 + len(codes) // self.predictor.chunk_rows):
-            mixture = self.predictor.mixture(some)
-            centre, variance = (
-                (mixture.centre, mixture.function)
-                if isinstance(mixture, RealMixture)
-                else (mixture.means(), 0.0)
-            )
-            mean = mixture.average(centre)
-            parts.append(
-                np.array([mean, np.sqrt(mixture.average((centre - mean) ** 2 + variance))])[
-                    :, self.target
-                ]
-            )
+        for mixture in map(self.predictor.mixture, self._chunks(codes)):
+            values = self._values(mixture)
+            mean = mixture.average(values)
+            variance = mixture.average((values - mean) ** 2 + by_target(mixture.parts.variance))
+            parts.append([mean[self.target], np.sqrt(variance[self.target])])
         mean, sd = np.hstack(parts)
         return mean, sd + 1e-12
 
@@ -79,19 +79,13 @@ class Surface:
         """The variance of a run's result about the function."""
         mixture = self.predictor.numbers(codes)
         if isinstance(mixture, RealMixture):
-            return mixture.average(np.broadcast_to(mixture.noise, mixture.centre.shape))[
-                self.target
-            ]
+            return np.asarray(mixture.average(by_target(mixture.noise))[self.target])
         return np.asarray(mixture.noise_scale()[self.target] ** 2)
 
     def draws(self, codes: np.ndarray) -> np.ndarray:
         """Draws × rows of whole functions."""
-        parts = []
-        for some in np.array_split(codes, 1 + len(codes) // self.predictor.chunk_rows):
-            mixture = self.predictor.drawn(self.drawn, some)
-            values = mixture.centre if isinstance(mixture, RealMixture) else mixture.means()
-            parts.append(values[:, self.target])
-        return np.hstack(parts)
+        mixtures = map(self.functions.mixture, self._chunks(codes))
+        return np.hstack([self._values(mixture)[:, self.target] for mixture in mixtures])
 
 
 def _first_rows(region: Region, seeds: np.ndarray, rng: np.random.Generator) -> np.ndarray:

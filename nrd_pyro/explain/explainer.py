@@ -7,10 +7,9 @@ import numpy as np
 from scipy import stats
 
 from nrd_pyro.explain.shapley import contributions, herded, orders_for, stratified
-from nrd_pyro.predict.draws import Draws
 from nrd_pyro.tabular.prediction.anonymous import stand_ins_for
 from nrd_pyro.tabular.prediction.fitted import Fitted, Sample
-from nrd_pyro.tabular.prediction.posteriors import Variational
+from nrd_pyro.tabular.prediction.predictor import Functions
 
 # The draws fall into teams, and each team meets its own few background rows. The teams' mean has
 # seen every draw and background, at a fraction of the cost of all pairs.
@@ -21,9 +20,6 @@ _BACKGROUNDS_A_TEAM = 8
 _TURNS = 24
 # Mixed rows × columns in one stretch.
 _CELLS = 2**19
-# A variational network's draws are pulled this near to their mean, where the prediction is made.
-# Their spread is then widened again, as in the delta method.
-_PULLED = 0.1
 
 
 class Shares(NamedTuple):
@@ -33,9 +29,16 @@ class Shares(NamedTuple):
     half_widths: np.ndarray
 
 
-def background_of(fitted: Fitted) -> Sample:
-    """A few made-up rows, spread like the training rows. A saved model has the same ones."""
-    rows = fitted.stand_ins or stand_ins_for(fitted)
+def average_prediction(fitted: Fitted) -> np.ndarray:
+    """Of each target or class, on the training rows."""
+    if "mean" in fitted.recorded:
+        return np.array(fitted.recorded["mean"])
+    rows = fitted.typical
+    return np.asarray(np.average(fitted.predictor.means(rows.codes, rows.given), 1, rows.weight))
+
+
+def background_of(fitted: Fitted, rows: Sample) -> Sample:
+    """A few rows that are spread like these."""
     table = np.column_stack([rows.codes, rows.given])
     kept = [id for id, row in enumerate(fitted.relevance) if row.kept]
     chosen = table[herded(table[:, [*kept, -1]], _TEAMS * _BACKGROUNDS_A_TEAM)]
@@ -50,8 +53,10 @@ class ShapleyExplainer:
     def __init__(self, fitted: Fitted, target: int) -> None:
         self.predictor = predictor = fitted.predictor
         self.target = target
-        self.background = background_of(fitted)
-        self.base = float(self._predicted(self.background.codes, self.background.given).mean())
+        # Made-up rows, so that a saved model has the same ones.
+        stand_ins = fitted.stand_ins or stand_ins_for(fitted)
+        self.background = background_of(fitted, stand_ins)
+        self.base = float(average_prediction(fitted)[target])
         inputs = predictor.inputs
         self.names = [fitted.names[id] for id in inputs]
         self.names += [predictor.targets.given] if predictor.targets.given else []
@@ -62,22 +67,33 @@ class ShapleyExplainer:
         self.owners = np.repeat(player_of, [*predictor.encoder.widths, 1])
 
         rng = np.random.default_rng(0)
-        draws = predictor.network.draws(_TEAMS * _DRAWS_A_TEAM, rng)
-        self.widening = 1.0
-        if isinstance(predictor.network, Variational):
-            mean = predictor.network.posterior.mean
-            draws = draws._replace(weights=mean + _PULLED * (draws.weights - mean))
-            latents = predictor.likelihood.expectations.latents(predictor.network.posterior.noise)
-            draws = draws._replace(
-                latents={n: v.expand(len(draws.weights), -1) for n, v in latents.items()}
-            )
-            self.widening = 1 / _PULLED
-        places = np.resize(np.arange(len(draws.weights)), max(2 * _TEAMS, len(draws.weights)))
-        self.teams = [draws.taken(places[team::_TEAMS]) for team in range(_TEAMS)]
+        functions, narrowing = predictor.functions(_TEAMS * _DRAWS_A_TEAM, rng).narrowed()
+        self.widening = 1 / narrowing
+        places = np.resize(np.arange(len(functions)), max(2 * _TEAMS, len(functions)))
+        self.teams = [functions.taken(places[team::_TEAMS]) for team in range(_TEAMS)]
         players = max(1, len(self.names))
         pairs = max(1, _TURNS // players) if players > 2 else 1
         self.turns = [orders_for(players, _BACKGROUNDS_A_TEAM, pairs, rng) for _ in self.teams]
         self.chunk_rows = max(1, _CELLS // (self.turns[0].size * max(16, len(self.owners))))
+        self.offsets = self._offsets(stand_ins) if self.names else np.zeros(0)
+
+    def _offsets(self, rows: Sample) -> np.ndarray:
+        """Each player's average share over the rows, which a background of them all makes zero.
+
+        A few backgrounds cannot hold a rare level in its true proportion. Each meets some rows.
+        """
+        table = self._table(rows.codes, rows.given)
+        backgrounds = self._table(self.background.codes, self.background.given)
+        each = []
+        for number, background in enumerate(backgrounds):
+            team, place = divmod(number, _BACKGROUNDS_A_TEAM)
+            function = partial(self._drawn, self.teams[team])
+            turns = self.turns[team][place, :: self.turns[team].shape[1] // 2]
+            some = table[number :: len(backgrounds)]
+            each.append(
+                contributions(function, some, background[None], self.owners, turns[None]).mean(0)
+            )
+        return np.asarray(np.vstack(each).mean(0))
 
     def _predicted(self, codes: np.ndarray, given: np.ndarray) -> np.ndarray:
         return np.asarray(self.predictor.mixture(codes, given).mean()[self.target])
@@ -85,9 +101,8 @@ class ShapleyExplainer:
     def _table(self, codes: np.ndarray, given: np.ndarray) -> np.ndarray:
         return np.column_stack([self.predictor.encoded(codes), given])
 
-    def _drawn(self, draws: Draws, table: np.ndarray) -> np.ndarray:
-        outputs = self.predictor.network.outputs(draws, table[:, :-1])
-        return self.predictor.of_outputs(draws, *outputs, table[:, -1]).means()[:, self.target]
+    def _drawn(self, team: Functions, table: np.ndarray) -> np.ndarray:
+        return team.at(table[:, :-1], table[:, -1]).means()[:, self.target]
 
     def shares(self, codes: np.ndarray, given: np.ndarray, level: float) -> Shares:
         """The half-widths reach to this quantile of the posterior."""
@@ -96,10 +111,10 @@ class ShapleyExplainer:
         table = self._table(codes, given)
         backgrounds = np.split(self._table(self.background.codes, self.background.given), _TEAMS)
         by_team = [
-            contributions(partial(self._drawn, draws), table, background, self.owners, turns)
-            for draws, background, turns in zip(self.teams, backgrounds, self.turns, strict=True)
+            contributions(partial(self._drawn, team), table, background, self.owners, turns)
+            for team, background, turns in zip(self.teams, backgrounds, self.turns, strict=True)
         ]
-        values = np.mean([each.mean(0) for each in by_team], 0)
+        values = np.mean([each.mean(0) for each in by_team], 0) - self.offsets
         deviations = np.concatenate([each - each.mean(0) for each in by_team])
         unit = np.abs(deviations).max() or 1.0
         freedom = len(deviations) - _TEAMS

@@ -100,6 +100,11 @@ class Likelihood:
         """If y is the output plus Student noise: its squared scale, and degrees of freedom."""
         return None
 
+    @property
+    def is_real(self) -> bool:
+        """Whether it has a `location_scale`. Any degrees of freedom are its parameter `freedom`."""
+        return type(self).location_scale is not Likelihood.location_scale
+
     def cdf(self, targets: dist.TorchDistribution, y: Tensor) -> Tensor:
         """P(Y ≤ y) under `targets`, a result of `distribution`. Without it, intervals use draws."""
         return elementwise(targets).cdf(y)

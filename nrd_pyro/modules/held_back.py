@@ -13,6 +13,7 @@ from nrd_pyro.modules.data import Batch
 from nrd_pyro.modules.inputs import output_of
 from nrd_pyro.modules.units import Link
 from nrd_pyro.predict.general import mixture_of
+from nrd_pyro.predict.parts import Parts, as_constants
 from nrd_pyro.tables.targets import Targets
 
 # A difference is clear at so many standard errors.
@@ -57,8 +58,8 @@ class Judge(NamedTuple):
             name: q.mean
             for name, q in self.likelihood.expectations.latent_posteriors(noise).items()
         }
-        latents = {name: value.double().cpu()[None, None] for name, value in latents.items()}
-        mixture = mixture_of(self.targets, self.likelihood, output, 0 * output, latents, np.ones(1))
+        constants = as_constants({name: value[None] for name, value in latents.items()})
+        mixture = mixture_of(self.targets, self.likelihood, Parts.of_draws(output, constants))
         return self._losses(mixture.mean().T)
 
     def of_constant(self, y: Tensor) -> Losses:

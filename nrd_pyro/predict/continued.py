@@ -1,66 +1,85 @@
-"""Where a limit holds a prediction back, its interval must hold the trend's continuation too."""
+"""Past the training range, the trend's continuation is a component of the mixture.
+
+Half of the chance stays where the inputs are held, at their limits. The other half moves along
+the straight line that the function followed on its way there. Near the range it moves onward.
+Further out, where a cell is as likely to be mistyped, it moves either way, so that the interval
+goes on widening while the mean returns to the edge.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+import torch
+from scipy import special
+from torch import Tensor
 
-from nrd_pyro.predict.mixture import NumberMixture
-from nrd_pyro.tables.arrays import Array, namespace
+from nrd_pyro.predict.mixture import Mixture
+from nrd_pyro.predict.parts import Parts, joined
+from nrd_pyro.tables.scaling import MOST_NATS
+from nrd_pyro.tables.targets import Targets
 
 # A trend is read over this share of an input's range, back from its limit.
 _WAY_BACK = 0.3
-# The trend's own slope is in doubt, so an interval reaches this much further.
-_ALLOWANCE = 1.25
+_MOVING_SHARE = 0.5
+# The trend's slope is in doubt by this share of it. So many parts stand for that doubt, and each
+# is blurred by about the gap to the next, or a density would have holes.
+_SLOPE_SD = 0.3
+_LEAST_PARTS = 32
+_BLUR = 0.1
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
-def continued_output(
-    output: Callable[[Array], Array], x: Array, low: Array, high: Array
-) -> tuple[Array, Array]:
-    """The `output` at the limits, and on its straight line from there out to x.
+class Trend(NamedTuple):
+    """`rise` is rows × outputs, from the limits out to each row, which is `ranges` past them."""
 
-    x is rows × columns, and the results are rows × outputs.
-    """
-    xp = namespace(x)
-    edge = xp.minimum(xp.maximum(x, low), high)
+    rise: Tensor
+    ranges: Tensor
+
+
+def trend_of(output: Callable[[Tensor], Tensor], x: Tensor, low: Tensor, high: Tensor) -> Trend:
+    """Of a function from rows × columns to rows × outputs."""
+    edge = torch.minimum(torch.maximum(x, low), high)
     over = x - edge
-    lengths = xp.amax(xp.abs(over) / (_WAY_BACK * (high - low) + 1e-30), 1)[:, None]
-    at_edge = output(edge)
-    inside = output(edge - over / (lengths + 1e-30))
-    return at_edge, at_edge + _ALLOWANCE * lengths * (at_edge - inside)
+    ranges = (over.abs() / (high - low + 1e-30)).amax(1)
+    lengths = ranges[:, None] / _WAY_BACK
+    inside = edge - over / (lengths + 1e-30)
+    return Trend(lengths * (output(edge) - output(inside)), ranges)
 
 
-def shifted(quantile: np.ndarray, level: float, gap: np.ndarray) -> np.ndarray:
-    """The end of an interval that lies towards the continuation moves out by the gap."""
-    return np.asarray(quantile + gap * (np.sign(gap) == np.sign(level - 0.5)))
+def _slope_factors(count: int) -> np.ndarray:
+    """Evenly spread normal quantiles, in an order that no order of the parts can follow."""
+    ranks = np.argsort(np.arange(count) * _GOLDEN_RATIO % 1)
+    return np.asarray(1 + _SLOPE_SD * special.ndtri((ranks + 0.5) / count))
 
 
-@dataclass(frozen=True)
-class Continued:
-    """A prediction that is `held` at any limits. Its mean stays there, safe from wild cells.
+def _moved(parts: Parts, rise: Tensor, targets: Targets, is_real: bool) -> Parts:
+    if not is_real:
+        return parts._replace(output=parts.output + rise.clamp(-MOST_NATS, MOST_NATS))
+    move = targets.continued(parts.output + rise) - targets.continued(parts.output)
+    return parts._replace(output=parts.output + move, variance=parts.variance + (_BLUR * move) ** 2)
 
-    `find_gap` gives targets × rows: from the held prediction to the continuation.
-    """
 
-    held: NumberMixture
-    find_gap: Callable[[], np.ndarray]
+def continued(
+    held: Parts, trend: Trend, mixture_of: Callable[[Parts], Mixture], keeps_mean: bool
+) -> Parts:
+    """With `keeps_mean`, the two ways balance at any distance."""
+    count = len(held.output)
+    copies = held.taken(np.tile(np.arange(count), -(-_LEAST_PARTS // count)))
+    rise = trend.rise * trend.rise.new_tensor(_slope_factors(len(copies.output)))[:, None, None]
+    at_edge = mixture_of(held)
+    targets = at_edge.targets
+    onward = _moved(copies, rise, targets, at_edge.likelihood.is_real)
+    back = _moved(copies, -rise, targets, at_edge.likelihood.is_real)
+    mean = at_edge.expected()
 
-    @cached_property
-    def gap(self) -> np.ndarray:
-        return self.find_gap()
+    def distance(parts: Parts) -> Tensor:
+        gaps = (mixture_of(parts).expected() - mean) / mean.new_tensor(targets.units)
+        return gaps.abs().sum(1) + 1e-12
 
-    def mean(self) -> np.ndarray:
-        return self.held.mean()
-
-    def moments(self) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and the standard deviation."""
-        mean, sd = self.held.moments()
-        return mean, np.hypot(sd, self.gap)
-
-    def quantile(self, level: float) -> np.ndarray:
-        quantile = self.held.quantile(level)
-        if not self.gap.any():
-            return quantile
-        moved = self.held.possible(shifted(quantile, level, self.gap))
-        return np.where(self.gap == 0, quantile, moved)
+    balance = 1.0 if keeps_mean else trend.ranges**2 / (1 + trend.ranges**2)
+    odds_of_back = balance * distance(onward) / distance(back)
+    onward_share = _MOVING_SHARE / (1 + odds_of_back)
+    return joined(
+        [(1 - _MOVING_SHARE, held), (onward_share, onward), (onward_share * odds_of_back, back)]
+    )

@@ -1,6 +1,5 @@
 """The predictive distribution of any likelihood for numbers, from its Pyro distribution."""
 
-from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,9 +10,11 @@ from torch import Tensor
 
 from nrd_pyro.core.isolation import seeded
 from nrd_pyro.likelihoods.base import Likelihood
-from nrd_pyro.likelihoods.values import Latents, elementwise
-from nrd_pyro.predict.mixture import Mixture, NumberMixture, class_mixture, real_mixture
-from nrd_pyro.tables.scaling import MOST_NATS
+from nrd_pyro.likelihoods.values import elementwise
+from nrd_pyro.predict.mixture import ClassMixture, Mixture, Moments, NumberMixture, Skew, by_target
+from nrd_pyro.predict.parts import Parts, as_tensor
+from nrd_pyro.predict.real import RealMixture
+from nrd_pyro.tables.arrays import Array
 from nrd_pyro.tables.targets import Targets
 
 # Where a distribution has no cdf, intervals come from about this many draws a row.
@@ -41,66 +42,37 @@ def log_jacobian(
     return np.asarray(targets.log_slopes(values) * is_density)
 
 
-@dataclass(frozen=True)
 class GeneralMixture(NumberMixture):
-    """`output` is parts × rows × outputs. The targets' scales are straight lines."""
-
-    likelihood: Likelihood
-    output: Tensor
-    latents: Latents
-    given: np.ndarray
-
-    def _parts(self, rows: np.ndarray | slice = slice(None)) -> dist.TorchDistribution:
-        output = self.output[:, rows]
-        given = torch.tensor(self.given[rows] * self.targets.given_scale)[:, None]
-        return self.likelihood.observe(output, 0 * output, self.latents, given)[0]
+    """The targets' scales only multiply, so their units are all that they add."""
 
     @cached_property
-    def _moments(self) -> tuple[np.ndarray, np.ndarray]:
+    def _output(self) -> Tensor:
+        """A skew moves every row alike here."""
+        output = self.parts.output
+        if self.skew is None:
+            return output
+        further = output.shape[-1] - self.targets.count
+        return output + output.new_tensor(np.pad(self.skew.share * self.skew.shift, (0, further)))
+
+    def _parts(self, rows: np.ndarray | slice = slice(None)) -> dist.TorchDistribution:
+        output = self._output[:, rows]
+        given = self.given[rows] * self.targets.given_scale
+        return self.likelihood.observe(output, 0 * output, self.parts.latents, given)[0]
+
+    def part_means(self) -> Tensor:
+        return self.units * self._parts().mean
+
+    def part_moments(self, with_noise: bool) -> Moments:
         parts = self._parts()
-        return parts.mean.mT.numpy(), parts.variance.mT.numpy()
-
-    @property
-    def _units(self) -> np.ndarray:
-        return np.array([[scale.spread] for scale in self.targets.scales])
-
-    def means(self) -> np.ndarray:
-        return self.targets.to_user(self._moments[0])
-
-    def _standard_moments(self, with_noise: bool = True) -> tuple[np.ndarray, np.ndarray]:
-        means, variances = self._moments
-        mean = self.average(means)
-        return mean, np.sqrt(self.average((means - mean) ** 2 + (variances if with_noise else 0)))
-
-    def moments(self, with_noise: bool = True) -> tuple[np.ndarray, np.ndarray]:
-        mean, sd = self._standard_moments(with_noise)
-        return self.targets.to_user(mean), self._units * sd
+        return Moments(self.units * parts.mean, parts.variance * with_noise)
 
     def noise_scale(self) -> np.ndarray:
-        return self._units * self.average(np.sqrt(self._moments[1]))
-
-    def is_limited(self) -> np.ndarray:
-        logarithms = self.output[..., : self.targets.count].numpy()
-        return np.asarray((logarithms >= self.targets.ceiling).any((0, 2)))
-
-    def trend_gap(self, held: np.ndarray, free: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        ends = ends_of_trend(self.targets, torch.from_numpy(held), torch.from_numpy(free))
-        latents = {name: value.mean(0, keepdim=True) for name, value in self.latents.items()}
-        start, end = replace(self, output=ends, latents=latents, given=self.given[rows]).means()
-        return np.asarray(end - start)
-
-    def possible(self, values: np.ndarray) -> np.ndarray:
-        support = self.likelihood.support(self.targets.count)
-        most = _end(support, "upper", np.inf)
-        ends = self._units * _end(support, "lower", -np.inf), self._units * most
-        if self.targets.given and self.likelihood.wording.ratio == "odds":
-            ends = ends[0], self.given
-        return values.round().clip(*ends) if support.is_discrete else values.clip(*ends)
+        return by_target(self.units * self.parts.average(self._parts().variance.sqrt()))
 
     def log_likelihoods(self, values: np.ndarray) -> np.ndarray:
-        given = self.likelihood, self.targets, values, self.given
+        given = self.likelihood, self.targets, values, self.given[:, 0].numpy()
         parts, y = self.likelihood.observe(
-            self.output, 0 * self.output, self.latents, observed(*given)
+            self._output, 0 * self._output, self.parts.latents, observed(*given)
         )
         assert y is not None
         # A value that the likelihood does not allow has no chance.
@@ -132,7 +104,7 @@ class GeneralMixture(NumberMixture):
 
     def quantile(self, level: float) -> np.ndarray:
         support = self.likelihood.support(self.targets.count)
-        mean, sd = self._standard_moments()
+        mean, sd = (by_target(each / self.units) for each in self.mean_and_sd())
         # Cantelli's inequality brackets it.
         low = (mean - 1.01 * sd * (1 / level - 1) ** 0.5).clip(min=_end(support, "lower", -np.inf))
         high = (mean + 1.01 * sd * (1 / level - 1) ** -0.5).clip(max=_end(support, "upper", np.inf))
@@ -141,7 +113,8 @@ class GeneralMixture(NumberMixture):
         return self.targets.to_user(np.array(each))
 
     def _chance(self, k: int, y: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return self.average(self._cdfs(np.tile(y[:, None], self.targets.count), rows)[:, k])
+        below = self._cdfs(np.tile(y[:, None], self.targets.count), rows)[:, k]
+        return np.asarray((self.share[:, rows] * below).sum(0))
 
     def _root(self, k: int, low: np.ndarray, high: np.ndarray, level: float) -> np.ndarray:
         solution = find_root(
@@ -169,38 +142,17 @@ def _end(support: object, side: str, otherwise: float) -> float:
     return otherwise if isinstance(bound, Tensor) else float(bound)
 
 
-def under_ceiling(targets: Targets, output: Tensor) -> Tensor:
-    """The outputs, with each target's logarithm held. Any further outputs are left alone."""
-    if np.isinf(targets.ceiling):
-        return output
-    logarithms = output[..., : targets.count].clamp(max=targets.ceiling)
-    return torch.cat([logarithms, output[..., targets.count :]], -1)
-
-
-def ends_of_trend(targets: Targets, held: Tensor, free: Tensor) -> Tensor:
-    """2 × rows × outputs: the `held` ones under the ceiling, and the `free` ones kept finite."""
-    held = under_ceiling(targets, held)
-    return torch.stack([held, held + (free - held).clamp(-MOST_NATS, MOST_NATS)])
-
-
 def mixture_of(
     targets: Targets,
     likelihood: Likelihood,
-    output: Tensor,
-    spread: Tensor,
-    latents: Latents,
-    share: np.ndarray,
-    given: np.ndarray | None = None,
-    in_range: bool = False,
+    parts: Parts,
+    given: Array | None = None,
+    skew: Skew | None = None,
 ) -> Mixture:
-    """From parts × rows × outputs."""
+    """`given` has a number for each row, and is 1 by default."""
+    ones = torch.ones_like(parts.output[0, :, :1])
+    told = ones if given is None else ones * as_tensor(given)[:, None]
     if targets.classes:
-        return class_mixture(targets, share, likelihood, output, latents)
-    if noise := likelihood.location_scale(spread, latents):
-        return real_mixture(
-            targets, share, output, output.new_zeros(1, 1, targets.count), *noise, in_range
-        )
-    given = np.ones(output.shape[1]) if given is None else given
-    return GeneralMixture(
-        targets, share, likelihood, under_ceiling(targets, output), latents, given
-    )
+        return ClassMixture(targets, likelihood, parts, told)
+    kind = RealMixture if likelihood.is_real else GeneralMixture
+    return kind(targets, likelihood, parts, told, skew)

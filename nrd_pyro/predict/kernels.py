@@ -32,15 +32,15 @@ def quantiles(
         low = 1e300
         high = -1e300
         guess = 0.0
-        for s in range(len(share)):
+        for s in range(centre.shape[1]):
             point = centre[n, s] + width[n, s] * noise_quantile[s]
             low = min(low, point)
             high = max(high, point)
-            guess += share[s] * point
+            guess += share[n, s] * point
         for _ in range(100):
             excess = -level
             density = 1e-200
-            for s in range(len(share)):
+            for s in range(centre.shape[1]):
                 z = (guess - centre[n, s]) / width[n, s]
                 u = 2 / (2 + abs(z))
                 piece = min(int(u * _PIECES), _PIECES - 1)
@@ -53,9 +53,9 @@ def quantiles(
                 square = 3 * rise - 2 * a - b
                 cube = a + b - 2 * rise
                 tail = start + t * (a + t * (square + t * cube))
-                excess += share[s] * (1 - tail if z > 0 else tail)
+                excess += share[n, s] * (1 - tail if z > 0 else tail)
                 slope = (a + t * (2 * square + 3 * t * cube)) * _PIECES * u * u / 2
-                density += share[s] * slope / width[n, s]
+                density += share[n, s] * slope / width[n, s]
             if abs(excess) < 1e-10 or high <= low:
                 break
             low, high = (guess, high) if excess < 0 else (low, guess)

@@ -44,6 +44,7 @@ class Effect(NamedTuple):
     log_ratio: Estimate | None
     varies: np.ndarray
     rows: float
+    share: float = 1.0  # of the rows that have the input, those in which both levels occur
 
 
 def _clearly_varies(changes: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -99,6 +100,8 @@ def recorded_effects(rows: Population, id: int) -> list[Record]:
 
     records = []
     for _, change in changes_of(rows, id):
+        if change.is_of_few_rows:
+            continue
         effect = usual_effect(rows, change)
         is_pair = np.ndim(change.before) == 0
         records.append(
@@ -108,6 +111,7 @@ def recorded_effects(rows: Population, id: int) -> list[Record]:
                 "difference": summed_up(effect.difference),
                 "log_ratio": summed_up(effect.log_ratio),
                 "rows": effect.rows,
+                "share": effect.share,
             }
         )
     return records
@@ -116,9 +120,9 @@ def recorded_effects(rows: Population, id: int) -> list[Record]:
 def _shares_of_recorded(rows: Population, change: Change) -> list[tuple[float, Record]]:
     """Multiples of the recorded changes that add up to this one."""
     records = rows.fitted.recorded.get("usual", {}).get(str(change.id))
-    if not records or rows.horizon != rows.fitted.recorded.get("horizon"):
+    if records is None or rows.horizon != rows.fitted.recorded.get("horizon"):
         raise ValueError(NEEDS_ROWS)
-    if not rows.fitted.schema.columns[change.id].levels and not change.involves_gaps:
+    if records and not rows.fitted.schema.columns[change.id].levels and not change.involves_gaps:
         return [(change.step / records[0]["step"], records[0])]
     ends = [(1.0, change.after), (-1.0, change.before)]
     return [
@@ -149,7 +153,11 @@ def _carried_over(rows: Population, change: Change) -> Effect:
                 narrowing = max(known["units"] - 1, 1.0) / known["units"]
                 variance = narrowing * (share * np.array(known["sd"])) ** 2
                 moved = Estimate(draws, estimate.sampling_variance + variance, known["units"])
-                changed: Record = {name: moved, "rows": record["rows"]}
+                changed: Record = {
+                    name: moved,
+                    "rows": record["rows"],
+                    "share": record.get("share", 1.0),
+                }
                 effect = effect._replace(**changed)
     return effect
 
@@ -172,7 +180,8 @@ def effect_of(
         if among is not None:
             raise ValueError(f"{NEEDS_ROWS}. The uncorrected effect needs none")
         return _carried_over(rows, change)
-    used = _used_rows(rows, change, corrected, among)
+    complete = _used_rows(rows, change, corrected, among)
+    used = rows.overlap(change.id, change.arms, complete) if corrected and change.arms else complete
     places = rows.places_for(change.id) if among is None else np.arange(len(rows.averaged))
     before = rows.respond(change.id, change.before, places)
     after = rows.respond(change.id, change.after, places)
@@ -205,7 +214,8 @@ def effect_of(
     changes = after.mean - before.mean
     difference = estimate(changes, np.ones(len(used)), of_mean)
     varies = _clearly_varies(changes, averaged.weight * used[some])
-    return Effect(difference, log_ratio, varies, float(units.weight @ used))
+    count = float(units.weight @ used)
+    return Effect(difference, log_ratio, varies, count, count / float(units.weight @ complete))
 
 
 def _interval(estimate: Estimate, coverage: float, corrected: bool) -> np.ndarray:
@@ -224,11 +234,18 @@ def _records(
     rows: Population, effect: Effect, coverage: float, corrected: bool
 ) -> Iterator[Record]:
     differences = _interval(effect.difference, coverage, corrected)
+    if (
+        rows.predictor.targets.classes
+        or rows.predictor.likelihood.wording.ratio == "odds"
+        and not rows.predictor.targets.given
+    ):
+        # No probability can change by more.
+        differences = differences.clip(-1, 1)
     ratios = {}
     if effect.log_ratio:
         ratios["ratio"] = effect.log_ratio
     if effect.log_ratio and rows.horizon:
-        shape = rows.draws.latents["time_shape"].numpy()
+        shape = rows.constants["time_shape"]
         draws, variance, units = effect.log_ratio
         ratios["hazard_ratio"] = Estimate(-shape * draws, shape.mean(0) ** 2 * variance, units)
     logs = {name: _interval(ratio, coverage, corrected)[:3] for name, ratio in ratios.items()}
@@ -238,7 +255,11 @@ def _records(
         for name, ends in logs.items():
             values = np.exp(ends[:, min(at, ends.shape[1] - 1)].clip(-700, 700))
             record |= dict(zip((name, f"{name}_lower", f"{name}_upper"), values, strict=True))
-        yield record | {"rows": effect.rows, "direction": _direction(record, effect.varies[at])}
+        yield record | {
+            "rows": effect.rows,
+            "share": effect.share,
+            "direction": _direction(record, effect.varies[at]),
+        }
 
 
 def _direction(record: Record, varies: bool) -> str:
@@ -271,7 +292,7 @@ def _group_variance(rows: Population, id: int, coverage: float) -> Iterator[Reco
             record
             | {"step": 1.0, "target": target, "probability": 1.0}
             | dict(zip(_COLUMNS[4:7], ends[:, at], strict=True))
-            | {"rows": float(rows.units.weight.sum()), "direction": "variance"}
+            | {"rows": float(rows.units.weight.sum()), "share": 1.0, "direction": "variance"}
         )
 
 
@@ -302,19 +323,23 @@ def effects(
     steps: Mapping[int, float] = {},
     ids: Iterable[int] | None = None,
     most_levels: int | None = None,
+    shared: bool = False,
 ) -> pd.DataFrame:
+    """A table that is to be `shared` lists no subject, and corrects no effect of few rows."""
     tails(coverage)
+    unlisted = rows.fitted.private_ids if shared else rows.fitted.group_ids
     records = []
     for id in range(len(rows.fitted.names)) if ids is None else ids:
         head = {"input": rows.fitted.names[id]}
-        if id in rows.fitted.group_ids:
+        if id in unlisted:
             records += [head | record for record in _group_variance(rows, id, coverage)]
             continue
         for words, change in changes_of(rows, id, steps.get(id), most_levels):
-            effect = usual_effect(rows, change) if corrected else effect_of(rows, change, False)
-            records += [head | words | r for r in _records(rows, effect, coverage, corrected)]
+            corrects = corrected and not (shared and change.is_of_few_rows)
+            effect = usual_effect(rows, change) if corrects else effect_of(rows, change, False)
+            records += [head | words | r for r in _records(rows, effect, coverage, corrects)]
     table = pd.DataFrame(records)
-    last = ["rows", "count", "reference_count", "direction"]
+    last = ["rows", "share", "count", "reference_count", "direction"]
     ratios = [name for name in table if name not in _COLUMNS + last]
     return _described(table.reindex(columns=_COLUMNS + ratios + last).set_index("input"), rows)
 
@@ -333,7 +358,9 @@ def contrast(
     id = input_id(fitted, name)
     change = between(rows, id, code_of(fitted, id, before), code_of(fitted, id, after))
     # One group against another is no sample of groups, so only the model can judge it.
-    corrected = corrected and id not in fitted.group_ids
+    corrected = corrected and id not in (
+        fitted.group_ids if fitted.has_rows else fitted.private_ids
+    )
 
     def table(among: np.ndarray | None) -> pd.DataFrame:
         records = _records(rows, effect_of(rows, change, corrected, among), coverage, corrected)

@@ -11,6 +11,7 @@ from nrd_pyro.report.probe import probe, remembered
 from nrd_pyro.tables.errors import TableError
 from nrd_pyro.tables.schema import NO_LEVEL
 from nrd_pyro.tabular.prediction.fitted import Fitted
+from nrd_pyro.tabular.prediction.stand_ins import LEAST_AVERAGED
 
 # A number's gaps get an effect of their own from so many.
 _LEAST_GAPS = 10
@@ -33,6 +34,11 @@ class Change(NamedTuple):
     @property
     def involves_gaps(self) -> bool:
         return bool(np.isnan([self.before, self.after]).any())
+
+    @property
+    def is_of_few_rows(self) -> bool:
+        """Whether its corrected effect would give away the targets of a level's few rows."""
+        return self.arms is not None and min(map(np.count_nonzero, self.arms)) < LEAST_AVERAGED
 
 
 def between(rows: Population, id: int, before: float, after: float) -> Change:

@@ -143,6 +143,20 @@ class Arm(NamedTuple):
         return cls(at_level * (weight > 0) / propensity.clip(min=least), float(unmatched))
 
 
+def overlapping(propensities: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """The rows on which a contrast of two levels is surest (Crump et al. 2009).
+
+    A part of the population is a poorer answer than the whole, so it must halve the variance.
+    """
+    cost = (1 / propensities.clip(min=1 / max(weight.sum(), 1.0))).sum(0)
+    order = np.flatnonzero(weight > 0)
+    order = order[np.argsort(cost[order], kind="stable")]
+    variances = (weight * cost)[order].cumsum() / weight[order].cumsum() ** 2
+    if variances.min() > variances[-1] / 2:
+        return weight > 0
+    return np.asarray((weight > 0) & (cost <= cost[order[variances.argmin()]]))
+
+
 def ridge_coefficients(basis: np.ndarray, t: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Of t on the basis and then a constant. Generalised cross-validation picks the penalty."""
     share = weight / weight.sum()

@@ -12,7 +12,6 @@ from nrd_pyro.tables.repeats import repeat_notice
 from nrd_pyro.tables.subjects import is_lagged, subjects_of
 from nrd_pyro.tabular.prediction.fitted import Fitted, Relevance
 from nrd_pyro.tabular.prediction.held_out import Checked, scores, training_rows_left_out
-from nrd_pyro.tabular.prediction.posteriors import Variational
 from nrd_pyro.tabular.views import canonical
 
 CHECKED_ROWS = 2000
@@ -102,7 +101,7 @@ def held_out_as(fitted: Fitted) -> str | None:
         return "new groups"
     if is_lagged(sample.codes, sample.values):
         return "later times"
-    return None if subjects_of(sample.codes) is None else "new subjects, as like rows suggest"
+    return None if subjects_of(sample.codes) is None else "new subjects, as repeated inputs suggest"
 
 
 def doubt_of_leave_one_out(fitted: Fitted) -> str | None:
@@ -115,7 +114,7 @@ def doubt_of_leave_one_out(fitted: Fitted) -> str | None:
         return f"a fair test needs {whole}"
     if repeat_notice(np.column_stack([fitted.sample.codes, fitted.sample.values])):
         return "rows repeat each other"
-    was_searched = isinstance(fitted.predictor.network, Variational) and fitted.moves
+    was_searched = fitted.predictor.network.was_searched and fitted.moves
     if was_searched and fitted.rows < _ROWS_A_WEIGHT * fitted.best.structure.size:
         return "these rows chose the network"
     if columns > _MOST_COLUMNS_A_ROW * len(sample.weight):

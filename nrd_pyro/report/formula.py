@@ -7,6 +7,7 @@ import numpy as np
 from nrd_pyro.report.expressions import call
 from nrd_pyro.report.formula_builder import Builder, Formula, Step, Terms, in_terms, typical_rows
 from nrd_pyro.report.formula_endings import ending, ending_names
+from nrd_pyro.report.formula_means import noise_inputs, output_weights, real_mean
 from nrd_pyro.tables.printing import printable
 from nrd_pyro.tabular.prediction.fitted import Fitted
 
@@ -41,16 +42,15 @@ def node_words(fitted: Fitted) -> list[str]:
 def formula(fitted: Fitted, digits: int, ascii_names: bool = False, plain: bool = False) -> Formula:
     builder = Builder(fitted, digits, ascii_names, plain)
     structure = fitted.best.structure
-    targets = fitted.predictor.targets
     likelihood = fitted.best.model.likelihood
-    hidden, output, _ = fitted.best.layers
-    is_real = likelihood.wording.links == ("identity",)
+    hidden = fitted.best.layers.hidden
     wanted = ending_names(fitted)
-    names = {id: builder.name(fitted.names[id]) for id in structure.read if id in structure.inputs}
+    used = {*structure.inputs, *noise_inputs(fitted)}
+    names = {id: builder.name(fitted.names[id]) for id in structure.read if id in used}
     outputs = [builder.name(name) for name in wanted]
     unread = {
         id: Terms([], np.zeros((structure.widths[id], 0)), np.zeros(structure.widths[id]))
-        for id in structure.inputs
+        for id in used
     }
     parts = unread | {id: builder.terms(id, name) for id, name in names.items()}
     nodes = []
@@ -64,16 +64,12 @@ def formula(fitted: Fitted, digits: int, ascii_names: bool = False, plain: bool 
             )
         )
     features = [*nodes, *(parts[id] for id in structure.skipping)]
-    sums = [in_terms(row, features) for row in output.numpy()]
-    if is_real:
+    if likelihood.is_real:
         values = [
-            builder.real_target(n, *each, scale)
-            for n, each, scale in zip(outputs, sums, targets.scales, strict=True)
+            real_mean(builder, name, target, features, parts) for target, name in enumerate(outputs)
         ]
     else:
-        values = ending(builder, [builder.line(*each) for each in sums], features)
-    for at, (name, value) in enumerate(zip(outputs, values, strict=True)):
-        if not plain and targets.bounds and np.isfinite(targets.bounds[at]).any():
-            value = builder.clipped(value, *targets.bounds[at])
-        builder.steps.append(Step(name, value))
+        lines = [builder.line(*in_terms(row, features)) for row in output_weights(fitted)]
+        values = ending(builder, lines, features)
+    builder.steps += [Step(name, value) for name, value in zip(outputs, values, strict=True)]
     return Formula(builder.inputs, builder.steps, outputs)

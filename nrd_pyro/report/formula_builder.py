@@ -13,7 +13,7 @@ from nrd_pyro.core.graph import Node
 from nrd_pyro.report.expressions import Expression, Name, call, evaluated
 from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.encoding import LevelCoder, NumberCoder
-from nrd_pyro.tables.scaling import Bend, Scale
+from nrd_pyro.tables.scaling import Bend
 from nrd_pyro.tables.schema import NO_LEVEL, Column, level_values
 from nrd_pyro.tabular.prediction.fitted import Fitted, Sample
 
@@ -130,8 +130,8 @@ class Builder:
         )
 
     def _level_terms(self, id: int, name: str, coder: LevelCoder) -> Terms:
-        if coder.grouping:
-            # The formula is for a new group, since a term for each would list the subjects.
+        if id in self.fitted.private_ids:
+            # The formula is for a new subject, since a term for each would list the subjects.
             of_new = np.array(coder.encode(np.array([-1.0])))
             return Terms([], of_new[:, :0], of_new[:, 0])
         column = self.fitted.schema.columns[id]
@@ -215,27 +215,6 @@ class Builder:
             if isinstance(coder, LevelCoder)
             else self._number_terms(id, name, coder)
         )
-
-    def real_target(
-        self, name: str, constant: float, slopes: np.ndarray, terms: list[Expression], scale: Scale
-    ) -> Expression:
-        constant = scale.centre + scale.spread * constant
-        slopes = scale.spread * slopes
-        if not scale.bend:
-            return self.line(constant, slopes, terms, scale.spread)
-        pivot, sign, near, far = scale.bend
-        value = self.line(sign * constant, sign * slopes, terms, scale.spread)
-        if self.plain:
-            return call("+", self.number(pivot, near), call("*", sign, call("exp", value)))
-        if self.stays_in_range:
-            top = max(sign * (scale.centre + scale.spread * end) for end in scale.limits())
-            value = self.clipped(value, -math.inf, top, scale.spread)
-        logged = self.let(f"log_{name}", value)
-        inside = call(
-            "clip", logged, *(self.number(math.log(end), scale.spread) for end in (near, far))
-        )
-        size = call("*", call("exp", inside), call("+", 1.0, logged, call("*", -1.0, inside)))
-        return call("+", self.number(pivot, near), call("*", sign, size))
 
 
 def in_terms(

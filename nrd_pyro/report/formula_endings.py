@@ -9,7 +9,7 @@ from nrd_pyro.report.formula_builder import Builder, Input, Terms, in_terms
 from nrd_pyro.tables.schema import Column
 from nrd_pyro.tabular.network.activation import activation
 from nrd_pyro.tabular.prediction.fitted import Fitted
-from nrd_pyro.tabular.prediction.posteriors import Variational
+from nrd_pyro.tabular.prediction.networks import Variational
 from nrd_pyro.tabular.variational.joint import output_jacobians
 from nrd_pyro.tabular.variational.rows import Batch, narrowing
 
@@ -140,10 +140,7 @@ def _linked(
         if link == "log":
             shift, squares = _doubt(builder, output, features)
             constant *= np.exp(shift)
-            logarithm: Expression = call("+", lines[output], *squares)
-            if np.isfinite(targets.ceiling) and not builder.plain:
-                logarithm = builder.clipped(logarithm, -np.inf, targets.ceiling - shift)
-            factors.append(call("exp", logarithm))
+            factors.append(call("exp", call("+", lines[output], *squares)))
         else:
             constant *= 2
             factors.append(_logistic(lines[output]))

@@ -72,7 +72,7 @@ def document(title: str, body: str) -> str:
 
 def _curves(fitted: Fitted) -> list[str]:
     targets = list(outcomes(fitted))[:4]
-    ids = [id for id in summary.shown_inputs(fitted) if id not in fitted.group_ids]
+    ids = [id for id in summary.shown_inputs(fitted) if id not in fitted.private_ids]
     ids = ids[: _MOST_EFFECTS // len(targets)]
     return [
         image(
@@ -166,7 +166,7 @@ def page(fitted: Fitted) -> str:
         section(
             "Scores and effects",
             "These are associations. They are causes only if the study's design makes them so.",
-            as_html([*summary.answer(fitted), notes]),
+            as_html([*summary.answer(fitted, shared=True), notes]),
         ),
         section(
             "The small network",

@@ -10,11 +10,13 @@ import torch
 from scipy import special
 
 from nrd_pyro.predict.general import observed
+from nrd_pyro.predict.parts import Parts
 from nrd_pyro.report.correction import (
     Arm,
     Residuals,
     SamplingUnits,
     logistic_coefficients,
+    overlapping,
     ridge_coefficients,
 )
 from nrd_pyro.report.probe import probe, remembered
@@ -91,7 +93,7 @@ class Population:
         self.predictor = predictor = fitted.predictor
         self.horizon = horizon
         self.effects: dict[tuple[Any, ...], Any] = {}
-        self._arms: dict[tuple[Any, ...], Arm] = {}
+        self._propensities: dict[tuple[Any, ...], np.ndarray] = {}
         sample = fitted.all_rows or fitted.typical
         merges = not fitted.survey and len(sample.weight) <= _PROJECTED_ROWS
         self.sample = sample = canonical(sample) if merges else sample
@@ -105,7 +107,8 @@ class Population:
         self.averaged = chosen_rows(rows, _AVERAGED_ROWS)
         affordable = _CELLS // (min(rows, _AVERAGED_ROWS) * predictor.targets.count)
         count = int(np.clip(affordable, _LEAST_DRAWS, _MOST_DRAWS))
-        self.draws = predictor.network.draws(count, np.random.default_rng(0))
+        self.functions = predictor.functions(count, np.random.default_rng(0))
+        self.constants = self.functions.parts(predictor.encoded(sample.codes[:1])).constants
 
     def _chunks(self, rows: np.ndarray) -> list[np.ndarray]:
         return np.array_split(rows, -(-len(rows) // _CHUNK_ROWS))
@@ -114,16 +117,17 @@ class Population:
         """A Weibull's ∫₀^horizon S(t) dt."""
         unit = np.array([[scale.spread] for scale in self.predictor.targets.scales])
         scale = unit * output.clamp(-30, 30).exp().mT.numpy()
-        shape = self.draws.latents["time_shape"][..., None].numpy().clip(min=0.02)
+        shape = self.constants["time_shape"][..., None].clip(min=0.02)
         share = special.gammainc(1 / shape, (self.horizon / scale) ** shape)
         return np.asarray((scale * special.gamma(1 + 1 / shape) * share).clip(max=self.horizon))
 
     def _response(self, x: np.ndarray, given: np.ndarray) -> Response:
         predictor = self.predictor
-        output, spread = predictor.network.outputs(self.draws, x)
+        mixture = self.functions.at(x, given)
+        output = mixture.parts.output
         if self.horizon:
             return Response(self._restricted_mean(output), output.mT.numpy())
-        mean = predictor.of_outputs(self.draws, output, spread, given).means()
+        mean = mixture.means()
         kind = predictor.likelihood.wording.ratio
         if kind is None or output.shape[-1] == len(predictor.targets.names):
             return Response(mean, output.mT.numpy())
@@ -201,8 +205,8 @@ class Population:
         """The likelihood's own slope and curvature, where no mean says all that a row does."""
         predictor = self.predictor
         y = observed(predictor.likelihood, predictor.targets, self.sample.values, self.sample.given)
-        latents = {name: value[:, None] for name, value in self.draws.latents.items()}
         output = torch.from_numpy(self._as_observed.link).mT
+        latents = Parts.of_draws(output, self.constants).latents
 
         def log_prob(nudge: float) -> np.ndarray:
             targets, seen = predictor.likelihood.observe(output + nudge, 0 * output, latents, y)
@@ -294,21 +298,31 @@ class Population:
             free = free / variance.clip(min=_LEAST_VARIANCE)
         return np.asarray((free - np.average(free, weights=weight)) * (weight > 0))
 
-    def arm(self, id: int, at_level: np.ndarray, used: np.ndarray) -> Arm:
-        """The rows at one level of an input, weighted to stand for all those that are `used`."""
+    def _propensity(self, id: int, at_level: np.ndarray, used: np.ndarray) -> np.ndarray:
+        """Each row's chance of this level of an input, as the `used` rows give it."""
         key = id, hash(at_level.tobytes()), hash(used.tobytes())
-        if key in self._arms:
-            return self._arms[key]
+        if key in self._propensities:
+            return self._propensities[key]
         weight = self.units.weight * used
         # A row of many trials, or of a long exposure, is that much more of the population.
         sized = weight * self.size
-        share = np.average(at_level, weights=sized)
         fewer = min(weight @ at_level, weight @ ~at_level)
         if fewer < max(_LEAST_FOR_PROPENSITY, _LEAST_SHARE_FOR_PROPENSITY * weight.sum()):
-            return Arm.of(at_level, np.full(len(used), share), weight)
+            return np.full(len(used), np.average(at_level, weights=sized))
         log_odds = self._regressed(id, 1.0 * at_level, sized, logistic_coefficients)
-        self._arms[key] = Arm.of(at_level, special.expit(log_odds), weight)
-        return self._arms[key]
+        self._propensities[key] = special.expit(log_odds)
+        return self._propensities[key]
+
+    def arm(self, id: int, at_level: np.ndarray, used: np.ndarray) -> Arm:
+        """The rows at one level of an input, weighted to stand for all those that are `used`."""
+        return Arm.of(at_level, self._propensity(id, at_level, used), self.units.weight * used)
+
+    def overlap(self, id: int, arms: tuple[np.ndarray, np.ndarray], used: np.ndarray) -> np.ndarray:
+        """The `used` rows in which both levels occur often enough to be compared."""
+        propensities = np.array([self._propensity(id, at_level, used) for at_level in arms])
+        kept = overlapping(propensities, self.units.weight * used)
+        fewest = min(self.units.weight @ (kept & at_level) for at_level in arms)
+        return kept if fewest >= _LEAST_FOR_PROPENSITY else used
 
     def described(self) -> str:
         """Which rows were used, and what they stand for."""
@@ -317,7 +331,7 @@ class Population:
             return f"stand-ins for the {fitted.rows:,} rows, which the model file does not hold"
         count = round(self.sample.weight.sum())
         rows = (
-            f"all {fitted.rows:,} rows"
+            f"all {fitted.unweighted_rows:,} rows"
             if count >= fitted.rows
             else f"{count:,} of the {fitted.rows:,} rows"
         )

@@ -9,7 +9,6 @@ from scipy.spatial.distance import cdist
 from sklearn.covariance import ledoit_wolf
 
 from nrd_pyro.core.isolation import one_thread
-from nrd_pyro.predict.draws import Draws
 from nrd_pyro.tables.dependence import determined_sets
 from nrd_pyro.tables.encoding import NumberCoder
 from nrd_pyro.tabular.prediction.fitted import Fitted, Sample
@@ -82,16 +81,15 @@ class Probe:
         self.sample = representative(distinct_rows(fitted), rows)
         self.share = self.sample.weight / self.sample.weight.sum()
         self.x = self.predictor.encoded(self.sample.codes)
-        self.draws: Draws = self.predictor.network.draws(draws, np.random.default_rng(0))
+        self.functions = self.predictor.functions(draws, np.random.default_rng(0))
         self.starts = np.cumsum([0, *self.predictor.encoder.widths])
 
     def columns(self, id: int) -> slice:
         return slice(self.starts[id], self.starts[id + 1])
 
     def respond(self, x: np.ndarray) -> Response:
-        output, spread = self.predictor.network.outputs(self.draws, x)
-        mixture = self.predictor.of_outputs(self.draws, output, spread, self.sample.given)
-        return Response(mixture.means(), output.mT.numpy())
+        mixture = self.functions.at(x, self.sample.given)
+        return Response(mixture.means(), mixture.parts.output.mT.numpy())
 
     def with_codes(
         self, id: int, codes: np.ndarray | float, x: np.ndarray | None = None

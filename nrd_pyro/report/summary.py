@@ -30,6 +30,7 @@ from nrd_pyro.tabular.prediction.held_out import Checked, scores
 _MOST_INPUTS = 15
 _MOST_LEVELS = 5
 _MOST_CLASSES = 4
+_OVERLAP = "overlap"
 _RATIOS = {"odds": "odds ratio", "rate": "rate ratio", "time": "hazard ratio", "mean": "ratio"}
 
 
@@ -70,7 +71,7 @@ def _measured(fitted: Fitted, rows: Checked) -> str:
 def _headline(fitted: Fitted) -> Facts:
     predictor = fitted.predictor
     targets = predictor.targets
-    lines = [("Target", f"{', '.join(targets.names)}, from {fitted.rows:,} rows")]
+    lines = [("Target", f"{', '.join(targets.names)}, from {fitted.unweighted_rows:,} rows")]
     if ranks := getattr(predictor.likelihood, "ranks", None):
         lines.append(
             (
@@ -91,7 +92,7 @@ def _headline(fitted: Fitted) -> Facts:
     elif whole := held_out_as(fitted):
         words = f"{_measured(fitted, rows)} ({method}; {whole})"
     else:
-        words = f"{_measured(fitted, rows)} ({method})"
+        words = f"{_measured(fitted, rows)} ({method}; for another row like these)"
     lines.append(("Held out", words))
     if predictor.likelihood.wording.is_of_times:
         sample = fitted.all_rows or fitted.sample
@@ -134,17 +135,22 @@ def _ratio_cell(row: Any, name: str) -> str:
 
 
 def _count_cell(row: Any) -> str:
-    return "" if np.isnan(row.count) else f"{row.count:,.0f} vs {row.reference_count:,.0f}"
+    if np.isnan(row.count):
+        return ""
+    overlap = f", {_OVERLAP} {row.share:.0%}" if row.share < 1 else ""
+    return f"{row.count:,.0f} vs {row.reference_count:,.0f}{overlap}"
 
 
 @remembered
-def _inputs(fitted: Fitted) -> Grid:
+def _inputs(fitted: Fitted, shared: bool) -> Grid:
     kind = fitted.predictor.likelihood.wording.ratio
     ratio = "hazard_ratio" if kind == "time" else "ratio"
     several = len(outcomes(fitted)) > 1
     lines = []
     for id in shown_inputs(fitted):
-        table = effects(population_of(fitted), 0.95, ids=[id], most_levels=_MOST_LEVELS)
+        table = effects(
+            population_of(fitted), 0.95, ids=[id], most_levels=_MOST_LEVELS, shared=shared
+        )
         if len(outcomes(fitted)) > _MOST_CLASSES:
             table = table.iloc[np.sort(np.argsort(-table["estimate"].abs().to_numpy())[:2])]
         for number, row in enumerate(table.itertuples()):
@@ -188,6 +194,14 @@ def _legend(fitted: Fitted) -> list[tuple[str, str]]:
     if fitted.predictor.likelihood.wording.ratio:
         lines.append(("Ratio", "for a subject whose other inputs stay as they are"))
     return lines
+
+
+def _overlap(inputs: Grid) -> list[tuple[str, str]]:
+    if "rows" not in inputs.header:
+        return []
+    cells = (line[inputs.header.index("rows")] for line in inputs.rows)
+    words = "the share of the rows in which both levels occur; the effect is for those alone"
+    return [("Overlap", words)] if any(_OVERLAP in cell for cell in cells) else []
 
 
 def _together(fitted: Fitted) -> list[tuple[str, str]]:
@@ -276,7 +290,8 @@ def _predicting(fitted: Fitted) -> list[tuple[str, str]]:
     lines.append(
         (
             "Wide",
-            f"predictions come from a larger network that drops nothing: {network.described()}",
+            "predictions come from a larger network that drops nothing: "
+            + fitted.predictor.described(),
         )
     )
     if fitted.kept:
@@ -329,16 +344,15 @@ def notes(fitted: Fitted) -> list[str]:
     ]
 
 
-def answer(fitted: Fitted) -> list[Block]:
+def answer(fitted: Fitted, shared: bool = False) -> list[Block]:
+    """One that is `shared` gives away no subject and no single row."""
     if "answer" in fitted.recorded:
         return from_plain_data(fitted.recorded["answer"])
     more = len(fitted.names) - len(shown_inputs(fitted))
     rest = [("Also", f"{more:,} smaller inputs; `nrd effects` lists all")] if more else []
-    return [
-        _headline(fitted),
-        _inputs(fitted),
-        Facts([*_legend(fitted), *rest, *_together(fitted)]),
-    ]
+    inputs = _inputs(fitted, shared)
+    facts = [*_legend(fitted), *_overlap(inputs), *rest, *_together(fitted)]
+    return [_headline(fitted), inputs, Facts(facts)]
 
 
 def workings(fitted: Fitted) -> Block:
@@ -367,7 +381,7 @@ def as_data(fitted: Fitted) -> dict[str, Any]:
     chains = _mixing(fitted)
     inputs = zip(fitted.names, sizes(fitted).tolist(), fitted.relevance, strict=True)
     return {
-        "rows": fitted.rows,
+        "rows": fitted.unweighted_rows,
         "targets": list(targets.names),
         "classes": list(targets.classes) or None,
         "held_out": held_out(fitted),

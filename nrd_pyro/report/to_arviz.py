@@ -1,7 +1,7 @@
 """A table's network as ArviZ data. Every group comes from the same draws."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from nrd_pyro.core.graph import Node
 from nrd_pyro.core.isolation import seeded
 from nrd_pyro.core.precisions import Precisions
 from nrd_pyro.predict.draws import Draws
-from nrd_pyro.predict.mixture import RealMixture
+from nrd_pyro.predict.real import RealMixture
 from nrd_pyro.report.inference_data import Labelled, assembled, implied, row_groups
 from nrd_pyro.tables.encoding import LevelCoder
 from nrd_pyro.tabular.infinite.covariance import Scales, noise_variance
@@ -20,9 +20,9 @@ from nrd_pyro.tabular.infinite.functions import FUNCTIONS_EACH, InfiniteFit, pri
 from nrd_pyro.tabular.infinite.inference import SCHEDULE
 from nrd_pyro.tabular.infinite.joining import with_longer_chains
 from nrd_pyro.tabular.network.model import Network
-from nrd_pyro.tabular.prediction.blend import Blend
 from nrd_pyro.tabular.prediction.fitted import Fitted, Sample
-from nrd_pyro.tabular.prediction.posteriors import Variational
+from nrd_pyro.tabular.prediction.infinite import Infinite, gaussian_parts
+from nrd_pyro.tabular.prediction.networks import FiniteNetwork, GuideDraws, WeightDraws
 from nrd_pyro.tabular.prediction.predictor import Predictor
 from nrd_pyro.tabular.sampling.nuts import run_chain
 from nrd_pyro.tabular.views import View
@@ -147,13 +147,30 @@ def _infinite_groups(
     }
     if not (scale := fitted.predictor.targets.scales[0]).bend:
         unknowns["noise_sd"] = scale.spread * np.sqrt(noise), ["output"]
-    mixture = fitted.predictor.of_infinite(f, np.zeros_like(noise), noise)
+    mixture = fitted.predictor.of_parts(gaussian_parts(f, np.zeros_like(noise), noise[:, 0]))
     return row_groups(mixture, sample.values, rng) | {"posterior": unknowns}
 
 
-def _exported_infinite(
+@singledispatch
+def exported_component(
+    network: FiniteNetwork,
     fitted: Fitted,
-    infinite: InfiniteFit,
+    count: int,
+    sample: Sample,
+    labels: Sequence[Any],
+    rng: np.random.Generator,
+    with_prior: bool,
+) -> Any:
+    """One component of the fit's predictor, by up to `count` draws."""
+    functions = network.functions(count, rng)
+    predictor = fitted.predictor
+    return exported(fitted, predictor, functions, network.name, sample, labels, rng, with_prior)
+
+
+@exported_component.register
+def _(
+    network: Infinite,
+    fitted: Fitted,
     count: int,
     sample: Sample,
     labels: Sequence[Any],
@@ -161,7 +178,7 @@ def _exported_infinite(
     with_prior: bool,
 ) -> Any:
     """Each draw of the precisions has one function."""
-    infinite = with_longer_chains(infinite, count, rng)
+    infinite = with_longer_chains(network.fit, count, rng)
     numbers = FUNCTIONS_EACH * np.arange(len(infinite.points))
     scales = infinite.scales
     x = fitted.predictor.encoded(sample.codes)
@@ -185,42 +202,25 @@ def _exported_infinite(
     return assembled(groups, coords | _coords(fitted, labels), SCHEDULE.chains, "infinite")
 
 
-def exported_leader(
-    fitted: Fitted,
-    count: int,
-    sample: Sample,
-    labels: Sequence[Any],
-    rng: np.random.Generator,
-    with_prior: bool,
-) -> Any:
-    """Whichever network gives most of the predictions."""
-    predictor = fitted.predictor
-    network = predictor.network
-    if isinstance(network, Blend) and network.infinite_leads:
-        return _exported_infinite(fitted, network.infinite, count, sample, labels, rng, with_prior)
-    if isinstance(network, Blend):
-        predictor = replace(predictor, network=network.finite)
-    return exported(
-        fitted, predictor, predictor.network.draws(count, rng), sample, labels, rng, with_prior
-    )
-
-
 def exported(
     fitted: Fitted,
     predictor: Predictor,
-    draws: Draws,
+    functions: WeightDraws,
+    name: str,
     sample: Sample,
     labels: Sequence[Any],
     rng: np.random.Generator,
     with_prior: bool = False,
 ) -> Any:
     targets = predictor.targets
-    model = predictor.network.model
-    mixture = predictor.drawn(draws, sample.codes, sample.given)
+    model = functions.model
+    draws = functions.draws
+    x = predictor.encoded(sample.codes)
+    mixture = predictor.of_parts(functions.parts(x), sample.given)
     unknowns, coords = _unknowns(fitted, model, draws)
     if isinstance(mixture, RealMixture) and not any(scale.bend for scale in targets.scales):
         spreads = np.array([scale.spread for scale in targets.scales])
-        unknowns["noise_sd"] = spreads * np.sqrt(np.median(mixture.noise, 2)), ["output"]
+        unknowns["noise_sd"] = spreads * np.sqrt(np.median(mixture.noise, 1)), ["output"]
     groups: dict[str, Any] = row_groups(mixture, sample.values, rng) | {
         "posterior": unknowns,
         "sample_stats": {"diverging": (draws.diverging.numpy(), [])},
@@ -229,20 +229,14 @@ def exported(
     if with_prior:
         before = _prior_draws(model, len(draws.weights), rng)
         groups["prior"] = _unknowns(fitted, model, before)[0]
-        groups["prior_predictive"] = implied(
-            predictor.drawn(before, sample.codes, sample.given), rng
-        )
-    name = (
-        "variational"
-        if draws.chains == 1 and isinstance(predictor.network, Variational)
-        else "sampled"
-    )
+        parts = functions.with_draws(before).parts(x)
+        groups["prior_predictive"] = implied(predictor.of_parts(parts, sample.given), rng)
     return assembled(groups, coords | _coords(fitted, labels), draws.chains, name)
 
 
 def nuts_draws(
     fitted: Fitted, sample: Sample, count: int, warmup: int, chains: int, rng: np.random.Generator
-) -> Draws:
+) -> WeightDraws:
     best = fitted.best
     predictor = fitted.predictor
     view = View(predictor.encoder, predictor.targets, best.model.likelihood)
@@ -252,4 +246,6 @@ def nuts_draws(
     fixed = view.likelihood.expectations.latents(best.noise).items()
     latents = {name: sites.get(name, value.expand(count * chains, -1)) for name, value in fixed}
     diverging = torch.cat([diverged for _, diverged in runs])
-    return Draws(sites["weights"], sites["precisions"], latents, diverging, chains)
+    return GuideDraws(
+        best, Draws(sites["weights"], sites["precisions"], latents, diverging, chains)
+    )

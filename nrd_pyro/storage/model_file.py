@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from nrd_pyro.causes.fitted import STOPPED
-from nrd_pyro.storage import format2, format3, outputs
+from nrd_pyro.storage import format2, format3, format4, outputs
 from nrd_pyro.storage.format1 import migration as format1
 from nrd_pyro.storage.writing import write_atomically
 
 FORMAT = "nrd_pyro model"
-VERSION = 4
-_MIGRATIONS = (format1.migrated, format2.migrated, format3.migrated)
+VERSION = 5
+_MIGRATIONS = (format1.migrated, format2.migrated, format3.migrated, format4.migrated)
 _MOST_BYTES = 2**31
 _DAMAGE = (zipfile.BadZipFile, zlib.error, OSError, EOFError, ValueError, LookupError, TypeError)
 Data = dict[str, Any]

@@ -1,6 +1,7 @@
-"""A fitted table as data, and back. The names spelt out here are format 4."""
+"""A fitted table as data, and back. The names spelt out here are format 5."""
 
 from dataclasses import asdict
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,9 @@ from nrd_pyro.core.priors import HyperPrior
 from nrd_pyro.core.score import Score
 from nrd_pyro.likelihoods import BUILT_IN, Likelihood
 from nrd_pyro.predict.draws import Draws
+from nrd_pyro.predict.mixture import Skew
 from nrd_pyro.search.trials import Move
+from nrd_pyro.storage.capped import Capped, Caps, with_caps
 from nrd_pyro.storage.format1.committee import Committee
 from nrd_pyro.storage.model_file import Data, ModelFileError
 from nrd_pyro.storage.priors import prior_data, prior_from
@@ -25,7 +28,7 @@ from nrd_pyro.tabular.infinite.functions import InfiniteFit
 from nrd_pyro.tabular.network.model import Network
 from nrd_pyro.tabular.network.steps import Step
 from nrd_pyro.tabular.network.structure import Structure
-from nrd_pyro.tabular.prediction.blend import Blend
+from nrd_pyro.tabular.prediction.component import Component, Weighted
 from nrd_pyro.tabular.prediction.fitted import (
     Budget,
     Fitted,
@@ -35,8 +38,9 @@ from nrd_pyro.tabular.prediction.fitted import (
     Sample,
     Student,
 )
+from nrd_pyro.tabular.prediction.infinite import Infinite
 from nrd_pyro.tabular.prediction.linear import LinearModel
-from nrd_pyro.tabular.prediction.posteriors import Sampled, Variational
+from nrd_pyro.tabular.prediction.networks import Sampled, Variational
 from nrd_pyro.tabular.prediction.predictor import Predictor
 from nrd_pyro.tabular.prediction.unusual import Correlations, Neighbourhood
 from nrd_pyro.tabular.variational.posterior import Posterior, block_shapes
@@ -52,9 +56,10 @@ _FIELDS: dict[type, tuple[str, ...]] = {
     LevelCoder: ("shown", "shares", "gain", "grouping"),
     Column: ("name", "levels", "dated", "salt", "ordered"),
     Schema: ("names", "aside", "missing"),
-    Targets: ("names", "classes", "bounds", "given", "given_scale", "ceiling"),
+    Targets: ("names", "classes", "given", "given_scale"),
     Neighbourhood: ("slopes", "anchors", "radius", "anchors_are_rows"),
-    Fitted: ("start", "rows", "discounted", "stopped_early", "labels", "survey", "extra_error"),
+    Fitted: ("start", "rows", "discounted", "stopped_early", "labels", "survey", "extra_error")
+    + ("class_factors", "subject_ids"),
 }
 
 
@@ -138,47 +143,41 @@ def _posterior(data: Data, users_likelihood: Likelihood | None) -> Posterior:
     )
 
 
-def _infinite_data(network: Blend) -> Data:
-    return _plain(network.infinite, inputs=network.infinite.inputs, share=network.share)
-
-
-def _predicts(fitted: Fitted) -> Data:
-    network = fitted.predictor.network
-    if isinstance(fitted.predictor, Committee):
-        return {"by": "format 1 committee"}
-    if isinstance(network, Variational):
-        separate = None if network.posterior is fitted.best else _posterior_data(network.posterior)
-        return {"by": "guide", "posterior": separate, "points": network.points}
-    draws = network.kept
+@singledispatch
+def _component_data(network: Sampled, best: Posterior) -> Data:
+    draws = network.draws
     named = {name: getattr(draws, name) for name in ("weights", "precisions", "diverging")}
     return _arrays(named) | {
-        "by": "draws",
         "network": _network_data(network.model),
         "latents": _arrays(draws.latents),
         "chains": draws.chains,
-        "infinite": _infinite_data(network) if isinstance(network, Blend) else None,
     }
 
 
-def _predicting(
-    data: Data, best: Posterior, users_likelihood: Likelihood | None
-) -> Sampled | Variational:
-    if data["by"] == "draws":
-        named = _tensors({name: data[name] for name in ("weights", "precisions", "diverging")})
-        draws = Draws(latents=_tensors(data["latents"]), chains=data["chains"], **named)  # type: ignore[arg-type]
-        model = _network(data["network"], users_likelihood)
-        if not (infinite := data["infinite"]):
-            return Sampled(model, draws)
-        return Blend(
-            model,
-            draws,
-            _built(InfiniteFit, infinite, inputs=Inputs(*infinite["inputs"])),
-            infinite["share"],
-        )
-    if data["by"] == "guide":
+@_component_data.register
+def _(network: Variational, best: Posterior) -> Data:
+    separate = None if network.posterior is best else _posterior_data(network.posterior)
+    return {"posterior": separate, "points": network.points}
+
+
+@_component_data.register
+def _(network: Infinite, best: Posterior) -> Data:
+    return _plain(network.fit, inputs=network.fit.inputs)
+
+
+def _component(data: Data, best: Posterior, users_likelihood: Likelihood | None) -> Component:
+    if data["kind"] == Infinite.name:
+        return Infinite(_built(InfiniteFit, data, inputs=Inputs(*data["inputs"])))
+    if data["kind"] == Variational.name:
         posterior = _posterior(data["posterior"], users_likelihood) if data["posterior"] else best
         return Variational(posterior, data["points"])
-    return Variational(best)
+    named = _tensors({name: data[name] for name in ("weights", "precisions", "diverging")})
+    draws = Draws(latents=_tensors(data["latents"]), chains=data["chains"], **named)  # type: ignore[arg-type]
+    return Sampled(_network(data["network"], users_likelihood), draws)
+
+
+def _skew(data: list[np.ndarray] | None) -> Skew | None:
+    return Skew(*data) if data else None
 
 
 def _scale_data(scale: Scale) -> Data:
@@ -216,24 +215,66 @@ def _linear(data: Data) -> LinearModel:
     return LinearModel(data["kind"], encoder, data["slopes"], data["noise"])
 
 
+def _predictor_data(predictor: Predictor, best: Posterior) -> Data:
+    targets = predictor.targets
+    near = predictor.neighbourhood
+    return {
+        "coders": [_coder_data(coder) for coder in predictor.encoder.coders],
+        "targets": {name: getattr(targets, name) for name in _FIELDS[Targets]}
+        | {"scales": list(map(_scale_data, targets.scales))},
+        "components": [
+            _component_data(component, best) | {"kind": component.name, "share": share}
+            for share, component in predictor.components
+        ],
+        "extrapolate": predictor.extrapolate,
+        "neighbourhood": near and _plain(near, correlations=near.correlations),
+        "skew": predictor.skew,
+        "keeps_mean": predictor.keeps_mean,
+        "caps": predictor.caps if isinstance(predictor, Capped) else None,
+        "by_committee": isinstance(predictor, Committee),
+    }
+
+
+def _neighbourhood(data: Data) -> Any:
+    correlations = data["correlations"] and Correlations(*data["correlations"])
+    return _built(Neighbourhood, data, correlations=correlations)
+
+
+def _predictor(
+    data: Data, committee: tuple[Posterior, ...], users_likelihood: Likelihood | None
+) -> Predictor:
+    predictor = Predictor(
+        encoder=Encoder(tuple(map(_coder, data["coders"]))),
+        targets=_built(
+            Targets, data["targets"], scales=tuple(map(_scale, data["targets"]["scales"]))
+        ),
+        components=tuple(
+            Weighted(each["share"], _component(each, committee[0], users_likelihood))
+            for each in data["components"]
+        ),
+        extrapolate=data["extrapolate"],
+        neighbourhood=data["neighbourhood"] and _neighbourhood(data["neighbourhood"]),
+        skew=_skew(data["skew"]),
+        keeps_mean=data["keeps_mean"],
+    )
+    if not data["caps"]:
+        return predictor
+    capped = with_caps(predictor, Caps(*frozen(data["caps"])))
+    return Committee(**vars(capped), members=committee) if data["by_committee"] else capped
+
+
 def fitted_data(fitted: Fitted) -> Data:
-    predictor = fitted.predictor
     schema = fitted.schema
     return _plain(
         fitted,
+        **_predictor_data(fitted.predictor, fitted.best),
         schema=_plain(
             schema,
             columns=[_plain(column, reading=column.reading) for column in schema.columns],
             others=schema.others,
         ),
-        coders=[_coder_data(coder) for coder in predictor.encoder.coders],
-        targets=_plain(predictor.targets, scales=list(map(_scale_data, predictor.targets.scales))),
         committee=[_posterior_data(member) for member in fitted.committee],
-        predicts=_predicts(fitted),
-        extrapolate=predictor.extrapolate,
-        continues=predictor.continues,
-        neighbourhood=predictor.neighbourhood
-        and _plain(predictor.neighbourhood, correlations=predictor.neighbourhood.correlations),
+        small_skew=fitted.small_skew,
         score=fitted.score,
         bound=fitted.bound,
         relevance=fitted.relevance,
@@ -245,7 +286,9 @@ def fitted_data(fitted: Fitted) -> Data:
         recorded=fitted.recorded,
         budget=fitted.budget,
         searched=fitted.searched and _posterior_data(fitted.searched),
-        path=[[_posterior_data(each.posterior), each.extra_error] for each in fitted.path],
+        path=[
+            [_posterior_data(each.posterior), each.extra_error, each.skew] for each in fitted.path
+        ],
         first_nodes=fitted.first_nodes,
     )
 
@@ -256,21 +299,6 @@ def fitted_from(data: Data, users_likelihood: Likelihood | None) -> Fitted:
         _built(Column, column, reading=Reading(*column["reading"]))
         for column in data["schema"]["columns"]
     )
-    near = data["neighbourhood"]
-    parts = (
-        Encoder(tuple(map(_coder, data["coders"]))),
-        _built(Targets, data["targets"], scales=tuple(map(_scale, data["targets"]["scales"]))),
-        _predicting(data["predicts"], committee[0], users_likelihood),
-        data["extrapolate"],
-        near
-        and _built(
-            Neighbourhood,
-            near,
-            correlations=near["correlations"] and Correlations(*near["correlations"]),
-        ),
-        data["continues"],
-    )
-    is_old = data["predicts"]["by"] == "format 1 committee"
     fitted: Fitted = _built(
         Fitted,
         data,
@@ -280,7 +308,8 @@ def fitted_from(data: Data, users_likelihood: Likelihood | None) -> Fitted:
             columns=columns,
             others={n: Reading(*r) for n, r in data["schema"]["others"].items()},
         ),
-        predictor=Committee(*parts, committee) if is_old else Predictor(*parts),
+        predictor=_predictor(data, committee, users_likelihood),
+        small_skew=_skew(data["small_skew"]),
         committee=committee,
         score=data["score"] and Score(*data["score"]),
         bound=data["bound"] and Score(*data["bound"]),
@@ -293,7 +322,8 @@ def fitted_from(data: Data, users_likelihood: Likelihood | None) -> Fitted:
         recorded=data["recorded"],
         searched=data["searched"] and _posterior(data["searched"], users_likelihood),
         path=tuple(
-            Student(_posterior(each, users_likelihood), extra) for each, extra in data["path"]
+            Student(_posterior(each, users_likelihood), extra, _skew(skew))
+            for each, extra, skew in data["path"]
         ),
         first_nodes=tuple(NodeRecord(*record) for record in data["first_nodes"]),
         budget=data["budget"] and Budget(*data["budget"]),

@@ -1,7 +1,7 @@
 """From numbers and level codes to the standardised columns that the network reads."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -60,10 +60,19 @@ class NumberCoder:
             [standard, xp.where(absent, xp.ones_like(standard), 0.0) - self.share_missing]
         )
 
+    def is_past(self, codes: np.ndarray) -> np.ndarray:
+        low, high = self.scale.inverse(np.array(self.limits))
+        return np.asarray((codes < low) | (codes > high))
+
     def strange(self, codes: np.ndarray) -> np.ndarray:
         """Rows unlike any in training: well outside the range, or missing where none was."""
-        low, high = self.scale.inverse(np.array(self.limits))
-        return (codes < low) | (codes > high) | (np.isnan(codes) & (self.width == 1))
+        return self.is_past(codes) | (np.isnan(codes) & (self.width == 1))
+
+    def freed(self, codes: np.ndarray) -> "NumberCoder":
+        """With a range that takes in the far cells too, on the same scale."""
+        low = float(np.nanmin(codes))
+        high = float(np.nanmax(codes))
+        return replace(self, scale=self.scale.covering(np.array([low, high])), low=low, high=high)
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,12 @@
 """Signs that rows are not independent, which would make every input look sure."""
 
 import re
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+
+from nrd_pyro.tables.copies import repeat_beyond_chance, row_numbers
 
 _ROWS = 5000
 _COLUMNS = 60
@@ -14,63 +17,32 @@ _SUBJECT = re.compile(
 _LEAST_GROUPS = 10
 _LEAST_PATTERNS = 15
 _FEW_SINGLES = 0.05
-_MANY_COPIES = 0.1
-_LEAST_ORIGINALS = 15
-
-
-def _distinct(table: np.ndarray) -> np.ndarray:
-    """A number for each distinct row."""
-    hashes = pd.util.hash_pandas_object(pd.DataFrame(table), index=False)
-    return np.asarray(pd.factorize(hashes)[0])
-
-
-def _beyond_chance(distinct_rows: np.ndarray, total: float) -> bool:
-    """Whether `total` rows would all but never have so few distinct ones among them."""
-    frame = pd.DataFrame(distinct_rows[:_ROWS, -_COLUMNS:])
-    shares = [cells.value_counts(normalize=True, dropna=False) for _, cells in frame.items()]
-    # Two rows match in every column by this chance, if the columns are independent.
-    chance = np.prod([(each**2).sum() for each in shares])
-    is_varied = max(map(len, shares)) > len(frame) / 4
-    return bool(is_varied and total - len(distinct_rows) > 3 * chance * total**2 / 2)
+MANY_COPIES = 0.1
 
 
 def copies(table: np.ndarray) -> np.ndarray | None:
-    """A number for each distinct row, if some rows are copies and chance cannot explain that."""
+    """A number for each distinct row, if some rows repeat and chance cannot explain that."""
     if len(table) < 10 or not table.shape[1]:
         return None
-    which = _distinct(table)
-    first = np.unique(which, return_index=True)[1]
-    return which if _beyond_chance(table[first], len(table)) else None
+    which = row_numbers(table)
+    distinct = table[np.unique(which, return_index=True)[1]]
+    # Columns of few values depend on each other, and so repeat together more than by chance.
+    is_varied = (
+        pd.DataFrame(distinct[:_ROWS, -_COLUMNS:]).nunique().max() > len(distinct[:_ROWS]) / 4
+    )
+    return which if is_varied and repeat_beyond_chance(distinct, np.bincount(which)) else None
 
 
-def share_of_originals(codes: np.ndarray, values: np.ndarray, weight: np.ndarray) -> float:
-    """The distinct rows over all, where repeats are mere copies. Otherwise it is 1.
-
-    A real repeat would now and then give another target. Whole weights count as repeats.
-    """
-    if (weight % 1).any() or not codes.shape[1]:
-        return 1.0
-    inputs = _distinct(codes)
-    first = np.unique(inputs, return_index=True)[1]
-    share = len(first) / weight.sum()
-    if len(first) < _LEAST_ORIGINALS or share > 1 - _MANY_COPIES:
-        return 1.0
-    differing = (values != values[first][inputs]).any(1).sum()
-    never_differ = differing <= _FEW_SINGLES * (len(codes) - len(first))
-    originals = np.column_stack([codes[first], values[first]])
-    return float(share) if never_differ and _beyond_chance(originals, weight.sum()) else 1.0
-
-
-def copies_notice(share: float) -> str:
+def copies_notice(count: int, rows: int) -> str:
     return (
-        f"{1 - share:.0%} of the rows repeat another exactly, target and all, so they count as "
+        f"{count:,} of the {rows:,} rows repeat another exactly, target and all, so they count as "
         'copies and add no evidence. If they are real repeats, say weight_kind="repeats".'
     )
 
 
 def repeat_notice(table: np.ndarray) -> str | None:
     which = copies(table[:_ROWS])
-    if which is None or (share := 1 - (which.max() + 1) / len(which)) < _MANY_COPIES:
+    if which is None or (share := 1 - (which.max() + 1) / len(which)) < MANY_COPIES:
         return None
     return _words(share)
 
@@ -95,7 +67,12 @@ def repeated_answers_notice(codes: np.ndarray) -> str | None:
     return _words(1 - len(counts) / len(codes))
 
 
-def group_notice(frame: pd.DataFrame) -> str | None:
+class Grouping(NamedTuple):
+    column: str
+    notice: str
+
+
+def apparent_grouping(frame: pd.DataFrame) -> Grouping | None:
     """A column that splits the rows into many small sets, within which another is constant."""
     frame = frame.iloc[:_ROWS, :_COLUMNS]
     codes = {
@@ -118,8 +95,9 @@ def group_notice(frame: pd.DataFrame) -> str | None:
         )
         if named or constant:
             evidence = f", and {constant!r} is constant within each" if constant else ""
-            return (
+            return Grouping(
+                name,
                 f"The rows look grouped: {name!r} splits them into {sets:,} sets{evidence}. If "
-                "those are subjects or sites, name their column as groups (--groups)."
+                "those are subjects or sites, name their column as groups (--groups).",
             )
     return None

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from nrd_pyro.tables.cells import Codes
+from nrd_pyro.tables.copies import original_shares
 from nrd_pyro.tables.errors import TableError, TableWarning, place
 from nrd_pyro.tables.frames import as_array
-from nrd_pyro.tables.repeats import share_of_originals
 from nrd_pyro.tables.schema import numbers
 
 WEIGHT_KINDS = ("repeats", "survey")
@@ -58,12 +58,15 @@ def _weight_factor(weight: np.ndarray, kind: str | None) -> float:
     return float(weight.sum() / (weight @ weight)) if kind == "survey" else 1.0
 
 
-def evidence_factor(
+def evidence_factors(
     codes: np.ndarray, values: np.ndarray, weight: np.ndarray, kind: str | None
-) -> float:
-    """What turns the rows' weights into a count of independent rows."""
-    share = share_of_originals(codes, values, weight) if kind is None else 1.0
-    return share if share < 1 else _weight_factor(weight, kind)
+) -> np.ndarray:
+    """For each row, what turns its weight into a count of independent rows."""
+    shares = original_shares(codes, values, weight) if kind is None else np.ones(len(weight))
+    if shares.min() == 1:
+        return shares * _weight_factor(weight, kind)
+    # Weights that were given say how much each row matters, so they keep their proportions.
+    return shares if (weight == 1).all() else np.full(len(weight), np.average(shares, 0, weight))
 
 
 def given_values(frame: pd.DataFrame, role: str | None, name: str, codes: Codes) -> np.ndarray:

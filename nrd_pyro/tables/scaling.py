@@ -86,20 +86,12 @@ class Scale:
         bend = self.bend._replace(near=self.bend.near / factor, far=self.bend.far * factor)
         return replace(self, bend=bend)
 
-    def limits(self) -> tuple[float, float]:
-        """In standard units, a margin past the long end, where an exponential magnifies errors."""
+    def covering(self, values: np.ndarray) -> "Scale":
+        """With a logarithm whose long end takes in these values."""
         if not self.bend:
-            return -np.inf, np.inf
-        pivot, sign, _, far = self.bend
-        end = float(self.forward(np.array(pivot + sign * far * (1 + MARGIN))))
-        return (-np.inf, end) if sign > 0 else (end, np.inf)
-
-    @property
-    def most_variance(self) -> float:
-        """On a log scale, variance raises the mean. An sd of half the range says all there is."""
-        return (
-            (np.log(self.bend.far / self.bend.near) / self.spread) ** 2 / 4 if self.bend else np.inf
-        )
+            return self
+        furthest = float(np.max(self.bend.sign * (values - self.bend.pivot)))
+        return replace(self, bend=self.bend._replace(far=max(self.bend.far, furthest)))
 
     def log_slope(self, values: np.ndarray) -> np.ndarray:
         """The log Jacobian of `forward`."""

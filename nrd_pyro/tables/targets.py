@@ -7,28 +7,20 @@ import numpy as np
 from nrd_pyro.tables.arrays import Array, namespace
 from nrd_pyro.tables.scaling import PIVOTS, Scale, skewness, without_wild
 
-# In fewer rows, a target can stay on one side of zero by chance.
-_LEAST_FOR_BOUNDS = 20
-# In lengths of the training range.
-_REACH = 3.0
-
 
 @dataclass(frozen=True)
 class Targets:
     """Real targets have a scale each. A target of classes has their labels, and codes from 0.
 
-    No prediction of a target leaves its pair of `bounds`. `given` names a column of X that the
-    likelihood reads, such as an exposure, and `given_scale` multiplies it. Where an output is the
-    logarithm of a mean, predictions hold it under `ceiling`, as an exponential magnifies errors.
+    `given` names a column of X that the likelihood reads, such as an exposure, and `given_scale`
+    multiplies it.
     """
 
     names: tuple[str, ...]
     scales: tuple[Scale, ...] = ()
     classes: tuple[str, ...] = ()
-    bounds: tuple[tuple[float, float], ...] = ()
     given: str | None = None
     given_scale: float = 1.0
-    ceiling: float = np.inf
 
     @property
     def count(self) -> int:
@@ -50,30 +42,20 @@ class Targets:
     def to_user(self, standard: np.ndarray) -> np.ndarray:
         """For an array whose last axes are targets × rows."""
         each = [scale.inverse(standard[..., k, :]) for k, scale in enumerate(self.scales)]
-        return self.bounded(np.stack(each, -2))
+        return np.stack(each, -2)
 
-    def bounded(self, values: np.ndarray) -> np.ndarray:
-        return values.clip(*np.array(self.bounds).T[:, :, None]) if self.bounds else values
+    @property
+    def units(self) -> list[float]:
+        """For each target, about the size of its changes."""
+        return [scale.bend.far if scale.bend else scale.spread for scale in self.scales]
 
-    def reach(self, k: int) -> tuple[float, float]:
-        """Where a mean stops counting a tail, which on a log scale could otherwise swamp it."""
-        low, high = self.bounds[k] if self.bounds else (-np.inf, np.inf)
-        bend = self.scales[k].bend
-        if bend is None:
-            return low, high
-        return max(low, bend.pivot - _REACH * bend.far), min(high, bend.pivot + _REACH * bend.far)
-
-    def trend_gap(self, held: Array, free: Array) -> Array:
-        """In the user's units, from the `held` outputs under their limits to the `free` ones.
-
-        All three are rows × targets.
-        """
-        gaps = []
-        for k, scale in enumerate(self.scales):
-            low, high = self.bounds[k] if self.bounds else (-np.inf, np.inf)
-            start = scale.continued(held[:, k].clip(*scale.limits())).clip(low, high)
-            gaps.append(scale.continued(free[:, k]).clip(low, high) - start)
-        return namespace(held).stack(gaps, 1)
+    def continued(self, output: Array) -> Array:
+        """Outputs along a last axis, as they would be if each logarithm held past its range."""
+        each = [
+            scale.forward(scale.continued(output[..., k])) if scale.bend else output[..., k]
+            for k, scale in enumerate(self.scales)
+        ]
+        return namespace(output).stack(each, -1)
 
     def log_slopes(self, values: np.ndarray) -> np.ndarray:
         """For each cell, what turns a density in standard units into one in the user's."""
@@ -83,14 +65,8 @@ class Targets:
 
 
 def real_targets(names: tuple[str, ...], values: np.ndarray) -> Targets:
-    """A target that nears 0 and never passes it is held there. No other end is free of units."""
-    lows = values.min(0).tolist()
-    spans = np.ptp(values, axis=0).tolist()
-    bounds = tuple(
-        (0.0 if 0 <= low < span else -np.inf, np.inf) for low, span in zip(lows, spans, strict=True)
-    )
-    scales = tuple(Scale.of(without_wild(column)) for column in values.T)
-    return Targets(names, scales, bounds=bounds if len(values) >= _LEAST_FOR_BOUNDS else ())
+    """On plain scales, which far cells do not stretch."""
+    return Targets(names, tuple(Scale.of(without_wild(column)) for column in values.T))
 
 
 def heavily_tied(values: np.ndarray) -> bool:

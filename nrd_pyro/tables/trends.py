@@ -9,9 +9,6 @@ _UNIT_ROOT = -3.43
 _STATIONARY = 0.347
 _USUAL_PERIODS = (4, 7, 12, 24)
 _LEAST_ROWS = 12
-# A series has stopped after so many zeros, if that is so many times its longest earlier pause.
-_STOPPED_STEPS = 8
-_STOPPED_PAUSES = 3
 _CLEAR_NATS = 2.0
 
 
@@ -84,16 +81,6 @@ def _grows_with_level(values: np.ndarray, period: int) -> bool:
     return bool(
         len(season) * (np.log(plain / logged) / 2 - np.log(values[1:]).mean()) > _CLEAR_NATS
     )
-
-
-def steps_since_stopping(values: np.ndarray) -> int:
-    """The number of last zeros, if no earlier pause makes a fresh start likely. Otherwise 0."""
-    active = np.flatnonzero(values != 0)
-    if len(active) < 2:
-        return 0
-    zeros = len(values) - 1 - int(active[-1])
-    longest_pause = int(np.diff(active).max()) - 1
-    return zeros if zeros >= max(_STOPPED_STEPS, _STOPPED_PAUSES * longest_pause) else 0
 
 
 def trend_of(values: np.ndarray, period: int | None) -> Trend:

@@ -1,6 +1,6 @@
 """Weights for the classes, as scikit-learn takes them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,9 @@ def class_factors(sample: Sample, classes: np.ndarray | None, asked: Any) -> np.
         return None
     counts = np.bincount(sample.values[:, 0].astype(int), sample.weight, len(classes))
     if isinstance(asked, Mapping):
-        if unknown := [name for name in asked if name not in classes.tolist()]:
+        unknown = [name for name in asked if name not in classes.tolist()]
+        # A fold may lack a class. Beside one that has no weight, it is more likely misspelt.
+        if unknown and not all(name in asked for name in classes.tolist()):
             raise ValueError(
                 f"class_weight names {unknown[0]!r}, but the classes are "
                 f"{listed(map(repr, classes.tolist()))}"
@@ -30,7 +32,18 @@ def class_factors(sample: Sample, classes: np.ndarray | None, asked: Any) -> np.
     return np.asarray(factors * (counts @ factors) / (counts @ factors**2))
 
 
-def class_weighted(sample: Sample, factors: np.ndarray | None) -> Sample:
+def class_weighted(sample: Sample, factors: Sequence[float] | np.ndarray | None) -> Sample:
     if factors is None:
         return sample
-    return sample._replace(weight=sample.weight * factors[sample.values[:, 0].astype(int)])
+    return sample._replace(
+        weight=sample.weight * np.asarray(factors)[sample.values[:, 0].astype(int)]
+    )
+
+
+def weighting_notice(factors: np.ndarray, classes: tuple[str, ...]) -> str:
+    pairs = zip(classes, factors / factors.min(), strict=True)
+    weights = listed((f"{name} ×{factor:.3g}" for name, factor in pairs), 12)
+    return (
+        f"The classes are weighted ({weights}). Probabilities, effects and scores are for a "
+        "population that is weighted so."
+    )

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,15 @@ from pandas.api import types
 
 from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.columns import code_notices
+from nrd_pyro.tables.encoding import Encoder, NumberCoder
 from nrd_pyro.tables.errors import TableError, TableWarning, as_list, find_column, listed, place
 from nrd_pyro.tables.frames import MOST_OUTPUTS, target_frame
 from nrd_pyro.tables.readings import Reading, readings_of
-from nrd_pyro.tables.repeats import copies_notice, group_notice, repeat_notice
+from nrd_pyro.tables.repeats import MANY_COPIES, apparent_grouping, copies_notice, repeat_notice
 from nrd_pyro.tables.row_facts import (
     event_name_notice,
     event_seen,
-    evidence_factor,
+    evidence_factors,
     given_values,
     row_weights,
 )
@@ -33,6 +35,11 @@ ANONYMOUS_CODE_NOTE = "A column has a value that looks like a code for a missing
 _MOSTLY_ALONE = 0.9
 # Rows × encoded columns, which are held in memory as 8 GB.
 _MOST_CELLS = 10**9
+_NOTED_ROWS = 5000
+_UNNAMED = (
+    " Meanwhile no file or report names them, and the formula is for an average one. Declare the "
+    "column categorical (--categorical) to have them listed."
+)
 
 
 def real_values(frame: pd.DataFrame, codes: Codes, known: Mapping[str, Reading] = {}) -> np.ndarray:
@@ -54,12 +61,16 @@ def _class_cells(column: pd.Series) -> np.ndarray:
     return cells.astype(str).astype(object)
 
 
+def has_class(column: pd.Series, codes: Codes) -> np.ndarray:
+    which, texts = labels(column, codes, isinstance(column.dtype, pd.CategoricalDtype))
+    return np.asarray(np.array(texts)[which] != NO_LEVEL)
+
+
 def class_values(
     column: pd.Series, codes: Codes, used: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each row's class as a code, with NaN for none, and the sorted classes."""
-    which, texts = labels(column, codes, isinstance(column.dtype, pd.CategoricalDtype))
-    present = (np.array(texts)[which] != NO_LEVEL) & used
+    present = has_class(column, codes) & used
     given = _class_cells(column[present])
     if given.dtype.kind == "f" and not (np.isfinite(given).all() and (given % 1 == 0).all()):
         raise TableError(
@@ -111,7 +122,12 @@ def _ranks(column: pd.Series, classes: np.ndarray) -> tuple[int, ...] | None:
 
 
 def _named(chosen: Any, names: list[str]) -> set[str]:
-    """Columns given by name or by position."""
+    """Columns given by name, by position, or by a mask."""
+    items = as_list(chosen)
+    if items and all(isinstance(item, bool | np.bool_) for item in items):
+        if len(items) != len(names):
+            raise TableError(f"A mask of {len(items)} cannot choose among {len(names)} columns")
+        return set(compress(names, items))
 
     def name(item: Any) -> str:
         by_position = isinstance(item, int | np.integer) and str(item) not in names
@@ -121,7 +137,7 @@ def _named(chosen: Any, names: list[str]) -> set[str]:
             else find_column(item, names)
         )
 
-    return {name(item) for item in as_list(chosen)}
+    return {name(item) for item in items}
 
 
 @dataclass(frozen=True)
@@ -144,9 +160,10 @@ class Intake:
     given: str | None
     groups: tuple[int, ...]
     keep: tuple[int, ...]
-    # What has multiplied the weights of all rows, and of each class's.
+    # What has multiplied the rows' weights on average, and each class's.
     weight_factor: float = 1.0
     class_factors: np.ndarray | None = None
+    subjects: tuple[int, ...] = ()  # categories that look like groups, but were not called so
 
     @classmethod
     def of(
@@ -207,9 +224,9 @@ class Intake:
         if len(frame) * sum(len(column.levels) or 1 for column in schema.columns) > _MOST_CELLS:
             raise TableError(f"Rows × columns, with one for each level, exceed {_MOST_CELLS:,}")
         codes = schema.codes(frame)
-        factor = evidence_factor(codes, values[used], weight[used], options["weight_kind"])
+        factors = evidence_factors(codes, values[used], weight[used], options["weight_kind"])
         given = np.ones(len(frame)) if given is None else given
-        sample = Sample(codes, values[used], factor * weight[used], given)
+        sample = Sample(codes, values[used], factors * weight[used], given)
         by_class = class_factors(sample, classes, options.get("class_weight"))
         sample = class_weighted(sample, by_class)
         notes = (
@@ -231,48 +248,70 @@ class Intake:
             column,
             groups,
             keep,
-            factor,
+            float(np.average(factors, weights=weight[used])),
             by_class,
         )
-        originals = factor if options["weight_kind"] is None else 1.0
-        return replace(intake, notes=notes + intake._notices(frame, originals))
+        total = weight[used].sum()
+        copied = total * (1 - intake.weight_factor) if options["weight_kind"] is None else 0.0
+        intake = intake._noting_repeats(round(copied), round(total))
+        return intake._noting_groups(frame, named["categorical"])
 
-    def _notices(self, frame: pd.DataFrame, originals: float) -> list[str]:
-        """These go in the summary, and those that would mislead most are warnings too."""
-        sample = self.sample
-        table = np.column_stack([sample.codes[:5000], sample.values[:5000]])
-        notices = [copies_notice(originals) if originals < 1 else repeat_notice(table)]
-        notices.append(
-            None
-            if self.groups or notices[0]
-            else group_notice(
-                frame.drop(columns=[n for n in frame if "request" in self.schema.aside.get(n, "")])
-            )
+    def _noting(self, notice: str) -> "Intake":
+        """For what would mislead most, which is a warning too."""
+        warnings.warn(notice, TableWarning, stacklevel=6)
+        return replace(self, notes=[*self.notes, notice])
+
+    def _noting_repeats(self, copied: int, rows: int) -> "Intake":
+        if copied >= MANY_COPIES * rows > 0:
+            return self._noting(copies_notice(copied, rows))
+        if copied:
+            return replace(self, notes=[*self.notes, copies_notice(copied, rows)])
+        sample = self.sample.take(slice(_NOTED_ROWS))
+        notice = repeat_notice(np.column_stack([sample.codes, sample.values]))
+        return self._noting(notice) if notice else self
+
+    def _noting_groups(self, frame: pd.DataFrame, categories: set[str]) -> "Intake":
+        """A column that was declared one of the `categories` keeps its labels."""
+        dropped = [name for name in frame if "request" in self.schema.aside.get(name, "")]
+        rows = frame.iloc[:_NOTED_ROWS].drop(columns=dropped)
+        # Copies would make every column look grouped.
+        some = self.sample.take(slice(_NOTED_ROWS))
+        rows = rows[
+            ~pd.DataFrame(np.column_stack([some.codes, some.values])).duplicated().to_numpy()
+            | (self.weight_factor == 1)
+        ]
+        grouping = None if self.groups else apparent_grouping(rows)
+        if grouping is None:
+            return self
+        subjects = tuple(
+            id
+            for id, column in enumerate(self.schema.columns)
+            if column.levels and column.name == grouping.column and column.name not in categories
         )
-        for notice in filter(None, notices):
-            warnings.warn(notice, TableWarning, stacklevel=5)
-        return [*filter(None, notices)]
+        notice = grouping.notice + _UNNAMED * bool(subjects)
+        return replace(self._noting(notice), subjects=subjects)
 
     def _code_notes(self) -> list[Note]:
         """Of values that look like codes for a missing one."""
-        sample = self.sample.take(slice(5000))
+        sample = self.sample.take(slice(_NOTED_ROWS))
         numeric = [not column.levels for column in self.schema.columns]
         names = [column.name for column in self.schema.columns if not column.levels]
         values = np.column_stack([sample.codes[:, numeric], sample.values])
         notices = code_notices(pd.DataFrame(values, columns=[*names, *self.names]))
         return [Note(text, ANONYMOUS_CODE_NOTE) for text in notices]
 
-    def all_notes(self) -> list[Note]:
+    def all_notes(self, encoder: Encoder) -> list[Note]:
         """`notes`, and those on each column's codes, gaps and wild values."""
         notes = [*map(Note.plain, self.notes), *self._code_notes()]
-        for column, codes in zip(self.schema.columns, self.sample.codes.T, strict=True):
+        columns = zip(self.schema.columns, encoder.coders, self.sample.codes.T, strict=True)
+        for column, coder, codes in columns:
             present = codes[~np.isnan(codes)]
-            if column.levels or not len(present):
+            if not isinstance(coder, NumberCoder) or not len(present):
                 continue
             if len(present) < len(codes):
                 gaps = f"{len(codes) - len(present):,} of {len(codes):,} rows"
                 notes.append(Note.plain(f"{column.name!r} is missing in {gaps}."))
-            kept = without_wild(present)
+            kept = np.append(without_wild(present), [coder.low, coder.high])
             wild = np.flatnonzero((codes < kept.min()) | (codes > kept.max())).tolist()
             if len(wild):
                 cells = listed((f"{codes[at]:.6g} on {place(self.index, at)}" for at in wild), 3)

@@ -4,7 +4,7 @@
           → side by side: the wide network's chains | the search by evidence, the infinite network
           → stack them, for predictions and effects
           → project onto the small network, for the formula
-
+          → hold the means to the targets' average
 The paper's procedure has the search alone.
 """
 
@@ -19,16 +19,15 @@ import pyro
 
 from nrd_pyro.core.isolation import isolated
 from nrd_pyro.core.workers import worker_count
-from nrd_pyro.likelihoods import Gaussian
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tabular import wide
 from nrd_pyro.tabular.infinite.functions import InfiniteFit
-from nrd_pyro.tabular.infinite.joining import affordable_rows, fit_infinite, suits
-from nrd_pyro.tabular.infinite.scales import with_best_scales
+from nrd_pyro.tabular.infinite.joining import fit_infinite
 from nrd_pyro.tabular.intake import Intake
 from nrd_pyro.tabular.prediction.fitted import Fitted, Sample, chosen_rows
-from nrd_pyro.tabular.prediction.posteriors import Sampled, Variational
+from nrd_pyro.tabular.prediction.networks import Sampled, Variational
 from nrd_pyro.tabular.prediction.predictor import Predictor
+from nrd_pyro.tabular.prediction.skew import with_skews
 from nrd_pyro.tabular.prediction.stacking import stacked
 from nrd_pyro.tabular.projection.default import can_project, default_student
 from nrd_pyro.tabular.projection.settling import on_real_rows
@@ -81,7 +80,8 @@ def train(
     """`given` is all the rows, or a sample of them if there is `everything`."""
     job = Job(settings, intake, canonical(given), everything, watch)
     with isolated(), pyro.validation_enabled(False):
-        choice = _choice(job)
+        choices = choices_for(settings, intake, job.sample)
+        choice = chosen(settings, intake.schema, choices, job.sample, watch.share(_CHOICE_SHARE))
         if settings.search.adapts:
             networks = _side_by_side(job, choice)
         else:
@@ -89,22 +89,8 @@ def train(
         predictor = _stack(job, choice, networks)
         projection = _projected(job, networks.small, predictor)
         stored = given.take(chosen_rows(len(given.weight), STORED_ROWS))
-        return _gathered(job, choice, networks.small, projection, predictor, stored)
-
-
-def _choice(job: Job) -> Choice:
-    """Where the infinite network can see every row, it is the better judge of the scales."""
-    settings, intake, sample, _, watch = job
-    choices = choices_for(settings, intake, sample)
-    choice = chosen(settings, intake.schema, choices, sample, watch.share(_CHOICE_SHARE))
-    plain = replace(choices.first, likelihood=choice.choices.first.likelihood)
-    may_warp = settings.warp and settings.search.adapts and choice.choices.warps
-    if not may_warp or watch.expired() or not _infinite_joins(job, choice):
-        return choice
-    if len(sample.weight) > affordable_rows(plain):
-        return choice
-    view = with_best_scales(plain, intake.schema, sample)
-    return choice._replace(choices=choice.choices._replace(first=view))
+        fitted = _gathered(job, choice, networks.small, projection, predictor, stored)
+        return with_skews(fitted, job.sample)
 
 
 def _side_by_side(job: Job, choice: Choice) -> Networks:
@@ -127,24 +113,12 @@ def _side_by_side(job: Job, choice: Choice) -> Networks:
 def _small_and_infinite(job: Job, choice: Choice) -> Networks:
     settings, _, sample, everything, watch = job
     infinite = None
-    if _infinite_joins(job, choice):
+    if choice.infinite_joins:
         rng = np.random.default_rng([settings.seed, Stream.INFINITE])
         view = choice.choices.first
         infinite = fit_infinite(view, sample, settings.prior, rng, watch.share(_INFINITE_SHARE))
     small = searched(settings, choice.choices, sample, everything, watch.share(_SEARCH_SHARE))
     return Networks(small, infinite)
-
-
-def _infinite_joins(job: Job, choice: Choice) -> bool:
-    """For one real target, unless the user has asked for what only a finite network has."""
-    settings = job.settings
-    view = choice.choices.first
-    left_open = settings.likelihood in (None, "auto") and "hidden" in settings.prune
-    is_real = isinstance(view.likelihood, Gaussian) and view.targets.count == 1
-    has_whole_rows = round(job.sample.weight.sum()) >= len(job.sample.weight)
-    asked_for_finite = settings.width or view.fixed
-    may_join = left_open and is_real and has_whole_rows and not asked_for_finite
-    return may_join and suits(view, job.sample, choice.unexplained)
 
 
 def _chains(job: Job, choice: Choice, small: Posterior | None) -> Callable[[], Sampled | None]:
@@ -159,7 +133,8 @@ def _stack(job: Job, choice: Choice, networks: Networks) -> Predictor:
     view = choice.choices.first
     best = networks.small.fit.posterior
     network = networks.sampled or Variational(best)
-    predictor = Predictor(view.encoder, view.targets, network, job.settings.extrapolate)
+    predictor = Predictor.of(view.encoder, view.targets, network)
+    predictor = replace(predictor, extrapolate=job.settings.extrapolate)
     if networks.sampled and not job.watch.expired():
         predictor = stacked(predictor, networks.infinite, best, job.sample)
     return predictor.calibrated(view.searched(job.sample).codes)

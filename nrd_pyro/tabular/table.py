@@ -11,9 +11,11 @@ from nrd_pyro.search.watch import Watch
 from nrd_pyro.tables.errors import listed, place
 from nrd_pyro.tables.frames import as_frame, check_index
 from nrd_pyro.tables.row_facts import times_and_censoring
+from nrd_pyro.tabular.class_weights import weighting_notice
 from nrd_pyro.tabular.intake import Intake
 from nrd_pyro.tabular.prediction.diagnostics import discounted
 from nrd_pyro.tabular.prediction.fitted import Fitted, Note, Sample, chosen_rows
+from nrd_pyro.tabular.prediction.skew import written_off
 from nrd_pyro.tabular.recipe import STORED_ROWS, train
 from nrd_pyro.tabular.settings import Settings
 from nrd_pyro.tabular.views import SAMPLE_ROWS, Everything
@@ -61,11 +63,18 @@ def fit_table(
         everything = None
     whole = intake.sample
     fitted = fitted_on(settings, intake, whole, watch, everything)
-    notes = intake.all_notes()
+    notes = intake.all_notes(fitted.predictor.encoder)
     outliers = discounted(fitted.small, whole)
     if len(outliers):
         rows = listed(place(intake.index, at) for at in outliers)
         notes.append(Note.quoting(f"Discounted as outliers ({len(outliers):,})", rows))
+    if len(gross := written_off(fitted.small, whole, outliers)):
+        rows = listed((place(intake.index, at) for at in gross), len(gross))
+        notes.append(Note.quoting(f"Left out of the mean as gross errors ({len(gross)})", rows))
+    if intake.class_factors is not None:
+        notes.append(
+            Note.plain(weighting_notice(intake.class_factors, fitted.predictor.targets.classes))
+        )
     if fitted.rows < _FEW_ROWS:
         notes.append(
             Note.plain(f"With only {fitted.rows} rows, every interval leans on the prior.")
@@ -85,5 +94,9 @@ def fit_table(
         discounted=tuple(intake.positions[outliers].tolist()),
         labels=tuple(intake.index[stored].tolist()),
         survey=options["weight_kind"] == "survey" or intake.class_factors is not None,
+        class_factors=None
+        if intake.class_factors is None
+        else tuple(intake.class_factors.tolist()),
+        subject_ids=intake.subjects,
         all_rows=whole if len(stored) < len(whole.weight) else None,
     ), intake

@@ -19,7 +19,7 @@ from nrd_pyro.tabular.network.steps import Step, steps_along
 from nrd_pyro.tabular.network.structure import Structure
 from nrd_pyro.tabular.prediction.fitted import Sample
 from nrd_pyro.tabular.prediction.held_out import left_out_densities
-from nrd_pyro.tabular.prediction.posteriors import Sampled
+from nrd_pyro.tabular.prediction.networks import Sampled
 from nrd_pyro.tabular.prediction.predictor import Predictor
 from nrd_pyro.tabular.sampling.chains import Chains
 from nrd_pyro.tabular.sampling.effort import Sampling
@@ -180,8 +180,8 @@ class WideChains:
 
     def _score(self, draws: Draws) -> float:
         """The mixture's mean log density of a training row that is left out."""
-        predictor = Predictor(self.view.encoder, self.view.targets, Sampled(self.on_cpu, draws))
-        densities = left_out_densities(predictor, draws, self.judged)[0]
+        predictor = Predictor.of(self.view.encoder, self.view.targets, Sampled(self.on_cpu, draws))
+        densities = left_out_densities(predictor, self.judged)[0]
         return float(np.average(densities, weights=self.judged.weight))
 
     def run(self, watch: Watch, share: float) -> Sampled | None:

@@ -26,7 +26,7 @@ def curves(fitted: Fitted, ax: Axes) -> Axes:
     for rows, name, colour in thirds:
         third = sample.take(rows)
         mixture = predictor.numbers(third.codes)
-        ended = [mixture.average(mixture.cdfs(np.full(third.values.shape, t)))[0] for t in times]
+        ended = [mixture.cdf(np.full(third.values.shape, t))[0] for t in times]
         ax.plot(times, 1 - np.average(ended, 1, third.weight), color=colour, label=f"{name} third")
         steps, surviving = kaplan_meier(third.values[:, 0], third.given, third.weight)
         ax.step(

@@ -5,35 +5,41 @@ from typing import Self
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from nrd_pyro.likelihoods import Categorical, Gaussian
 from nrd_pyro.likelihoods.values import Marginals
-from nrd_pyro.predict.mixture import ClassMixture, Mixture, RealMixture
-from nrd_pyro.tabular.prediction.posteriors import Variational
-from nrd_pyro.tabular.prediction.predictor import Predictor
+from nrd_pyro.predict.general import mixture_of
+from nrd_pyro.predict.mixture import Mixture, Moments, Skew
+from nrd_pyro.predict.parts import Parts
+from nrd_pyro.predict.real import GAUSSIAN_FREEDOM, LEAST_FREEDOM, RealMixture
+from nrd_pyro.storage.capped import Capped, most_variance, output_limits
+from nrd_pyro.tables.arrays import Array
+from nrd_pyro.tabular.prediction.component import Component
+from nrd_pyro.tabular.prediction.networks import Variational
 from nrd_pyro.tabular.variational.posterior import Posterior
 
 _DOUBT_GAIN = 1.5
 _MOST_DOUBT = 1.5
-_GAUSSIAN_FREEDOM = 1e6
-_LEAST_FREEDOM = 3.0
+_FREEDOM_BESIDE_STUDENT = 1e6
+_POINTS, _WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
 
 
-class _Parts(RealMixture):
+class _Members(RealMixture):
     """Its moments took each part for a Gaussian of the same variance."""
 
-    def moments(self, with_noise: bool = True) -> tuple[np.ndarray, np.ndarray]:
-        noise = self.noise / (1 - 2 / self.freedom.clip(min=_LEAST_FREEDOM))
-        sd = np.sqrt(self.function + noise if with_noise else self.function)
-        points, weights = np.polynomial.hermite_e.hermegauss(9)
-        values = self.targets.to_user(self.centre + np.multiply.outer(points, sd))
-        weights = weights[:, None, None, None] / weights.sum() / len(self.centre)
-        mean = (weights * values).sum((0, 1))
-        unit = np.array([[s.bend.far if s.bend else s.spread] for s in self.targets.scales])
-        return mean, unit * np.sqrt((weights * ((values - mean) / unit) ** 2).sum((0, 1)))
+    def part_moments(self, with_noise: bool) -> Moments:
+        freedom = torch.tensor(self.freedom.clip(min=LEAST_FREEDOM))[:, None]
+        sd = (self.parts.variance + with_noise * self.noise / (1 - 2 / freedom)).sqrt()
+        standard = self.parts.output + torch.tensor(_POINTS)[:, None, None, None] * sd
+        values = torch.tensor(self.targets.to_user(standard.mT.numpy())).mT
+        weights = torch.tensor(_WEIGHTS / _WEIGHTS.sum())[:, None, None, None]
+        mean = (weights * values).sum(0)
+        return Moments(mean, (weights * ((values - mean) / self.units) ** 2).sum(0))
 
 
 @dataclass(frozen=True)
-class Committee(Predictor):
+class Committee(Capped):
     """`network` is the first of the `members`."""
 
     members: tuple[Posterior, ...] = ()
@@ -42,56 +48,52 @@ class Committee(Predictor):
     def inputs(self) -> list[int]:
         return sorted({id for m in self.members for id in m.structure.inputs + m.structure.spread})
 
-    def alone(self, posterior: Posterior) -> Self:
-        return replace(super().alone(posterior), members=(posterior,))
+    def alone(self, component: Component, skew: Skew | None = None) -> Self:
+        assert isinstance(component, Variational)
+        return replace(super().alone(component, skew), members=(component.posterior,))
 
-    def _overshoot(self, mean: torch.Tensor) -> torch.Tensor:
+    def _overshoot(self, mean: Tensor) -> Tensor:
         if self.extrapolate or self.targets.classes:
             return mean.new_zeros(1, 1)
-        low, high = mean.new_tensor([scale.limits() for scale in self.targets.scales]).T[:, :, None]
+        low, high = mean.new_tensor(list(map(output_limits, self.targets.scales))).T[:, :, None]
         return mean - mean.clamp(low, high)
 
-    def _marginals(self, codes: np.ndarray) -> list[Marginals]:
-        x = self.encoded(codes)
-        doubt = np.zeros(len(codes))
+    def _marginals(self, x: np.ndarray) -> list[Marginals]:
+        doubt = np.zeros(len(x))
         each_marginals = []
         if near := self.neighbourhood:
-            past = near.distances(self.encoder.encode(codes).T).min(1) - near.radius
-            doubt = (_DOUBT_GAIN * past).clip(0, _MOST_DOUBT)
+            doubt = (_DOUBT_GAIN * (near.distances(x).min(1) - near.radius)).clip(0, _MOST_DOUBT)
         for member in self.members:
-            marginals = Variational(member).marginals(x)
+            marginals = Variational(member).marginals(self.held(x))
             over = self._overshoot(marginals.mean)
             variance = marginals.variance + torch.from_numpy(doubt**2) + over * over
             each_marginals.append(marginals._replace(mean=marginals.mean - over, variance=variance))
         return each_marginals
 
-    def mixture(self, codes: np.ndarray, given: np.ndarray | None = None) -> Mixture:
-        pairs = list(zip(self.members, self._marginals(codes), strict=True))
+    def _voted(self, pairs: list[tuple[Posterior, Marginals]]) -> Mixture:
+        chances = [
+            member.model.likelihood.expectations.probabilities(marginals)  # type: ignore[attr-defined]
+            for member, marginals in pairs[1:] or pairs
+        ]
+        logits = torch.stack(chances).clamp(min=1e-300).log().mT
+        return mixture_of(self.targets, Categorical(), Parts.of_draws(logits, {}))
+
+    def mixture_at(self, x: Array, given: Array | None = None) -> Mixture:
+        pairs = list(zip(self.members, self._marginals(np.asarray(x)), strict=True))
         if self.targets.classes:
-            voters = pairs[1:] or pairs
-            chances = torch.stack(
-                [
-                    member.model.likelihood.expectations.probabilities(marginals)  # type: ignore[attr-defined]
-                    for member, marginals in voters
-                ]
-            )
-            share = np.full(len(voters), 1 / len(voters))
-            return ClassMixture(self.targets, share, chances.clamp(min=1e-300).log().numpy())
-        means = np.stack([marginals.mean.numpy() for _, marginals in pairs])
+            return self._voted(pairs)
+        means = torch.stack([marginals.mean for _, marginals in pairs]).mT
+        variances = torch.stack([marginals.variance for _, marginals in pairs]).mT
         noises = [
             m.model.likelihood.expectations.noise_variance(b, m.noise).expand_as(b.mean)
             for m, b in pairs
         ]
         heavy = any("freedom" in member.noise for member in self.members)
-        gaussian = torch.full((means.shape[1],), _GAUSSIAN_FREEDOM if heavy else np.inf).double()
-        most = np.array([[scale.most_variance] for scale in self.targets.scales])
-        return _Parts(
-            self.targets,
-            np.full(len(pairs), 1 / len(pairs)),
-            (means + means.mean(0)) / 2,
-            np.stack([marginals.variance.numpy() for _, marginals in pairs]).clip(max=most),
-            torch.stack(noises).numpy().clip(max=most),
-            torch.stack([m.noise.get("freedom", gaussian) for m in self.members])[
-                :, :, None
-            ].numpy(),
-        )
+        gaussian = np.full(means.shape[-1], _FREEDOM_BESIDE_STUDENT if heavy else GAUSSIAN_FREEDOM)
+        freedom = np.array([np.asarray(m.noise.get("freedom", gaussian)) for m in self.members])
+        most = means.new_tensor(list(map(most_variance, self.targets.scales)))
+        constants = {"noise_precision": np.ones_like(freedom), "freedom": freedom}
+        spread = -torch.stack(noises).mT.clamp(max=most).log()
+        parts = Parts.of_draws((means + means.mean(0)) / 2, constants, spread)
+        parts = parts._replace(variance=variances.clamp(max=most))
+        return _Members(self.targets, Gaussian(), parts, torch.ones_like(means[0, :, :1]))

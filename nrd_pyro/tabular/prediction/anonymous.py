@@ -5,18 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from nrd_pyro.tables.encoding import NumberCoder
-from nrd_pyro.tabular.infinite.anchoring import anchor_count, anchored
-from nrd_pyro.tabular.prediction.blend import Blend
 from nrd_pyro.tabular.prediction.fitted import Fitted, Note, Sample
 from nrd_pyro.tabular.prediction.predictor import Predictor
-from nrd_pyro.tabular.prediction.stand_ins import made_up_rows
+from nrd_pyro.tabular.prediction.stand_ins import LEAST_AVERAGED, made_up_rows
 from nrd_pyro.tabular.prediction.unusual import Neighbourhood
 
 # Stand-ins in a file: so many cells, within a least and a greatest number of rows.
 _CELLS = 200_000
 _STAND_INS = 100, 600
-# Made-up rows at which the infinite network's mean is matched.
-_PROBES = 800
 
 
 def stand_ins_for(fitted: Fitted) -> Sample:
@@ -32,30 +28,11 @@ def stand_ins_for(fitted: Fitted) -> Sample:
     kept = np.array([*(row.kept for row in fitted.relevance), False], float)
     count = int(np.clip(_CELLS // table.shape[1], *_STAND_INS))
     made = made_up_rows(table, sample.weight, categories, kept, count, rng)
-    for id in fitted.group_ids:
+    for id in fitted.private_ids:
         # Or the stand-ins would show each subject's own inputs.
         made[:, id] = rng.permutation(made[:, id])
     values = np.zeros((count, sample.values.shape[1]))
     return Sample(made[:, :-1], values, np.ones(count), made[:, -1])
-
-
-def _with_anchored_network(predictor: Predictor) -> Predictor:
-    network = predictor.network
-    if not isinstance(network, Blend) or network.infinite.is_anchored:
-        return predictor
-    infinite = network.infinite
-    count = anchor_count(infinite)
-    encoder = predictor.encoder
-    made = made_up_rows(
-        infinite.x,
-        infinite.weight,
-        ~encoder.holds_numbers,
-        infinite.slope_squares,
-        count + _PROBES,
-        np.random.default_rng(0),
-    )
-    on_anchors = anchored(infinite, made[:count], made[count:])
-    return replace(predictor, network=replace(network, infinite=on_anchors))
 
 
 def _with_averaged_anchors(predictor: Predictor, fitted: Fitted) -> Predictor:
@@ -70,7 +47,8 @@ def _with_averaged_anchors(predictor: Predictor, fitted: Fitted) -> Predictor:
 def anonymous_predictor(fitted: Fitted) -> Predictor:
     """The fit's predictor, with nothing in it that is a training row."""
     if "anonymous" not in fitted.cache:
-        predictor = _with_anchored_network(fitted.predictor)
+        encoder = fitted.predictor.encoder
+        predictor = fitted.predictor.changed(lambda component: component.anonymous(encoder))
         fitted.cache["anonymous"] = _with_averaged_anchors(predictor, fitted)
     anonymous: Predictor = fitted.cache["anonymous"]
     return anonymous
@@ -79,7 +57,7 @@ def anonymous_predictor(fitted: Fitted) -> Predictor:
 def unlabelled(fitted: Fitted) -> Fitted:
     """With its rows, but with no row's label, no quoted cell, and hashes for subjects."""
     columns = tuple(
-        column.hashed() if id in fitted.group_ids else column
+        column.hashed() if id in fitted.private_ids else column
         for id, column in enumerate(fitted.schema.columns)
     )
     plain = replace(
@@ -103,3 +81,13 @@ def without_rows(fitted: Fitted) -> Fitted:
         teacher=None,
         stand_ins=stand_ins_for(fitted) if fitted.has_rows else fitted.stand_ins,
     )
+
+
+def without_rare_levels(fitted: Fitted, sample: Sample) -> Sample:
+    """With no mark on a level of few rows, whose own slope would give their targets back."""
+    masked = sample.codes.copy()
+    for column, codes in zip(fitted.schema.columns, masked.T, strict=True):
+        values, which, counts = np.unique(codes, return_inverse=True, return_counts=True)
+        if column.levels or len(values) == 2:
+            codes[counts[which] < LEAST_AVERAGED] = -1 if column.levels else values[counts.argmax()]
+    return sample._replace(codes=masked)

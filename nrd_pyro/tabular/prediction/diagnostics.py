@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nrd_pyro.likelihoods import Categorical
 from nrd_pyro.predict.general import observed
 from nrd_pyro.tabular.prediction.fitted import Sample, chosen_rows
-from nrd_pyro.tabular.prediction.posteriors import Sampled, Variational
+from nrd_pyro.tabular.prediction.networks import Variational
 from nrd_pyro.tabular.prediction.predictor import Predictor
 
 _ROWS = 30
@@ -33,18 +32,6 @@ class Mixing(NamedTuple):
         return self.r_hat > _DISAGREEING or self.effective_draws < _FEW_DRAWS
 
 
-def mixing(network: Sampled, x: np.ndarray) -> Mixing:
-    """On some of the encoded rows `x`. Chains too short to judge count as one draw each."""
-    chains = network.kept.chains
-    if len(network.kept.weights) < _LEAST_LENGTH * chains:
-        return Mixing(float(chains), float("nan"))
-    output = network.outputs(network.kept, x[chosen_rows(len(x), _ROWS)])[0].numpy()
-    if isinstance(network.model.likelihood, Categorical):
-        # Adding one number to all the classes' outputs changes nothing.
-        output = output - output.mean(-1, keepdims=True)
-    return mixing_of_values(output.reshape(chains, len(output) // chains, -1))
-
-
 def mixing_of_values(values: np.ndarray) -> Mixing:
     """ArviZ's rank-normalised figures, for the median of chains × draws × quantities."""
     # ArviZ takes a second to load, and warns of its own future.
@@ -59,14 +46,14 @@ def mixing_of_values(values: np.ndarray) -> Mixing:
 
 
 def mixing_of(predictor: Predictor, sample: Sample) -> Mixing | None:
-    """None unless the sampled network gives most of the predictions."""
-    if not isinstance(predictor.network, Sampled) or getattr(
-        predictor.network, "infinite_leads", False
-    ):
+    """None unless chains give most of the predictions. Very short ones count as a draw each."""
+    x = predictor.encoded(sample.codes[chosen_rows(len(sample.codes), _ROWS)])
+    values = predictor.leader.by_chain(x)
+    if values is None:
         return None
-    return mixing(
-        predictor.network, predictor.encoded(sample.codes[chosen_rows(len(sample.codes), _ROWS)])
-    )
+    if values.shape[1] < _LEAST_LENGTH:
+        return Mixing(float(len(values)), float("nan"))
+    return mixing_of_values(values)
 
 
 def poor_mixing(chains: Mixing | None) -> list[str]:

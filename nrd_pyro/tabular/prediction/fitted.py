@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from nrd_pyro.core.score import Score
+from nrd_pyro.predict.mixture import Skew
 from nrd_pyro.search.trials import Move
 from nrd_pyro.tables.schema import Schema
-from nrd_pyro.tabular.prediction.posteriors import Variational
+from nrd_pyro.tabular.prediction.networks import Variational
 from nrd_pyro.tabular.prediction.predictor import Predictor
 from nrd_pyro.tabular.variational.posterior import Posterior
 
@@ -86,6 +87,7 @@ class Student(NamedTuple):
 
     posterior: Posterior
     extra_error: float
+    skew: Skew | None = None
 
     @property
     def weights(self) -> int:
@@ -141,6 +143,9 @@ class Fitted:
     path: tuple[Student, ...] = field(default=(), repr=False)
     teacher: Predictor | None = field(default=None, repr=False)  # if that is not `predictor`
     first_nodes: tuple[NodeRecord, ...] = field(default=(), repr=False)  # before any pruning
+    small_skew: Skew | None = field(default=None, repr=False)  # of the best small network
+    class_factors: tuple[float, ...] | None = None  # what multiplied each class's rows
+    subject_ids: tuple[int, ...] = ()  # inputs that look like subjects, and were not called groups
     cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -168,6 +173,11 @@ class Fitted:
         return [id for id, coder in enumerate(coders) if getattr(coder, "grouping", False)]
 
     @property
+    def private_ids(self) -> list[int]:
+        """The inputs whose levels are never written out."""
+        return sorted({*self.group_ids, *self.subject_ids})
+
+    @property
     def best(self) -> Posterior:
         return self.committee[0]
 
@@ -183,11 +193,12 @@ class Fitted:
 
     @property
     def small(self) -> Predictor:
-        small = self.predictor.alone(self.best)
-        if self.searched and small.targets.classes:
+        """The network that the formula writes out."""
+        network = Variational(self.best)
+        if self.searched and self.predictor.targets.classes:
             # It copied probabilities that were averaged over the posterior already.
-            return replace(small, network=Variational(self.best, points=1))
-        return small
+            network = Variational(self.best, points=1)
+        return replace(self.predictor.alone(network, self.small_skew), keeps_mean=True)
 
     def with_cache(self, **changes: Any) -> "Fitted":
         """A copy, for changes that spoil nothing which was worked out so far."""
@@ -198,6 +209,16 @@ class Fitted:
     @property
     def keeps_all_rows(self) -> bool:
         return bool(round(self.sample.weight.sum()) >= self.rows)
+
+    @property
+    def unweighted_rows(self) -> int:
+        """`rows`, before the classes were weighted."""
+        sample = self.all_rows or self.sample
+        if self.class_factors is None or not self.has_rows:
+            return self.rows
+        factors = np.array(self.class_factors)[sample.values[:, 0].astype(int)]
+        count = float(sample.weight @ (1 / factors))
+        return round(count if self.keeps_all_rows else count * self.rows / sample.weight.sum())
 
     @property
     def may_be_censored(self) -> bool:

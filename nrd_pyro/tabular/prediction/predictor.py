@@ -1,7 +1,8 @@
-"""Predictions from numbers and level codes."""
+"""One predictive distribution, from weighted components. Every answer reads it."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -9,37 +10,75 @@ import torch
 from torch import Tensor
 
 from nrd_pyro.likelihoods.base import Likelihood
-from nrd_pyro.predict.continued import Continued, continued_output
-from nrd_pyro.predict.draws import Draws
+from nrd_pyro.predict.continued import continued, trend_of
 from nrd_pyro.predict.general import mixture_of
-from nrd_pyro.predict.mixture import Mixture, NumberMixture, RealMixture, real_mixture
-from nrd_pyro.tables.encoding import Encoder
+from nrd_pyro.predict.left_out import LeftOut, TrainingRows
+from nrd_pyro.predict.mixture import Mixture, NumberMixture, Skew
+from nrd_pyro.predict.parts import Parts, as_tensor, joined
+from nrd_pyro.tables.arrays import Array, like
+from nrd_pyro.tables.encoding import Encoder, NumberCoder
 from nrd_pyro.tables.targets import Targets
-from nrd_pyro.tabular.network.model import forward
-from nrd_pyro.tabular.prediction.blend import Blend
-from nrd_pyro.tabular.prediction.posteriors import Sampled, Variational
+from nrd_pyro.tabular.prediction.component import Component, FunctionSet, Weighted
+from nrd_pyro.tabular.prediction.networks import FiniteNetwork
 from nrd_pyro.tabular.prediction.unusual import Neighbourhood
-from nrd_pyro.tabular.variational.posterior import Posterior
 
 # Parts × rows, or columns × rows, in one stretch of a long table.
 _CHUNK_CELLS = 2**19
-_SLOPE_ROWS = 300
-_SLOPE_DRAWS = 10
 # An input is watched for unusual values if its slope is this share of the steepest.
 _WATCHED = 0.15
+# In standard units. Past this, squares would overflow.
+_FURTHEST = 1e15
 
 
 @dataclass(frozen=True)
 class Predictor:
-    """`given` is a number for each row that the likelihood may read, such as an exposure."""
+    """The first of the `components` is a finite network, whose likelihood they all share.
+
+    `given` is a number for each row that the likelihood may read, such as an exposure.
+    `keeps_mean` holds the mean at the inputs' limits, as a formula does, while the trend's
+    continuation widens the interval.
+    """
 
     encoder: Encoder
     targets: Targets
-    network: Variational | Sampled
+    components: tuple[Weighted, ...]
     extrapolate: bool = False
     neighbourhood: Neighbourhood | None = field(default=None, repr=False)
-    # Whether intervals hold a trend past a limit. Those of models before format 4 did not.
-    continues: bool = True
+    skew: Skew | None = None
+    keeps_mean: bool = False
+
+    @classmethod
+    def of(cls, encoder: Encoder, targets: Targets, network: FiniteNetwork) -> Self:
+        return cls(encoder, targets, (Weighted(1.0, network),))
+
+    def alone(self, component: Component, skew: Skew | None = None) -> Self:
+        """With this component in place of them all."""
+        components = (Weighted(1.0, component),)
+        if not isinstance(component, FiniteNetwork):
+            components = (Weighted(0.0, self.network), *components)  # type: ignore[assignment]
+        return replace(self, components=components, neighbourhood=None, skew=skew)
+
+    @property
+    def network(self) -> FiniteNetwork:
+        network = self.components[0].component
+        assert isinstance(network, FiniteNetwork)
+        return network
+
+    @property
+    def leader(self) -> Component:
+        """The component with the largest share."""
+        return max(self.components, key=lambda each: each.share).component
+
+    @property
+    def sharing(self) -> list[Weighted]:
+        """The components that have any share."""
+        return [each for each in self.components if each.share]
+
+    def described(self) -> str:
+        if len(self.components) == 1:
+            return self.network.described()
+        each = (f"{one.described()} ({share:.0%})" for share, one in reversed(self.components))
+        return ", and ".join(each)
 
     @property
     def likelihood(self) -> Likelihood:
@@ -52,130 +91,123 @@ class Predictor:
 
     @property
     def chunk_rows(self) -> int:
-        network = self.network
-        parts = len(network.kept.weights) if isinstance(network, Sampled) else network.points
+        parts = sum(component.part_count for _, component in self.sharing)
         cells = max(parts * self.targets.count, sum(self.encoder.widths))
         return 256 * max(1, _CHUNK_CELLS // cells // 256)
 
-    def encoded(self, codes: np.ndarray) -> np.ndarray:
-        """Rows × columns, as the network reads them."""
-        x = self.encoder.encode(codes)
-        return (x.clip(-1e15, 1e15) if self.extrapolate else x.clip(*self.encoder.limits())).T
-
-    def alone(self, posterior: Posterior) -> Self:
-        """With this network in place of its own."""
-        return replace(self, network=Variational(posterior), neighbourhood=None)
-
-    def drawn(self, draws: Draws, codes: np.ndarray, given: np.ndarray | None = None) -> Mixture:
-        """One part for each of the draws."""
-        return self.of_outputs(draws, *self.network.outputs(draws, self.encoded(codes)), given)
-
-    def of_outputs(
-        self, draws: Draws, output: Tensor, spread: Tensor, given: np.ndarray | None
-    ) -> Mixture:
-        latents = {name: value[:, None] for name, value in draws.latents.items()}
-        share = np.full(len(output), 1 / len(output))
-        in_range = not self.extrapolate
-        return mixture_of(
-            self.targets, self.likelihood, output, spread, latents, share, given, in_range
+    @cached_property
+    def limits(self) -> np.ndarray:
+        """The lower and the upper limit of each encoded column."""
+        limits = self.encoder.limits()[..., 0]
+        return (
+            np.sign([[-1], [1]]) * np.full_like(limits, _FURTHEST) if self.extrapolate else limits
         )
 
-    def of_infinite(self, mean: np.ndarray, variance: np.ndarray, noise: np.ndarray) -> RealMixture:
-        """Gaussian parts of equal share, from arrays of draws × rows."""
-        parts = (torch.from_numpy(part)[..., None] for part in (mean, variance, noise))
-        freedom = torch.full((len(mean), 1, 1), np.inf, dtype=torch.float64)
-        share = np.full(len(mean), 1 / len(mean))
-        return real_mixture(self.targets, share, *parts, freedom, not self.extrapolate)  # type: ignore[call-arg, arg-type]
+    def held(self, x: Array) -> Array:
+        return x.clip(*like(x, self.limits))
 
-    def _blended(self, network: Blend, codes: np.ndarray) -> RealMixture:
-        """The infinite network's parts are exact, as a density from its draws would be ragged."""
-        x = self.encoded(codes)
-        infinite = self.of_infinite(*network.infinite.moments(x), network.infinite.noise[:, None])
-        if network.share == 1:
-            return infinite
-        finite = self.of_outputs(network.kept, *network.outputs(network.kept, x), None)
-        assert isinstance(finite, RealMixture)
-        return infinite.mixed_with(finite, network.share)
+    def encoded(self, codes: np.ndarray) -> np.ndarray:
+        """Rows × columns, as the components read them."""
+        return np.asarray(self.held(self.encoder.encode(codes).T))
+
+    def out_of_range(self, codes: np.ndarray) -> np.ndarray:
+        """Rows × inputs: where a number that is read is held at its limit."""
+        flags = np.zeros(codes.shape, bool)
+        for id in () if self.extrapolate else self.inputs:
+            if isinstance(coder := self.encoder.coders[id], NumberCoder):
+                flags[:, id] = coder.is_past(codes[:, id])
+        return flags
+
+    def parts(self, x: Array) -> Parts:
+        """At encoded rows, which are within their limits."""
+        return joined([(share, component.parts(x)) for share, component in self.sharing])
+
+    def mean_output(self, x: Array) -> Tensor:
+        """Rows × outputs."""
+        each = [share * component.mean_output(x) for share, component in self.sharing]
+        return torch.stack(each).sum(0)
+
+    def left_out(self, rows: TrainingRows) -> LeftOut:
+        each = [(share, component.left_out(rows)) for share, component in self.sharing]
+        parts = joined([(share, one.parts) for share, one in each])
+        return LeftOut(parts, sum(share * one.influential for share, one in each))
+
+    def changed(self, change: Callable[[Component], Component]) -> Self:
+        """With each component changed, and its share kept."""
+        components = tuple(Weighted(share, change(one)) for share, one in self.components)
+        return replace(self, components=components)
+
+    def of_parts(self, parts: Parts, given: Array | None = None) -> Mixture:
+        return mixture_of(self.targets, self.likelihood, parts, given, self.skew)
+
+    @property
+    def continues(self) -> bool:
+        """Whether a trend goes on past the limits. The chances of classes stay as they are."""
+        return bool(self.inputs) and not (self.extrapolate or self.targets.classes)
+
+    def _is_past(self, x: np.ndarray) -> np.ndarray:
+        return np.asarray(((x < self.limits[0]) | (x > self.limits[1])).any(1))
+
+    def with_trend(self, held: Parts, x: Array, given: Array | None) -> Mixture:
+        """The mixture of parts that were `held` at the limits, and of their continuation to x."""
+        is_array = isinstance(x, np.ndarray)
+        if not self.continues or (is_array and not self._is_past(x).any()):
+            return self.of_parts(held, given)
+        rows = as_tensor(x).clamp(-_FURTHEST, _FURTHEST)
+        trend = trend_of(
+            lambda at: self.mean_output(at.numpy() if is_array else at),
+            rows,
+            *rows.new_tensor(self.limits),
+        )
+        parts = continued(held, trend, lambda some: self.of_parts(some, given), self.keeps_mean)
+        return self.of_parts(parts, given)
+
+    def mixture_at(self, x: Array, given: Array | None = None) -> Mixture:
+        """At encoded rows, which may lie past their limits."""
+        return self.with_trend(self.parts(self.held(x)), x, given)
 
     def mixture(self, codes: np.ndarray, given: np.ndarray | None = None) -> Mixture:
-        network = self.network
-        likelihood = self.likelihood
-        if isinstance(network, Blend):
-            return self._blended(network, codes)
-        if isinstance(network, Sampled):
-            return self.drawn(network.kept, codes, given)
-        marginals = network.marginals(self.encoded(codes))
-        noise = network.posterior.noise
-        latents = {
-            name: value[None, None]
-            for name, value in likelihood.expectations.latents(noise).items()
-        }
-        mean = marginals.mean.T[None]
-        variance = marginals.variance.T[None]
-        points, weights = network.quadrature()
-        output = mean + variance.sqrt() * points[:, None]
-        share = weights.numpy()
-        shape = likelihood.location_scale(0 * mean[:, :1], latents)
-        if shape is None:
-            return mixture_of(self.targets, likelihood, output, 0 * output, latents, share, given)
-        # Gaussian noise absorbs the doubt about the function exactly.
-        if shape[1].isinf().all():
-            output = mean
-            share = np.ones(1)
-        else:
-            variance = 0 * variance[:, :1]
-        scale = likelihood.expectations.noise_variance(marginals, noise).T[None]
-        return real_mixture(
-            self.targets, share, output, variance, scale, shape[1], not self.extrapolate
-        )
-
-    def path_step(self, draws: Draws, codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """A new target for each row. Rows take the draws in turn."""
-        rows = np.arange(len(codes))
-        return self.drawn(draws, codes).draws(rng)[rows % len(draws.weights), 0, rows]
+        return self.mixture_at(self.encoder.encode(codes).T, given)
 
     def numbers(self, codes: np.ndarray, given: np.ndarray | None = None) -> NumberMixture:
         mixture = self.mixture(codes, given)
         assert isinstance(mixture, NumberMixture)
         return mixture
 
-    def continued(self, codes: np.ndarray, given: np.ndarray | None = None) -> Continued:
-        """`numbers`, with the doubt that any limit would hide."""
-        held = self.numbers(codes, given)
-        return Continued(held, partial(self._trend_gap, held, codes))
+    def means(self, codes: np.ndarray, given: np.ndarray) -> np.ndarray:
+        """Targets, or classes, × any number of rows."""
+        chunks = np.array_split(np.arange(len(codes)), 1 + len(codes) // self.chunk_rows)
+        return np.hstack([self.mixture(codes[rows], given[rows]).mean() for rows in chunks])
 
-    def _trend_gap(self, held: NumberMixture, codes: np.ndarray) -> np.ndarray:
-        gap = np.zeros((self.targets.count, len(codes)))
-        if self.extrapolate or not self.continues or not self.inputs:
-            return gap
-        x = self.encoder.encode(codes).T.clip(-1e15, 1e15)
-        low, high = self.encoder.limits()[..., 0]
-        rows = np.flatnonzero(((x < low) | (x > high)).any(1) | held.is_limited())
-        if len(rows):
-            outputs = continued_output(self.network.mean_output, x[rows], low, high)
-            gap[:, rows] = held.trend_gap(*outputs, rows)
-        return gap
+    def mixtures(
+        self, codes: np.ndarray, given: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, Mixture]]:
+        """`mixture` for the places within the limits, and then for those past, which cost more."""
+        x = self.encoder.encode(codes).T
+        is_past = self._is_past(x)
+        if is_past.all() or not is_past.any():
+            yield np.arange(len(x)), self.mixture_at(x, given)
+            return
+        for places in map(np.flatnonzero, (~is_past, is_past)):
+            yield places, self.mixture_at(x[places], given[places])
+
+    def functions(self, most: int, rng: np.random.Generator) -> "Functions":
+        """At most so many, of which each component gives its share."""
+        count = min(most, *(component.most_functions for _, component in self.sharing))
+        first, *others = self.sharing
+        # An even number keeps mirrored functions in their pairs.
+        counts = [2 * round(count * share / 2) for share, _ in others]
+        pairs = zip(self.sharing, [int(count) - sum(counts), *counts], strict=True)
+        sets = tuple(each.component.functions(number, rng) for each, number in pairs if number)
+        order = np.arange(sum(map(len, sets)))
+        # Shuffled, so that each half of the functions stands for the whole.
+        return Functions(
+            self, sets, np.random.default_rng(0).permutation(order) if others else order
+        )
 
     def column_slopes(self, x: np.ndarray) -> np.ndarray:
         """The root mean square slope of the outputs along each encoded column."""
-        network = self.network
-        if isinstance(network, Sampled):
-            some = network.kept.thinned(_SLOPE_DRAWS).weights.double()
-        else:
-            some = network.posterior.mean[None]
-        with torch.inference_mode(False), torch.enable_grad():
-            total = torch.zeros(x.shape[1], dtype=torch.float64)
-            rows = torch.tensor(x[:_SLOPE_ROWS], requires_grad=True)
-            for output in forward(network.structure, some.clone(), rows)[0].mean(0).T:
-                (slopes,) = torch.autograd.grad(output.sum(), rows, retain_graph=True)
-                total += (slopes**2).mean(0) / network.structure.outputs
-        if not isinstance(network, Blend):
-            return total.sqrt().numpy()
-        return np.asarray(
-            np.sqrt(
-                (1 - network.share) * total.numpy() + network.share * network.infinite.slope_squares
-            )
-        )
+        return np.sqrt(sum(share * each.slope_squares(x) for share, each in self.sharing))
 
     def calibrated(self, codes: np.ndarray) -> Self:
         """With the neighbourhood of these training rows, which are in random order."""
@@ -196,3 +228,48 @@ class Predictor:
         unexplained = ~flags[rows].any(1)
         flags[rows[unexplained], owners[columns[unexplained]]] = True
         return flags
+
+
+@dataclass(frozen=True)
+class Functions:
+    """Equally likely whole functions from a predictor. `order` numbers them across the `sets`."""
+
+    predictor: Predictor
+    sets: tuple[FunctionSet, ...]
+    order: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.order)
+
+    def parts(self, x: np.ndarray) -> Parts:
+        """One for each function, at encoded rows."""
+        if len(self.sets) == 1:
+            return self.sets[0].parts(x)
+        return joined([(len(each), each.parts(x)) for each in self.sets]).taken(self.order)
+
+    def at(self, x: np.ndarray, given: np.ndarray | None = None) -> Mixture:
+        return self.predictor.of_parts(self.parts(x), given)
+
+    def mixture(self, codes: np.ndarray, given: np.ndarray | None = None) -> Mixture:
+        """One part for each function, so inputs are held at their limits."""
+        return self.at(self.predictor.encoded(codes), given)
+
+    def taken(self, places: np.ndarray) -> Self:
+        """The functions at these places, in no particular order."""
+        numbers = self.order[places]
+        sets = []
+        for each in self.sets:
+            if len(mine := numbers[(numbers >= 0) & (numbers < len(each))]):
+                sets.append(each.taken(mine))
+            numbers = numbers - len(each)
+        return replace(self, sets=tuple(sets), order=np.arange(len(places)))
+
+    def narrowed(self) -> tuple[Self, float]:
+        """As `FunctionSet.narrowed`."""
+        sets, factors = zip(*(each.narrowed() for each in self.sets), strict=True)
+        return replace(self, sets=sets), max(factors)
+
+    def next_targets(self, codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A new target for each row. Rows take the functions in turn."""
+        rows = np.arange(len(codes))
+        return self.mixture(codes).draws(rng)[rows % len(self), 0, rows]

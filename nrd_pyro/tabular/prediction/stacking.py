@@ -6,15 +6,15 @@ import numpy as np
 
 from nrd_pyro.predict.measures import mean_and_error
 from nrd_pyro.tabular.infinite.functions import InfiniteFit
-from nrd_pyro.tabular.prediction.blend import Blend
+from nrd_pyro.tabular.prediction.component import Weighted
 from nrd_pyro.tabular.prediction.fitted import Sample
-from nrd_pyro.tabular.prediction.held_out import infinite_left_out, left_out_densities
-from nrd_pyro.tabular.prediction.posteriors import Sampled
+from nrd_pyro.tabular.prediction.held_out import left_out_densities
+from nrd_pyro.tabular.prediction.infinite import Infinite
+from nrd_pyro.tabular.prediction.networks import Variational
 from nrd_pyro.tabular.prediction.predictor import Predictor
 from nrd_pyro.tabular.variational.posterior import Posterior
 
 _ROWS = 1000
-_SMALL_DRAWS = 100
 # The shares that are tried. A Beta prior of this shape pulls them towards a half.
 _SHARES = np.linspace(0.025, 0.975, 20)
 _SHARE_PRIOR = 2.0
@@ -50,18 +50,17 @@ def _leads_clearly(lead: np.ndarray, weight: np.ndarray, weights: int, rows: flo
 def stacked(
     wide: Predictor, infinite: InfiniteFit | None, small: Posterior, sample: Sample
 ) -> Predictor:
-    """The wide network, blended with any infinite one; or the small one, where it clearly wins."""
+    """The wide network, mixed with any infinite one; or the small one, where it clearly wins."""
     rows = sample.weight.sum()
     sample = sample.take(slice(_ROWS))
-    network = wide.network
-    assert isinstance(network, Sampled)
-    densities, influential = left_out_densities(wide, network.kept, sample)
+    densities, influential = left_out_densities(wide, sample)
     if infinite:
-        of_infinite = infinite_left_out(wide, infinite, sample).log_density
+        rival = Infinite(infinite)
+        of_infinite = left_out_densities(wide.alone(rival), sample)[0]
         if share := _infinite_share(of_infinite, densities, influential):
-            wide = replace(wide, network=Blend(network.model, network.kept, infinite, share))
+            components = Weighted(1 - share, wide.network), Weighted(share, rival)
+            wide = replace(wide, components=components)
             densities = _mixed(share, of_infinite, densities)
-    alone = wide.alone(small)
-    draws = alone.network.draws(_SMALL_DRAWS, np.random.default_rng(0))
-    lead = left_out_densities(alone, draws, sample)[0] - densities
+    alone = wide.alone(Variational(small))
+    lead = left_out_densities(alone, sample)[0] - densities
     return alone if _leads_clearly(lead, sample.weight, small.structure.size, rows) else wide

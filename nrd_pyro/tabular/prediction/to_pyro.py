@@ -2,18 +2,19 @@
 
 import uuid
 from dataclasses import replace
+from functools import singledispatch
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from nrd_pyro.tabular.infinite.functions import FUNCTIONS_EACH, InfiniteFit
+from nrd_pyro.tabular.infinite.functions import FUNCTIONS_EACH
 from nrd_pyro.tabular.infinite.model import InfiniteNetwork
 from nrd_pyro.tabular.network.model import Network
-from nrd_pyro.tabular.prediction.blend import Blend
 from nrd_pyro.tabular.prediction.fitted import Sample
-from nrd_pyro.tabular.prediction.posteriors import Variational, drawn_outputs
+from nrd_pyro.tabular.prediction.infinite import Infinite
+from nrd_pyro.tabular.prediction.networks import FiniteNetwork, Variational, drawn_outputs
 from nrd_pyro.tabular.prediction.predictor import Predictor
 from nrd_pyro.tabular.variational.guide import Guide
 from nrd_pyro.tabular.variational.posterior import Posterior
@@ -55,41 +56,53 @@ def _model_of(posterior: Posterior) -> Network:
     return linearised
 
 
-def _infinite(fit: InfiniteFit, rows: tuple[Tensor, Tensor, Tensor], most_draws: int) -> PyroFit:
+Rows = tuple[Tensor, Tensor, Tensor]
+
+
+def _unless_ones(weight: Tensor) -> Tensor | None:
+    return None if (weight == 1).all() else weight
+
+
+@singledispatch
+def _as_pyro(network: FiniteNetwork, rows: Rows, most: int, rng: np.random.Generator) -> PyroFit:
+    x, y, weight = rows
+    drawn = network.functions(most, rng).draws
+    draws = {"weights": drawn.weights.double(), "precisions": drawn.precisions.double()}
+    draws |= {name: value.clone() for name, value in drawn.latents.items() if value.shape[1]}
+    return PyroFit(network.model.rebuilt(), x, y, draws, None, _unless_ones(weight), network.name)
+
+
+@_as_pyro.register
+def _(network: Variational, rows: Rows, most: int, rng: np.random.Generator) -> PyroFit:
+    model = _model_of(network.posterior)
+    guide = Guide.starting_at(replace(network.posterior, model=model))
+    guide.linearised = False
+    guide.prefix = f"fit_{uuid.uuid4().hex[:8]}."
+    unguided = _as_pyro.dispatch(FiniteNetwork)(network, rows, most, rng)
+    return unguided._replace(model=model, guide=guide)
+
+
+@_as_pyro.register
+def _(network: Infinite, rows: Rows, most: int, rng: np.random.Generator) -> PyroFit:
     """Each draw of the precisions is repeated, once for each function that goes with it."""
+    fit = network.fit
     x, y, weight = rows
     own_rows = torch.tensor(fit.x), torch.tensor(fit.y[..., None]), torch.tensor(fit.weight)
-    training = rows if fit.is_anchored else own_rows
-    places = np.sort(fit.numbers(most_draws)) // FUNCTIONS_EACH
+    places = np.sort(fit.numbers(most)) // FUNCTIONS_EACH
     draws = {
         name: torch.tensor(v[places]) for name, v in fit.scales._asdict().items() if v.shape[1]
     }
-    model = InfiniteNetwork(fit.inputs, training)
-    return PyroFit(model, x, y, draws, None, None if (weight == 1).all() else weight, "infinite")
+    model = InfiniteNetwork(fit.inputs, rows if fit.is_anchored else own_rows)
+    return PyroFit(model, x, y, draws, None, _unless_ones(weight), network.name)
 
 
 def as_pyro(
     predictor: Predictor, sample: Sample, most_draws: int, rng: np.random.Generator
 ) -> PyroFit:
-    network = predictor.network
-    x, y, weight = View(predictor.encoder, predictor.targets, predictor.likelihood).tensors(sample)
-    if isinstance(network, Blend) and network.infinite_leads:
-        return _infinite(network.infinite, (x, y, weight), most_draws)
-    network = network.finite if isinstance(network, Blend) else network
-    drawn = network.draws(most_draws, rng)
-    draws = {"weights": drawn.weights.double(), "precisions": drawn.precisions.double()}
-    draws |= {name: value.clone() for name, value in drawn.latents.items() if value.shape[1]}
-    guide = None
-    if isinstance(network, Variational):
-        model = _model_of(network.posterior)
-        guide = Guide.starting_at(replace(network.posterior, model=model))
-        guide.linearised = False
-        guide.prefix = f"fit_{uuid.uuid4().hex[:8]}."
-    else:
-        model = network.model.rebuilt()
-    if model.likelihood.conditioned:
-        model.given = (
-            y[:, -1:] if predictor.targets.given else y[:, -1:].max(0, keepdim=True).values
-        )
-    name = "variational" if guide else "sampled"
-    return PyroFit(model, x, y, draws, guide, None if (weight == 1).all() else weight, name)
+    """The component that leads."""
+    rows = View(predictor.encoder, predictor.targets, predictor.likelihood).tensors(sample)
+    fit = _as_pyro(predictor.leader, rows, most_draws, rng)
+    if predictor.likelihood.conditioned:
+        given = fit.y[:, -1:]
+        fit.model.given = given if predictor.targets.given else given.amax(0, keepdim=True)
+    return fit

@@ -10,6 +10,8 @@ from nrd_pyro.core.isolation import isolated
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tables.errors import TableWarning
 from nrd_pyro.tabular.prediction.fitted import NEEDS_ROWS, Budget, Fitted, Student
+from nrd_pyro.tabular.prediction.networks import Variational
+from nrd_pyro.tabular.prediction.skew import counted_rows, with_skew
 from nrd_pyro.tabular.projection.default import first_weights, projector_for
 from nrd_pyro.tabular.projection.path import front
 from nrd_pyro.tabular.projection.settling import on_real_rows
@@ -83,15 +85,15 @@ def with_path(fitted: Fitted, settings: Settings) -> Fitted:
     if not fitted.has_rows:
         raise ValueError(NEEDS_ROWS)
     view = fitted_view(fitted)
+    counted = counted_rows(fitted.small, canonical(fitted.all_rows or fitted.sample))
+    path = []
     with isolated():
         rows = view.rows(view.searched(canonical(fitted.sample)))
-        path = tuple(
-            each._replace(
-                posterior=on_real_rows(each.posterior, fitted.evidence, rows, False).posterior
-            )
-            for each in _students(fitted, settings)
-        )
-    return fitted.with_cache(path=path)
+        for student in _students(fitted, settings):
+            posterior = on_real_rows(student.posterior, fitted.evidence, rows, False).posterior
+            alone = with_skew(fitted.predictor.alone(Variational(posterior)), counted)
+            path.append(Student(posterior, student.extra_error, alone.skew))
+    return fitted.with_cache(path=tuple(path))
 
 
 def chosen_student(path: tuple[Student, ...], budget: Budget) -> Student:
@@ -139,6 +141,7 @@ def _with_student(fitted: Fitted, student: Student, settings: Settings) -> Fitte
         committee=(student.posterior,),
         searched=fitted.evidence,
         extra_error=student.extra_error,
+        small_skew=student.skew,
         relevance=relevance,
         score=score,
         bound=bound,

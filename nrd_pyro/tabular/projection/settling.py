@@ -15,7 +15,7 @@ _SWEEPS = 5
 
 
 def on_real_rows(student: Posterior, searched: Posterior, rows: Rows, varies: bool) -> Fit:
-    """The student's weights, with their covariance and the noise from the real rows.
+    """The student's weights, with their covariance, biases and noise from the real rows.
 
     If the noise `varies`, it does so as in the searched network.
     """
@@ -28,4 +28,7 @@ def on_real_rows(student: Posterior, searched: Posterior, rows: Rows, varies: bo
     here, there = shared_places(searched.structure.weights, structure.weights)
     drives_noise = there >= len(student.mean)
     start.mean[there[drives_noise]] = searched.mean[here[drives_noise]]
-    return Fit(*settled_about_the_mean(replace(start, noise=searched.noise), rows, _SWEEPS))
+    start = replace(start, noise=searched.noise)
+    # A copy of probabilities has the classes' shares already. A copy of outputs favours large rows.
+    moves_biases = isinstance(student.model.likelihood, Gaussian)
+    return Fit(*settled_about_the_mean(start, rows, _SWEEPS, moves_biases))

@@ -16,6 +16,7 @@ from nrd_pyro.core.priors import HyperPrior
 from nrd_pyro.likelihoods import Bernoulli, Categorical, Gaussian
 from nrd_pyro.likelihoods.base import Likelihood
 from nrd_pyro.likelihoods.soft import SoftBernoulli, SoftCategorical
+from nrd_pyro.predict.parts import Constants, Parts
 from nrd_pyro.tables.encoding import NumberCoder, on_grid
 from nrd_pyro.tabular.prediction.fitted import Sample
 from nrd_pyro.tabular.prediction.held_out import training_rows_left_out
@@ -75,23 +76,20 @@ def _wide_error(wide: Predictor, sample: Sample) -> np.ndarray:
 
 
 def _units(wide: Predictor) -> np.ndarray:
-    return np.array([[s.bend.far if s.bend else s.spread] for s in wide.targets.scales])
+    return np.array(wide.targets.units)[:, None]
 
 
 def _joined(first: Sample, second: Sample) -> Sample:
     return Sample._make(map(np.concatenate, zip(first, second, strict=True)))
 
 
-def _expected(wide: Predictor, outputs: Tensor, given: np.ndarray) -> np.ndarray:
-    """Targets, or classes, × rows, for one set of outputs and the wide network's parameters."""
-    draws = wide.network.draws(2, np.random.default_rng(0))
-    latents = {name: value[:1] for name, value in draws.latents.items()}
-    one = draws._replace(latents=latents)
-    return wide.of_outputs(one, outputs[None], 0 * outputs[None], given).mean()
+def _expected(wide: Predictor, usual: Constants, outputs: Tensor, given: np.ndarray) -> np.ndarray:
+    """Targets, or classes, × rows, for one set of outputs and the likelihood's usual constants."""
+    return wide.of_parts(Parts.of_draws(outputs[None], usual), given).mean()
 
 
 def _lesson(
-    wide: Predictor, sample: Sample, outputs: np.ndarray
+    wide: Predictor, usual: Constants, sample: Sample, outputs: np.ndarray
 ) -> tuple[Likelihood, np.ndarray, np.ndarray]:
     """The likelihood by which the outputs are copied, its y, and the rows' weights."""
     weight = sample.weight / sample.weight.mean()
@@ -100,7 +98,9 @@ def _lesson(
         if outputs.shape[1] == 1:
             return SoftBernoulli(), chances[:, 1:], _ROWS_A_PROBABILITY * weight
         return SoftCategorical(), chances, _ROWS_A_PROBABILITY * weight
-    at, above = (_expected(wide, torch.from_numpy(outputs + d), sample.given) for d in (0, 0.01))
+    at, above = (
+        _expected(wide, usual, torch.from_numpy(outputs + d), sample.given) for d in (0, 0.01)
+    )
     rises = np.abs(above - at) / (np.abs(above - at).max(1, keepdims=True) + 1e-300)
     squares = (rises**2).sum(0) + 1e-300
     weight = weight * (squares / squares.mean() + _EVEN_SHARE) / (1 + _EVEN_SHARE)
@@ -115,6 +115,7 @@ class Teacher:
     """
 
     wide: Predictor
+    usual: Constants
     likelihood: Likelihood
     rows: Rows
     x: np.ndarray
@@ -143,15 +144,14 @@ class Teacher:
         real, judged = (s._replace(codes=np.where(is_group, -1, s.codes)) for s in (real, judged))
 
         x = wide.encoder.for_training(real.codes).T
-        outputs = on_grid(wide.network.mean_output(x))
-        likelihood, y, weight = _lesson(wide, real, outputs)
+        outputs = on_grid(wide.mean_output(x).numpy())
+        usual = wide.parts(x[:1]).collapsed().constants
+        likelihood, y, weight = _lesson(wide, usual, real, outputs)
         judged_x = wide.encoder.for_training(judged.codes).T
         if wide.targets.classes:
             means = wide.mixture(judged.codes).mean()
         else:
-            means = _expected(
-                wide, torch.from_numpy(wide.network.mean_output(judged_x)), judged.given
-            )
+            means = _expected(wide, usual, wide.mean_output(judged_x), judged.given)
         if isinstance(likelihood, Gaussian):
             unexplained = _unexplained(wide, means, error)
             least_variance = _CLOSE_ENOUGH * unexplained * (outputs.var(0).mean() + 1e-12)
@@ -159,6 +159,7 @@ class Teacher:
         rows = Rows.of(torch.from_numpy(x), torch.from_numpy(y), torch.from_numpy(on_grid(weight)))
         return cls(
             wide,
+            usual,
             likelihood,
             rows,
             x,
@@ -176,7 +177,7 @@ class Teacher:
         What the student misses is taken to be independent of what the wide network does.
         """
         outputs = student.model.function(student.mean, self.judged_x)[0]
-        means = _expected(self.wide, outputs, self.judged.given)
+        means = _expected(self.wide, self.usual, outputs, self.judged.given)
         if self.wide.targets.classes:
             lost = special.rel_entr(self.means, means).sum(0, keepdims=True)
         else:

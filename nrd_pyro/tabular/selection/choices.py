@@ -30,8 +30,6 @@ _LEAST_TO_CHOOSE = 10
 _LEAST_FOR_SHARES = 100
 # The binomial's usual prior reaches the plain binomial for up to about so many trials.
 _USUAL_TRIALS = 100
-# A predicted mean is at most this many times the largest count or amount that was seen.
-_MOST_MEAN = 2.0
 
 
 class Choices(NamedTuple):
@@ -61,13 +59,12 @@ def _named(name: str, sample: Sample, intake: Intake) -> Likelihood:
     )
 
 
-def _encoded(likelihood: Likelihood, intake: Intake, sample: Sample, free_range: bool) -> Targets:
+def _encoded(likelihood: Likelihood, intake: Intake, sample: Sample) -> Targets:
     """Scaled as far as the likelihood's support allows, and checked against that."""
     support = likelihood.support(len(intake.names))
     values = sample.values
     if support is constraints.real:
-        targets = real_targets(intake.names, values)
-        return replace(targets, bounds=()) if free_range else targets
+        return real_targets(intake.names, values)
     whole = intake.sample
     possible = whole.values <= whole.given[:, None] if intake.role == "trials" else True
     inside = constraints.nonnegative_integer if intake.role == "trials" else support
@@ -86,15 +83,7 @@ def _encoded(likelihood: Likelihood, intake: Intake, sample: Sample, free_range:
         # The output is then near zero, as its prior expects.
         rate = (sample.weight @ values.mean(1) + 0.5) / (sample.weight @ sample.given)
         targets = replace(targets, given_scale=float(rate))
-    if isinstance(likelihood, likelihoods.Counts | likelihoods.Positive) and not free_range:
-        targets = replace(targets, ceiling=_ceiling(targets, whole))
     return targets
-
-
-def _ceiling(targets: Targets, sample: Sample) -> float:
-    """The largest output that a prediction may use, where that is the logarithm of a mean."""
-    rates = targets.forward(sample.values) / (targets.given_scale * sample.given[:, None])
-    return math.log(_MOST_MEAN * max(1.0, rates.max()))
 
 
 def _for_classes(asked: str | Likelihood | None, intake: Intake) -> Likelihood:
@@ -156,7 +145,7 @@ def choices_for(settings: Settings, intake: Intake, sample: Sample) -> Choices:
 
     def view(likelihood: Likelihood) -> View:
         if intake.classes is None:
-            targets = _encoded(likelihood, intake, sample, settings.extrapolate)
+            targets = _encoded(likelihood, intake, sample)
         else:
             targets = Targets(intake.names, classes=tuple(map(str, intake.classes.tolist())))
         return View(encoder, targets, likelihood, intake.groups, intake.keep)

@@ -1,7 +1,4 @@
-"""The one choice of scales and likelihood, by the evidence of a little network on a few rows.
-
-It has the default prior whatever was asked for, so that priors are compared on the same scales.
-"""
+"""The one choice of scales, ranges and likelihood, each by the evidence on a few rows."""
 
 import math
 from dataclasses import replace
@@ -9,153 +6,195 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nrd_pyro.core.priors import NRD
-from nrd_pyro.search.schedule import Pace
+from nrd_pyro.likelihoods import Gaussian
 from nrd_pyro.search.watch import Watch
-from nrd_pyro.tables.encoding import Encoder
+from nrd_pyro.tables.encoding import Encoder, NumberCoder
 from nrd_pyro.tables.schema import Schema
-from nrd_pyro.tables.targets import warped_targets
-from nrd_pyro.tabular.network.model import Network
+from nrd_pyro.tables.targets import Targets
+from nrd_pyro.tabular.infinite.joining import affordable_rows, suits
 from nrd_pyro.tabular.prediction.diagnostics import discounted
 from nrd_pyro.tabular.prediction.fitted import Sample
-from nrd_pyro.tabular.prediction.posteriors import Variational
+from nrd_pyro.tabular.prediction.networks import Variational
 from nrd_pyro.tabular.prediction.predictor import Predictor
 from nrd_pyro.tabular.selection.choices import Choices
-from nrd_pyro.tabular.selection.proposals import active_inputs, affordable
-from nrd_pyro.tabular.selection.restart import full_structure, price_of_a_number
-from nrd_pyro.tabular.settings import Settings, Stream
-from nrd_pyro.tabular.variational.fit import Fit, optimise
+from nrd_pyro.tabular.selection.judges import (
+    FIRST,
+    Candidate,
+    InfiniteNetwork,
+    Judge,
+    LittleNetwork,
+    Solution,
+)
+from nrd_pyro.tabular.selection.restart import price_of_a_number
+from nrd_pyro.tabular.settings import Settings
 from nrd_pyro.tabular.variational.posterior import Posterior
 from nrd_pyro.tabular.views import SEARCH_ROWS, View
 
 _ROWS = 600
-_NODES = 6
-_MOST_WEIGHTS = 100
-_FIRST = Pace(20, hold=6, tolerance=0.5)
-# Another scale or likelihood shows its worth within this.
-_TRIAL = Pace(8, tolerance=0.5)
+# So many rows with a far cell join those, and so many of their columns get a trial.
+_FAR_ROWS = 30
+_FAR_COLUMNS = 3
 # Residuals lean one way if their z-score is this much past the largest that chance would give.
 _CLEARLY = 1.5
-# Rows that no input foretells are errors of measurement, unless they are this share of all.
-_COMMON = 0.07
+
+Fitting = Candidate[Posterior]
 
 
 class Choice(NamedTuple):
-    """The first of `choices` is the chosen view. `unexplained` is a share of the variance."""
+    """The first of `choices` is the chosen view."""
 
     choices: Choices
-    unexplained: float = 1.0
+    infinite_joins: bool
 
 
-class _Candidate(NamedTuple):
-    """`evidence` is in the user's units, so that views compare."""
-
-    view: View
-    fit: Fit
-    evidence: float
-
-    @property
-    def predictor(self) -> Predictor:
-        return Predictor(self.view.encoder, self.view.targets, Variational(self.fit.posterior))
+def _predictor(candidate: Fitting) -> Predictor:
+    view = candidate.view
+    return Predictor.of(view.encoder, view.targets, Variational(candidate.solution))
 
 
-class _Chooser:
-    def __init__(self, settings: Settings, sample: Sample, watch: Watch) -> None:
-        self.settings = settings
-        self.sample = sample
-        self.watch = watch
-        self.rng = np.random.default_rng([settings.seed, Stream.CHOICE])
-
-    def _fitted(self, view: View, start: Posterior, pace: Pace) -> _Candidate:
-        fit = optimise(Fit(start), view.rows(self.sample), pace, lambda _: self.watch.expired())
-        return _Candidate(view, fit, fit.score.total + view.log_jacobian(self.sample))
-
-    def first(self, view: View) -> _Candidate:
-        structure = replace(full_structure(self.settings, view), skip=True)
-        inputs = {*active_inputs(structure, view.rows(self.sample)), *view.fixed}
-        structure = replace(structure, inputs=tuple(sorted(inputs)))
-        nodes = affordable(structure, _NODES, _MOST_WEIGHTS) if structure.hidden else 0
-        structure = replace(structure, hidden=tuple(range(nodes)))
-        model = Network(structure, view.prior(NRD()), view.likelihood)
-        return self._fitted(view, Posterior.initial(model, "joint", self.rng), _FIRST)
-
-    def refitted(self, old: _Candidate, view: View, pace: Pace = _TRIAL) -> _Candidate:
-        posterior = old.fit.posterior
-        start = posterior.moved(posterior.model.rebuilt(likelihood=view.likelihood), self.rng)
-        return self._fitted(view, start, pace)
-
-    def with_log_target(self, plain: _Candidate, views: list[View]) -> _Candidate:
-        """Try ever stronger logarithms, for as long as each gains."""
+def _with_best_scales(
+    judge: Judge[Solution], plain: Candidate[Solution], log_targets: list[Targets], logs: Encoder
+) -> Candidate[Solution]:
+    """Try ever stronger logarithms of the target, for as long as each gains. Then the inputs'."""
+    best = plain
+    for targets in log_targets:
+        rival = judge.refitted(best, replace(plain.view, targets=targets))
+        if not rival.evidence > best.evidence:
+            break
+        best = rival
+    if best.evidence <= plain.evidence + price_of_a_number(judge.sample.weight.sum()):
         best = plain
-        price = price_of_a_number(self.sample.weight.sum())
-        for view in views:
-            rival = self.refitted(best, view)
-            if rival.evidence <= best.evidence:
-                break
-            best = rival
-        return best if best.evidence > plain.evidence + price else plain
-
-    def against_rival(self, old: _Candidate, rival: View) -> _Candidate:
-        """A density meets a rival of whole numbers as the chance of rounding to each."""
-        sample = self.sample
-        evidence = old.evidence
-        if rival.likelihood.support().is_discrete:
-            mixture = old.predictor.numbers(sample.codes)
-            rounded = mixture.cdfs(sample.values + 0.5) - mixture.cdfs(sample.values - 0.5)
-            log_chance = np.log(mixture.average(rounded)[0].clip(min=1e-16))
-            evidence += (log_chance - mixture.log_density(sample.values)) @ sample.weight
-        new = self.refitted(old, replace(rival, encoder=old.view.encoder), _FIRST._replace(hold=4))
-        return new if new.evidence > evidence else old
+    # After the target, since log inputs often pay only beside a log target.
+    if logs != plain.view.encoder:
+        rival = judge.refitted(best, replace(best.view, encoder=logs))
+        best = max(best, rival, key=lambda candidate: candidate.evidence)
+    return best
 
 
-def _residuals(candidate: _Candidate, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+def _far_cells(encoder: Encoder, codes: np.ndarray) -> np.ndarray:
+    """Rows × inputs."""
+    far = np.zeros(codes.shape, bool)
+    for id, coder in enumerate(encoder.coders):
+        if isinstance(coder, NumberCoder):
+            far[:, id] = coder.is_past(codes[:, id])
+    return far
+
+
+def _freed(view: View, id: int, sample: Sample) -> View:
+    """With this input's far cells as they are, and the targets' scales reaching their rows."""
+    coders = list(view.encoder.coders)
+    coder = coders[id]
+    assert isinstance(coder, NumberCoder)
+    coders[id] = coder.freed(sample.codes[:, id])
+    values = sample.values[coder.is_past(sample.codes[:, id])]
+    scales = tuple(scale.covering(values[:, k]) for k, scale in enumerate(view.targets.scales))
+    return replace(
+        view, encoder=Encoder(tuple(coders)), targets=replace(view.targets, scales=scales)
+    )
+
+
+def _with_far_cells_freed(judge: LittleNetwork, best: Fitting, sample: Sample) -> Fitting:
+    """A far cell is held at the edge, unless its row is likelier with the cell as it is."""
+    rows = judge.sample
+    far = _far_cells(best.view.encoder, rows.codes)
+    if not far.any():
+        return best
+    densities = _predictor(best).mixture(rows.codes, rows.given).log_density(rows.values)
+    # What freeing a column could gain, if its far rows became as likely as a usual one.
+    at_stake = ((np.median(densities) - densities) * rows.weight) @ far
+    price = price_of_a_number(rows.weight.sum())
+    for id in np.argsort(-at_stake, kind="stable")[:_FAR_COLUMNS]:
+        if at_stake[id] > price:
+            # From a fresh start, as the old fit has learned to overlook those rows.
+            rival = judge.refitted(judge.first(view := _freed(best.view, id, sample)), view)
+            best = rival if rival.evidence > best.evidence + price else best
+    return best
+
+
+def _against_rival(judge: LittleNetwork, old: Fitting, rival: View) -> Fitting:
+    """A density meets a rival of whole numbers as the chance of rounding to each."""
+    sample = judge.sample
+    evidence = old.evidence
+    if rival.likelihood.support().is_discrete:
+        mixture = _predictor(old).numbers(sample.codes)
+        rounded = mixture.cdf(sample.values + 0.5) - mixture.cdf(sample.values - 0.5)
+        log_chance = np.log(rounded[0].clip(min=1e-16))
+        evidence += (log_chance - mixture.log_density(sample.values)) @ sample.weight
+    new = judge.refitted(old, replace(rival, encoder=old.view.encoder), FIRST._replace(hold=4))
+    return new if new.evidence > evidence else old
+
+
+def _residuals(candidate: Fitting, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
     """The rows as the network reads them, and what it leaves of each target."""
     x, y, _ = candidate.view.tensors(sample)
-    posterior = candidate.fit.posterior
+    posterior = candidate.solution
     return x.numpy(), (y - posterior.model.function(posterior.mean, x)[0]).numpy()
 
 
-def _writes_off_signal(candidate: _Candidate, sample: Sample) -> bool:
-    """Whether the rows that are discounted shift the mean, overall or along an input.
+def _writes_off_signal(candidate: Fitting, sample: Sample) -> bool:
+    """Whether the rows that are discounted shift the mean along an input.
 
-    They are then a second mode or a pattern, and not outliers. One wild row cannot show that.
+    They are then a pattern, and not outliers. One wild row cannot show that.
     """
-    outliers = discounted(candidate.predictor, sample)
-    if not len(outliers):
+    outliers = discounted(_predictor(candidate), sample)
+    if not len(outliers) or not sample.codes.size:
         return False
     x, residuals = _residuals(candidate, sample.take(outliers))
-    is_common = sample.weight[outliers].sum() > _COMMON * sample.weight.sum()
-    columns = np.column_stack([np.full(len(x), is_common), x])
     weight = sample.weight[outliers, None]
-    sums = (weight * columns).T @ residuals
-    z = np.abs(sums) / np.sqrt((weight * columns**2).T @ residuals**2 + 1e-300)
+    sums = (weight * x).T @ residuals
+    z = np.abs(sums) / np.sqrt((weight * x**2).T @ residuals**2 + 1e-300)
     return bool(z.max() > math.sqrt(2 * math.log(2 * z.size)) + _CLEARLY)
+
+
+def _infinite_joins(settings: Settings, view: View, sample: Sample, unexplained: float) -> bool:
+    """For one real target, unless the user has asked for what only a finite network has."""
+    left_open = settings.likelihood in (None, "auto") and "hidden" in settings.prune
+    is_real = isinstance(view.likelihood, Gaussian) and view.targets.count == 1
+    has_whole_rows = round(sample.weight.sum()) >= len(sample.weight)
+    asked_for_finite = settings.width or view.fixed or not settings.search.adapts
+    may_join = left_open and is_real and has_whole_rows and not asked_for_finite
+    return may_join and suits(view, sample, unexplained)
+
+
+def _judged_rows(view: View, sample: Sample) -> Sample:
+    first = len(view.searched(sample, _ROWS).weight)
+    far = first + np.flatnonzero(_far_cells(view.encoder, sample.codes[first:]).any(1))
+    return sample.take(np.append(np.arange(first), far[:_FAR_ROWS]))
 
 
 def chosen(
     settings: Settings, schema: Schema, choices: Choices, sample: Sample, watch: Watch
 ) -> Choice:
-    """Choose the target's scale, then the inputs', and then the kind of likelihood."""
-    view = choices.first
+    """Choose the scales, then the ranges, and then the kind of likelihood."""
+    plain = choices.first
     warps = settings.warp and choices.warps
-    log_targets = warped_targets(view.targets, sample.values) if warps else []
-    log_inputs = Encoder.of(schema.columns, sample.codes, settings.warp, view.groups)
-    if not (log_targets or log_inputs != view.encoder or choices.trusting or choices.rival):
-        return Choice(choices)
-    chooser = _Chooser(settings, view.searched(sample, _ROWS), watch)
-    best = chooser.first(view)
-    if log_targets or log_inputs != view.encoder:
+    judge = LittleNetwork(settings, _judged_rows(plain, sample), watch)
+    log_targets = judge.log_targets(plain.targets, sample.values) if warps else []
+    logs = Encoder.of(schema.columns, sample.codes, settings.warp, plain.groups)
+    has_scales = bool(log_targets) or logs != plain.encoder
+    has_far_cells = _far_cells(plain.encoder, judge.sample.codes).any()
+    if not (has_scales or has_far_cells or choices.trusting or choices.rival):
+        return Choice(choices, _infinite_joins(settings, plain, sample, 1.0))
+    best = judge.first(plain)
+    if has_scales or has_far_cells:
         # Or mere training would pass for a gain.
-        best = chooser.refitted(best, view)
-    best = chooser.with_log_target(best, [replace(view, targets=each) for each in log_targets])
-    # After the target, since log inputs often pay only beside a log target.
-    if log_inputs != view.encoder:
-        rival = chooser.refitted(best, replace(best.view, encoder=log_inputs))
-        best = max(best, rival, key=lambda candidate: candidate.evidence)
+        best = judge.refitted(best, plain)
+    scaled = _with_best_scales(judge, best, log_targets, logs)
+    best = _with_far_cells_freed(judge, scaled, sample)
+    holds_far_cells = best is scaled
     if choices.trusting and _writes_off_signal(best, sample.take(slice(SEARCH_ROWS))):
         choices = choices.trusting
-        best = chooser.refitted(best, replace(best.view, likelihood=choices.first.likelihood))
-    if choices.rival and (winner := chooser.against_rival(best, choices.rival)) is not best:
-        return Choice(Choices(winner.view))
-    unexplained = _residuals(best, chooser.sample)[1].var() if choices.warps else 1.0
-    return Choice(choices._replace(first=best.view), float(unexplained))
+        best = judge.refitted(best, replace(best.view, likelihood=choices.first.likelihood))
+    if choices.rival and (winner := _against_rival(judge, best, choices.rival)) is not best:
+        return Choice(Choices(winner.view), False)
+    view = best.view
+    unexplained = float(_residuals(best, judge.sample)[1].var()) if choices.warps else 1.0
+    infinite_joins = _infinite_joins(settings, view, sample, unexplained)
+    sees_all = infinite_joins and len(sample.weight) <= affordable_rows(view)
+    if sees_all and warps and has_scales and holds_far_cells and not watch.expired():
+        # Where the infinite network can see every row, it is the better judge of the scales.
+        better = InfiniteNetwork(sample)
+        first = better.first(replace(plain, likelihood=view.likelihood))
+        log_targets = better.log_targets(plain.targets, sample.values)
+        view = _with_best_scales(better, first, log_targets, logs).view
+    return Choice(choices._replace(first=view), infinite_joins)

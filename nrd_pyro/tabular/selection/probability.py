@@ -13,6 +13,7 @@ from scipy import special
 
 from nrd_pyro.core.graph import Node
 from nrd_pyro.core.isolation import isolated
+from nrd_pyro.search.schedule import Pace
 from nrd_pyro.tabular.prediction.fitted import NEEDS_ROWS, Fitted
 from nrd_pyro.tabular.selection.restart import TableSearch
 from nrd_pyro.tabular.selection.single_effects import SingleEffects
@@ -21,17 +22,18 @@ from nrd_pyro.tabular.settings import Settings
 from nrd_pyro.tabular.variational.fit import Fit
 from nrd_pyro.tabular.views import fitted_view
 
-# Inputs compete for a slot if they are so correlated. So many get a refit in a kept one's place.
+# Inputs compete for a slot if they are so correlated. Up to so many get a glance in a kept one's
+# place, and the best few of those a whole trial.
 _RIVAL_CORRELATION = 0.6
-_MOST_RIVALS = 3
-# No swap is tried where an input's stake, times the share of it that a rival misses, is past this.
-_SECURE_NATS = 25.0
+_MOST_RIVALS = 40
+_GLANCE = Pace(1, hold=1)
+_TRIED_RIVALS = 3
 _MOST_SLOTS = 20
 # A slot is opened if it is at least this likely to be filled.
 _OPENING = 0.3
-# A set is reported if one of it is this likely to matter. A member holds this share of the slot.
+# A set is reported if one of it is this likely to matter. Its members hold this share of the slot.
 _LIKELY = 0.5
-_MEMBER = 0.05
+_CREDIBLE = 0.99
 
 
 class Slot(NamedTuple):
@@ -45,6 +47,13 @@ class Slot(NamedTuple):
         """From each input's log odds against an empty slot."""
         return cls(inputs, special.softmax([*log_odds, 0.0])[:-1])
 
+    def credible(self) -> "Slot":
+        """Its likeliest inputs, as few as hold nearly all of its chance."""
+        order = np.argsort(-self.chances, kind="stable")
+        count = 1 + np.searchsorted(self.chances[order].cumsum(), _CREDIBLE * self.chances.sum())
+        places = sorted(order[:count], key=lambda at: self.inputs[at])
+        return Slot([self.inputs[at] for at in places], self.chances[places])
+
 
 def _correlations(effects: SingleEffects, id: int) -> np.ndarray:
     """Of each input with this one: the strongest among their pairs of columns, with its sign."""
@@ -57,7 +66,7 @@ def _correlations(effects: SingleEffects, id: int) -> np.ndarray:
 
 
 def _swapped(search: TableSearch, fit: Fit, id: int, rival: int, sign: float) -> Fit:
-    """A refit in which the rival starts with the input's weights."""
+    """A glance at a fit in which the rival starts with the input's weights."""
     old = fit.posterior
     structure = old.structure.without([Node("input", id)]).with_nodes([Node("input", rival)])
     if id in structure.linear:
@@ -67,7 +76,7 @@ def _swapped(search: TableSearch, fit: Fit, id: int, rival: int, sign: float) ->
     for place in structure.places[Node("input", rival)]:
         inherited = structure.weights[place]._replace(source=Node("input", id))
         start.mean[place] = sign * values.get(inherited, 0.0)
-    return search.refit(Fit(start, damping=fit.damping), search.schedule.trial._replace(hold=1))
+    return search.refit(Fit(start, damping=fit.damping), _GLANCE)
 
 
 def _kept_slots(
@@ -77,13 +86,11 @@ def _kept_slots(
     slots = []
     for id, stake in nats.items():
         correlations = _correlations(effects, id)
-        rivals = [
-            other
-            for other in sorted(absent, key=lambda other: -abs(correlations[other]))[:_MOST_RIVALS]
-            if abs(correlations[other]) > _RIVAL_CORRELATION
-            and stake * (1 - correlations[other] ** 2) < _SECURE_NATS
-        ]
+        nearest = sorted(absent, key=lambda other: -abs(correlations[other]))[:_MOST_RIVALS]
+        rivals = [other for other in nearest if abs(correlations[other]) > _RIVAL_CORRELATION]
         swaps = [_swapped(search, fit, id, r, float(np.sign(correlations[r]))) for r in rivals]
+        for at in np.argsort([-search.merit(swap) for swap in swaps])[:_TRIED_RIVALS]:
+            swaps[at] = search.refit(swaps[at], search.schedule.trial)
         gains = [search.merit(swap) - search.merit(fit) for swap in swaps]
         slots.append(Slot.of([id, *rivals], [stake + gain for gain in (0.0, *gains)]))
     return slots
@@ -129,9 +136,8 @@ def with_probabilities(fitted: Fitted, settings: Settings) -> Fitted:
         row if id in view.fixed else row._replace(probability=float(1 - idle[id]))
         for id, row in enumerate(rows)
     ]
-    for slot in reversed(slots):
-        total = float(slot.chances.sum())
-        members = sorted(np.array(slot.inputs)[slot.chances > _MEMBER * total].tolist())
+    for members, chances in (slot.credible() for slot in reversed(slots)):
+        total = float(chances.sum())
         for id in members if len(members) > 1 and total > _LIKELY else ():
             names = ", ".join(fitted.names[member] for member in members)
             weighed[id] = weighed[id]._replace(one_of=names, set_probability=total)

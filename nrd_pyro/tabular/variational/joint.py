@@ -191,12 +191,24 @@ def _move_mean(places: _Places, state: State, hold: bool) -> _Move:
     return _stay(state, damping)
 
 
-def _stay(state: State, damping: float) -> _Move:
+def _stay(state: State, damping: float, mean: np.ndarray | None = None) -> _Move:
+    """At the old mean, or at one that needs no test."""
     old = state.posterior
-    mean = array(old.mean)
+    mean = array(old.mean) if mean is None else mean
     layer = HiddenLayer(old, mean, state.rows.size <= _REMEMBERED_ROWS)
     review = state.rows.sum(JointPass(old, layer, mean, old.noise, array(old.roots[1])).review)
     return _Move(mean, layer, review.statistics, damping)
+
+
+def _with_better_biases(state: State) -> np.ndarray:
+    """A Newton step for the outputs' biases alone. It is short, as exponentials overshoot."""
+    posterior = state.posterior
+    places = _Places(posterior.structure)
+    biases = places.by_output(np.arange(places.output.stop), places.output)[:, -1]
+    mean = array(posterior.mean).copy()
+    step = state.slope.gradient[biases] / (state.slope.curvature.diagonal()[biases] + 1e-300)
+    mean[biases] += step.clip(-1, 1)
+    return mean
 
 
 def _conjugate_updates(
@@ -281,14 +293,15 @@ class Joint:
 
 
 def settled_about_the_mean(
-    posterior: Posterior, rows: Rows, sweeps: int
+    posterior: Posterior, rows: Rows, sweeps: int, moves_biases: bool = False
 ) -> tuple[Posterior, Score]:
     """Sweeps that leave the weights' mean where it is. The first holds the precisions and noise."""
     joint = Joint()
     with torch.inference_mode():
         state = joint.start(posterior, rows.map(narrowing(posterior.structure)))
         for sweep in range(sweeps):
-            state = joint.after(state, _stay(state, state.damping), hold=not sweep)
+            mean = _with_better_biases(state) if moves_biases and sweep else None
+            state = joint.after(state, _stay(state, state.damping, mean), hold=not sweep)
     return state.posterior.copied(), state.score
 
 

@@ -1,0 +1,99 @@
+"""A real target's mean as an expression. On a log scale it lies above the network's output."""
+
+import math
+
+import numpy as np
+from scipy import optimize
+
+from nrd_pyro.report.expressions import Expression, call
+from nrd_pyro.report.formula_builder import Builder, Terms, in_terms
+from nrd_pyro.tables.scaling import Bend, Scale
+from nrd_pyro.tabular.prediction.anonymous import stand_ins_for
+from nrd_pyro.tabular.prediction.fitted import Fitted
+
+# In the output's standard units: the bias that matches two averages lies within this of the fit's.
+_BRACKET = 20.0
+
+
+def output_weights(fitted: Fitted) -> np.ndarray:
+    """Outputs × features, with a last column of biases that hold any skew."""
+    weights = fitted.best.layers.output.numpy().copy()
+    if skew := fitted.small_skew:
+        weights[: len(skew.share), -1] += skew.share * skew.shift
+    return weights
+
+
+def noise_inputs(fitted: Fitted) -> tuple[int, ...]:
+    """Those that move a mean through the noise alone, as they do on a log scale."""
+    is_bent = any(scale.bend for scale in fitted.predictor.targets.scales)
+    return fitted.best.structure.spread if is_bent else ()
+
+
+def _mean_coefficients(builder: Builder, target: int) -> np.ndarray:
+    """The mean on the target's own scale, as a line in the output, the noise's variance and 1.
+
+    It is fitted on the stand-ins, which a loaded model has too, and keeps their average.
+    """
+    fitted = builder.fitted
+    rows = stand_ins_for(fitted) if fitted.has_rows and not fitted.stand_ins else builder.rows
+    codes = (fitted.stand_ins or rows).codes.copy()
+    codes[:, fitted.private_ids] = -1
+    small = fitted.small
+    scale = small.targets.scales[target]
+    x = small.encoded(codes)
+    mean = small.of_parts(small.parts(x)).mean()[target]
+    output = small.mean_output(x)[:, target].numpy()
+    spread_weights = fitted.best.layers.spread[target].numpy()
+    spread = x[:, fitted.best.structure.columns(noise_inputs(fitted))] @ spread_weights
+    basis = np.column_stack([output, np.exp(-spread)])
+    # Errors count in the user's units.
+    weight = np.exp(scale.log_slope(mean).min() - scale.log_slope(mean))
+    gap = scale.forward(mean) - output
+    centred = basis - np.average(basis, 0, weight**2)
+    centred[:, np.ptp(basis, axis=0) == 0] = 0
+    slopes = np.linalg.lstsq(centred * weight[:, None], gap * weight)[0] + [1, 0]
+    line = basis @ slopes
+    near = float(np.mean(scale.forward(mean) - line))
+
+    def excess(bias: float) -> float:
+        return float(np.mean((scale.inverse(line + bias) - mean) / small.targets.units[target]))
+
+    return np.append(slopes, optimize.brentq(excess, near - _BRACKET, near + _BRACKET))
+
+
+def _exponential(
+    builder: Builder, name: str, value: Expression, scale: Scale, bend: Bend
+) -> Expression:
+    """`Scale.inverse`, from the logarithm of the distance to the pivot."""
+    pivot = builder.number(bend.pivot, bend.near)
+    if builder.plain:
+        return call("+", pivot, call("*", bend.sign, call("exp", value)))
+    logged = builder.let(f"log_{name}", value)
+    ends = (builder.number(math.log(end), scale.spread) for end in (bend.near, bend.far))
+    inside = call("clip", logged, *ends)
+    size = call("*", call("exp", inside), call("+", 1.0, logged, call("*", -1.0, inside)))
+    return call("+", pivot, call("*", bend.sign, size))
+
+
+def real_mean(
+    builder: Builder, name: str, target: int, features: list[Terms], parts: dict[int, Terms]
+) -> Expression:
+    """`features` are what the output reads, and `parts` are each input's terms."""
+    fitted = builder.fitted
+    scale = fitted.predictor.targets.scales[target]
+    if not scale.bend:
+        constant, slopes, terms = in_terms(scale.spread * output_weights(fitted)[target], features)
+        return builder.line(scale.centre + constant, slopes, terms, scale.spread)
+    of_output, of_noise, bias = _mean_coefficients(builder, target)
+    weights = of_output * fitted.best.layers.output[target].numpy()
+    weights[-1] += bias + scale.centre / scale.spread
+    unit = scale.bend.sign * scale.spread
+    constant, slopes, terms = in_terms(unit * weights, features)
+    if of_noise:
+        falls = np.append(-fitted.best.layers.spread[target].numpy(), 0)
+        exponent = builder.line(*in_terms(falls, [parts[id] for id in noise_inputs(fitted)]))
+        remark = "" if builder.plain else "follows the noise, which raises a mean"
+        terms.append(builder.let("noise", call("exp", exponent), remark))
+        slopes = np.append(slopes, unit * of_noise)
+    value = builder.line(constant, slopes, terms, scale.spread)
+    return _exponential(builder, name, value, scale, scale.bend)
