@@ -43,7 +43,11 @@ def log_jacobian(
 
 
 class GeneralMixture(NumberMixture):
-    """The targets' scales only multiply, so their units are all that they add."""
+    """The targets' scales are straight, so they add only their units and their origins."""
+
+    @property
+    def _origins(self) -> Tensor:
+        return self.parts.output.new_tensor([scale.centre for scale in self.targets.scales])
 
     @cached_property
     def _output(self) -> Tensor:
@@ -60,11 +64,11 @@ class GeneralMixture(NumberMixture):
         return self.likelihood.observe(output, 0 * output, self.parts.latents, given)[0]
 
     def part_means(self) -> Tensor:
-        return self.units * self._parts().mean
+        return self._origins + self.units * self._parts().mean
 
     def part_moments(self, with_noise: bool) -> Moments:
         parts = self._parts()
-        return Moments(self.units * parts.mean, parts.variance * with_noise)
+        return Moments(self._origins + self.units * parts.mean, parts.variance * with_noise)
 
     def noise_scale(self) -> np.ndarray:
         return by_target(self.units * self.parts.average(self._parts().variance.sqrt()))
@@ -104,7 +108,9 @@ class GeneralMixture(NumberMixture):
 
     def quantile(self, level: float) -> np.ndarray:
         support = self.likelihood.support(self.targets.count)
-        mean, sd = (by_target(each / self.units) for each in self.mean_and_sd())
+        users_mean, users_sd = self.mean_and_sd()
+        mean = by_target((users_mean - self._origins) / self.units)
+        sd = by_target(users_sd / self.units)
         # Cantelli's inequality brackets it.
         low = (mean - 1.01 * sd * (1 / level - 1) ** 0.5).clip(min=_end(support, "lower", -np.inf))
         high = (mean + 1.01 * sd * (1 / level - 1) ** -0.5).clip(max=_end(support, "upper", np.inf))

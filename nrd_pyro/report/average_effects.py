@@ -240,7 +240,7 @@ def _records(
         and not rows.predictor.targets.given
     ):
         # No probability can change by more.
-        differences = differences.clip(-1, 1)
+        differences[:3] = differences[:3].clip(-rows.span.spread, rows.span.spread)
     ratios = {}
     if effect.log_ratio:
         ratios["ratio"] = effect.log_ratio

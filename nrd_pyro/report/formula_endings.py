@@ -147,7 +147,10 @@ def _linked(
     product: Expression = builder.number(constant)
     for factor in factors:
         product = call("*", product, factor)
-    return product
+    scale = targets.scales[target]
+    return (
+        call("+", builder.number(scale.centre, scale.spread), product) if scale.centre else product
+    )
 
 
 def ending(builder: Builder, lines: list[Expression], features: list[Terms]) -> list[Expression]:

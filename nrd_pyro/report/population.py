@@ -20,6 +20,7 @@ from nrd_pyro.report.correction import (
     ridge_coefficients,
 )
 from nrd_pyro.report.probe import probe, remembered
+from nrd_pyro.tables.scaling import Scale
 from nrd_pyro.tables.schema import NO_LEVEL
 from nrd_pyro.tabular.prediction.fitted import Fitted, chosen_rows
 from nrd_pyro.tabular.views import canonical
@@ -110,6 +111,16 @@ class Population:
         self.functions = predictor.functions(count, np.random.default_rng(0))
         self.constants = self.functions.parts(predictor.encoded(sample.codes[:1])).constants
 
+    @property
+    def span(self) -> Scale:
+        """Where the target is a chance, the scale that puts it between 0 and 1."""
+        scales = self.predictor.targets.scales
+        return (
+            scales[0]
+            if scales and self.predictor.likelihood.wording.ratio == "odds"
+            else Scale(0, 1)
+        )
+
     def _chunks(self, rows: np.ndarray) -> list[np.ndarray]:
         return np.array_split(rows, -(-len(rows) // _CHUNK_ROWS))
 
@@ -186,6 +197,7 @@ class Population:
         likelihood = self.predictor.likelihood
         mean = self._as_observed.mean
         if self.predictor.targets.classes or likelihood.wording.ratio == "odds":
+            mean = (mean - self.span.centre) / self.span.spread
             return np.asarray((mean * (1 - mean / self.size)).mean(0))
         return np.asarray(mean.mean(0)) if likelihood.wording.ratio else np.ones(mean.shape[1:])
 
@@ -199,7 +211,9 @@ class Population:
         # Of two classes, only the second has a link.
         links = slice(-self._as_observed.link.shape[1], None)
         reach = self._variance_function[links]
-        return Residuals(self.mean_residuals.values[:, links], reach, reach, self.units)
+        return Residuals(
+            self.mean_residuals.values[:, links] / self.span.spread, reach, reach, self.units
+        )
 
     def _scores(self) -> Residuals:
         """The likelihood's own slope and curvature, where no mean says all that a row does."""

@@ -97,7 +97,7 @@ def test_copied_rows_do_not_prove_that_there_is_no_noise():
         model = NRDRegressor(effort="quick", weight_kind="repeats", random_state=0).fit(
             x[rows], y[rows]
         )
-    noise = np.median(model._fitted.predictor.network.infinite.noise) ** 0.5 * y.std()
+    noise = np.median(model._fitted.predictor.components[1].component.fit.noise) ** 0.5 * y.std()
     assert noise == pytest.approx(0.5, rel=0.4)
 
 

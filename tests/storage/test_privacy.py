@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import nrd_pyro
 from nrd_pyro import NRDRegressor
-from nrd_pyro.tabular.infinite.anchoring import _mean_map
+from nrd_pyro.tabular.infinite.anchoring import _mean_maps
 from nrd_pyro.tabular.prediction.anonymous import anonymous_predictor
 from nrd_pyro.tabular.prediction.stand_ins import made_up_rows
 
@@ -105,10 +105,10 @@ def few():
 
 def test_targets_cannot_be_solved_for_by_one_who_knows_the_inputs(few):
     """The mean is linear in the targets, so a faithful copy of it would give them back."""
-    live = few[2]._fitted.predictor.network.infinite
-    shared = anonymous_predictor(few[2]._fitted).network.infinite
+    live = few[2]._fitted.predictor.components[1].component.fit
+    shared = anonymous_predictor(few[2]._fitted).components[1].component.fit
     probes = np.vstack([live.x, shared.x])
-    design = _mean_map(live, probes)
+    design = _mean_maps(live, probes).mean(0)
     noise = live.y - live.moments(live.x)[0].mean(0)
 
     def least_error(fit):

@@ -45,14 +45,28 @@ def _matched_noise(matrix: np.ndarray, wanted: np.ndarray, least: float) -> np.n
     return np.asarray(noise)
 
 
-def _mean_map(fit: InfiniteFit, x: np.ndarray) -> np.ndarray:
-    """The matrix that takes the fit's targets to its mean at the rows x."""
-    total = np.zeros((len(x), len(fit.x)))
+def _mean_maps(fit: InfiniteFit, x: np.ndarray) -> np.ndarray:
+    """For each draw, the matrix that takes the fit's targets to its mean at the rows x."""
+    maps = []
     for draw, (rows, _, whitener) in enumerate(zip(*fit.conditioned, strict=True)):
         scales = fit.scales_of(draw)
         across = covariance(np, scaled(np, x, fit.inputs, scales), rows, fit.inputs, scales)
-        total += across @ whitener.T @ whitener
-    return total / len(fit.points)
+        maps.append(across @ whitener.T @ whitener)
+    return np.array(maps)
+
+
+def _agreeing(maps: np.ndarray, shared: np.ndarray) -> np.ndarray:
+    """For each draw, the change of the `shared` targets that brings its mean to the draws' average.
+
+    With little noise, draws would otherwise make very different functions of the same targets.
+    """
+    means = maps @ shared
+    changes = []
+    for design, gap in zip(maps, means.mean(0) - means, strict=True):
+        gram = design.T @ design
+        ridge = _WEAKEST * gram.trace() * np.eye(len(gram))
+        changes.append(linalg.solve(gram + ridge, gap @ design, assume_a="pos"))
+    return np.array(changes)
 
 
 def _coarsest_solution(design: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -83,5 +97,8 @@ def anchored(fit: InfiniteFit, anchors: np.ndarray, probes: np.ndarray) -> Infin
     disputed = _rounded((means - means.mean(0))[:, : len(anchors)], _DISPUTE_GRID * np.median(sd))
     blank = replace(fit, x=anchors, y=disputed, weight=weight)
     missed = means.mean(0) - blank.moments(probes)[0].mean(0)
-    shared = _coarsest_solution(_mean_map(blank, probes) / sd[:, None], missed / sd)
-    return replace(blank, y=shared + disputed)
+    maps = _mean_maps(blank, probes) / sd[:, None]
+    shared = _coarsest_solution(maps.mean(0), missed / sd)
+    # At made-up rows alone, so that it tells nothing more of the real ones.
+    agreeing = _agreeing(maps[:, : -len(fit.x)], shared)
+    return replace(blank, y=shared + agreeing + disputed)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from nrd_pyro.predict.measures import mean_and_error
+from nrd_pyro.tables.targets import heavily_tied
 from nrd_pyro.tabular.infinite.functions import InfiniteFit
 from nrd_pyro.tabular.prediction.component import Weighted
 from nrd_pyro.tabular.prediction.fitted import Sample
@@ -61,6 +62,9 @@ def stacked(
             components = Weighted(1 - share, wide.network), Weighted(share, rival)
             wide = replace(wide, components=components)
             densities = _mixed(share, of_infinite, densities)
+    if wide.likelihood.is_real and heavily_tied(sample.values):
+        # A network that passes through the tied rows leads without limit, whatever else it does.
+        return wide
     alone = wide.alone(Variational(small))
     lead = left_out_densities(alone, sample)[0] - densities
     return alone if _leads_clearly(lead, sample.weight, small.structure.size, rows) else wide

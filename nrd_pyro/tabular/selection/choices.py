@@ -107,8 +107,6 @@ def _plain_from_the_values(values: np.ndarray) -> Likelihood | None:
     """Point masses leave nothing to compare: their probabilities are no densities."""
     if values.shape[1] > 1 or values.min() < 0 or not np.ptp(values):
         return None
-    if np.isin(values, (0, 1)).all():
-        return likelihoods.Binomial()
     least = max(3, _POINT_MASS * len(values))
     zeros = np.sum(values == 0)
     ones = np.sum(values == 1)
@@ -166,6 +164,11 @@ def choices_for(settings: Settings, intake: Intake, sample: Sample) -> Choices:
         if isinstance(asked, str) and isinstance(given, Gaussian) and not settings.search.adapts:
             given = replace(given, hyper=PAPER_NOISE_HYPER_PRIOR)
         return Choices(view(given), warps=isinstance(given, Gaussian))
+    if len(two := np.unique(intake.sample.values)) == 2 and values.shape[1] == 1:
+        # Whatever the two values are, only the chance of the higher is unknown.
+        scale = Scale(float(two[0]), float(two[1] - two[0]))
+        targets = Targets(intake.names, (scale,))
+        return Choices(View(encoder, targets, likelihoods.Binomial(), intake.groups, intake.keep))
     if plain := _plain_from_the_values(values):
         return Choices(view(plain))
     if len(values) < _LEAST_TO_CHOOSE:
