@@ -12,7 +12,7 @@ from benchmarks.harness import Record, arguments, friedman, geometric_mean, run,
 from benchmarks.splits import split, tables_of
 from benchmarks.suite import error
 from nrd_pyro import NRDClassifier, NRDRegressor
-from nrd_pyro.search.procedures import PROCEDURES
+from nrd_pyro.nrd.select import PROCEDURES
 
 SELECTION = "nrd_pyro.tabular.selection"
 # A split on which no figure is reported, and every third table of the suite.

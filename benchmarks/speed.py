@@ -25,7 +25,7 @@ from benchmarks import gradient, race
 from benchmarks.harness import Record, arguments, friedman, run, show, uci_split, warm_up
 from nrd_pyro import Guide, Network, Newton, NRDRegressor, Structure, read_table
 from nrd_pyro.core.isolation import isolated
-from nrd_pyro.tabular.variational.rows import Rows
+from nrd_pyro.nrd.sweep.rows import Rows
 
 
 def timed(work: Callable[[], Any]) -> tuple[Any, float, float]:

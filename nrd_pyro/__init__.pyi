@@ -1,14 +1,7 @@
 from . import plots as plots
+from .core.gamma import HyperPrior as HyperPrior
 from .core.graph import Node as Node
 from .core.graph import Weight as Weight
-from .core.priors import ARD as ARD
-from .core.priors import NRD as NRD
-from .core.priors import Grouped as Grouped
-from .core.priors import Horseshoe as Horseshoe
-from .core.priors import HyperPrior as HyperPrior
-from .core.priors import PerWeight as PerWeight
-from .core.priors import Prior as Prior
-from .core.priors import Single as Single
 from .datasets import sunspots as sunspots
 from .estimators.causes import BeliefNetwork as BeliefNetwork
 from .estimators.causes import BoltzmannMachine as BoltzmannMachine
@@ -28,18 +21,25 @@ from .likelihoods.values import Parameter as Parameter
 from .modules.guide import ModuleGuide as ModuleGuide
 from .modules.local_elbo import LocalELBO as LocalELBO
 from .modules.model import ModuleNetwork as ModuleNetwork
+from .nrd.guide import Guide as Guide
+from .nrd.model import Network as Network
+from .nrd.priors import ARD as ARD
+from .nrd.priors import NRD as NRD
+from .nrd.priors import Grouped as Grouped
+from .nrd.priors import Horseshoe as Horseshoe
+from .nrd.priors import PerWeight as PerWeight
+from .nrd.priors import Prior as Prior
+from .nrd.priors import Single as Single
+from .nrd.select import select as select
+from .nrd.structure import Structure as Structure
+from .nrd.sweep.elbo import ClosedFormELBO as ClosedFormELBO
+from .nrd.sweep.optimiser import Newton as Newton
 from .storage.model_file import ModelFileError as ModelFileError
 from .tables.errors import TableError as TableError
 from .tables.errors import TableWarning as TableWarning
 from .tables.reading import read_table as read_table
 from .tables.series import lagged as lagged
-from .tabular.network.model import Network as Network
-from .tabular.network.structure import Structure as Structure
 from .tabular.sampling.gibbs_hmc import GibbsHMC as GibbsHMC
 from .tabular.sampling.langevin import Langevin as Langevin
-from .tabular.selection.selecting import select as select
-from .tabular.variational.elbo import ClosedFormELBO as ClosedFormELBO
-from .tabular.variational.guide import Guide as Guide
-from .tabular.variational.optimiser import Newton as Newton
 
 __version__: str

@@ -11,9 +11,10 @@ from nrd_pyro.core.isolation import own_store, seeded
 
 ROOT = Path(__file__).resolve().parents[1]
 FAMILIES = ["tabular", "modules", "causes"]
-SHARED = ["core", "search", "likelihoods", "tables", "predict"]
+SHARED = ["core", "search", "likelihoods", "nrd", "tables", "wide", "predict"]
 ORDER = [*SHARED, *FAMILIES, "explain", "report", "experiments", "storage", "estimators", "cli"]
 APART = {"search": {"core"}, "likelihoods": {"core"}, "tables": set()}
+APART |= {"nrd": {"core", "search", "likelihoods"}}
 APART |= dict.fromkeys(FAMILIES, set(SHARED))
 
 

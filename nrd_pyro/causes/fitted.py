@@ -9,8 +9,8 @@ from torch import Tensor
 
 from nrd_pyro.causes.layout import Matrices
 from nrd_pyro.causes.model import CausesNetwork
-from nrd_pyro.core.diagonal import Diagonal
 from nrd_pyro.core.score import Score
+from nrd_pyro.nrd.diagonal import Diagonal
 from nrd_pyro.search.trials import Move
 from nrd_pyro.tables.items import Items
 

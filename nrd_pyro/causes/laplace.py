@@ -11,9 +11,9 @@ from torch import Tensor
 
 from nrd_pyro.causes.answers import Answers
 from nrd_pyro.causes.model import CausesGuide, CausesNetwork
-from nrd_pyro.core import precisions
-from nrd_pyro.core.diagonal import Diagonal
 from nrd_pyro.core.score import Score
+from nrd_pyro.nrd.diagonal import Diagonal
+from nrd_pyro.nrd.guide import updated_gammas
 
 # Quasi-Newton iterations on the means, between updates of the precisions.
 _ITERATIONS = 15
@@ -91,7 +91,7 @@ class Sweep(PyroOptim):
         new = old._replace(mean=mean, log_sd=-(curvature + prior).log() / 2)
         if self.steps >= self.hold:
             counts = tying.total(new.determined(tying))
-            shape, rate = precisions.update(tying, old.shape / old.rate, mean**2, counts)
+            shape, rate = updated_gammas(tying, old.shape / old.rate, mean**2, counts)
             prior = tying.product(shape / rate)
             new = Diagonal(mean, -(curvature + prior).log() / 2, shape, rate)
         self.loss.last, self.steps = score_of(model, new, fit, curvature), self.steps + 1

@@ -17,9 +17,10 @@ from torch.nn.functional import softplus
 from nrd_pyro.causes.answers import Answers
 from nrd_pyro.causes.kernels import Marginal
 from nrd_pyro.causes.layout import Layout, Matrices, states
-from nrd_pyro.core.diagonal import Diagonal, sample_weights, stored
-from nrd_pyro.core.priors import Prior
-from nrd_pyro.core.tying import tie
+from nrd_pyro.nrd.diagonal import Diagonal, stored
+from nrd_pyro.nrd.model import sample_weights
+from nrd_pyro.nrd.priors import Prior
+from nrd_pyro.nrd.tying import tie
 
 
 class Inferred(NamedTuple):

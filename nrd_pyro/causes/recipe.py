@@ -13,7 +13,7 @@ from nrd_pyro.causes.layout import Layout
 from nrd_pyro.causes.model import CausesNetwork
 from nrd_pyro.causes.space import CausesFit, CausesSpace
 from nrd_pyro.core.graph import Part, Weight
-from nrd_pyro.core.priors import Prior
+from nrd_pyro.nrd.priors import Prior
 from nrd_pyro.search.growth import grow_and_prune, try_adding
 from nrd_pyro.search.protocol import PRUNABLE
 from nrd_pyro.search.pruning import prune

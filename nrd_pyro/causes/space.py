@@ -13,13 +13,13 @@ from nrd_pyro.causes.answers import Answers
 from nrd_pyro.causes.laplace import Sweep
 from nrd_pyro.causes.layout import Layout
 from nrd_pyro.causes.model import CausesGuide, CausesNetwork
-from nrd_pyro.core.diagonal import Diagonal
 from nrd_pyro.core.graph import Node, Part, Weight
 from nrd_pyro.core.isolation import isolated
-from nrd_pyro.core.priors import Prior
 from nrd_pyro.core.score import Score, log_subsets
+from nrd_pyro.nrd.diagonal import Diagonal
+from nrd_pyro.nrd.moves.rankings import precision_prices
+from nrd_pyro.nrd.priors import Prior
 from nrd_pyro.search.protocol import Stop
-from nrd_pyro.search.rankings import precision_prices
 from nrd_pyro.search.schedule import Pace
 
 # A round of growth adds so many causes.

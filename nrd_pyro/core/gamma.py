@@ -1,7 +1,16 @@
 """Expectations under Gamma distributions, given by shape and rate."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
+
+
+class HyperPrior(NamedTuple):
+    """A Gamma distribution over one precision."""
+
+    shape: float
+    rate: float
 
 
 def mean_log(shape: Tensor, rate: Tensor) -> Tensor:

@@ -17,6 +17,8 @@ from nrd_pyro.core.score import Score
 from nrd_pyro.estimators.answers import Explainer
 from nrd_pyro.explain.explainer import ShapleyExplainer
 from nrd_pyro.explain.explanation import Explanation
+from nrd_pyro.nrd.posterior import Posterior
+from nrd_pyro.nrd.structure import Structure
 from nrd_pyro.progress import progress_bar
 from nrd_pyro.report import text
 from nrd_pyro.report.validation import resampled, validation_table
@@ -34,7 +36,6 @@ from nrd_pyro.tables.row_facts import (
 )
 from nrd_pyro.tabular.class_weights import class_factors, class_weighted
 from nrd_pyro.tabular.intake import class_codes, has_class, real_values
-from nrd_pyro.tabular.network.structure import Structure
 from nrd_pyro.tabular.prediction.fitted import NEEDS_ROWS, Fitted, Sample, chosen_rows
 from nrd_pyro.tabular.prediction.held_out import on_new_rows
 from nrd_pyro.tabular.recipe import STORED_ROWS
@@ -46,7 +47,6 @@ from nrd_pyro.tabular.refitting import (
 )
 from nrd_pyro.tabular.selection.probability import discoveries
 from nrd_pyro.tabular.table import fit_table
-from nrd_pyro.tabular.variational.posterior import Posterior
 
 _READ_CELLS = 2**20
 

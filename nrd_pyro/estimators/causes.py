@@ -24,9 +24,9 @@ from nrd_pyro.causes.model import CausesNetwork
 from nrd_pyro.causes.recipe import MOST_HIDDEN, fit_causes
 from nrd_pyro.core.arguments import one_of, seconds, seed_of, whole
 from nrd_pyro.core.isolation import isolated
-from nrd_pyro.core.priors import Prior, as_prior
 from nrd_pyro.estimators.base import by_name
 from nrd_pyro.estimators.exporting import saved_parameters
+from nrd_pyro.nrd.priors import Prior, as_prior
 from nrd_pyro.progress import progress_bar
 from nrd_pyro.report import causes, text
 from nrd_pyro.search.trials import Move

@@ -9,9 +9,9 @@ import pandas as pd
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 
-from nrd_pyro.core.priors import Prior
 from nrd_pyro.estimators.exporting import Exporter
 from nrd_pyro.likelihoods import Likelihood
+from nrd_pyro.nrd.priors import Prior
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tables.errors import TableError
 from nrd_pyro.tables.frames import target_frame

@@ -8,9 +8,9 @@ from typing import Any
 import pandas as pd
 
 from nrd_pyro.core.arguments import whole
-from nrd_pyro.core.priors import Prior, as_prior
 from nrd_pyro.core.workers import in_parallel
 from nrd_pyro.estimators.choosing import taken_in
+from nrd_pyro.nrd.priors import Prior, as_prior
 from nrd_pyro.predict.measures import mean_and_error
 from nrd_pyro.report.findings import warped
 from nrd_pyro.search.watch import Watch

@@ -3,15 +3,20 @@
 import os
 import warnings
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
-from nrd_pyro.core.arguments import whole
-from nrd_pyro.core.priors import Prior
+from nrd_pyro.core.arguments import one_of, whole
 from nrd_pyro.estimators.base import Estimator
 from nrd_pyro.likelihoods import Likelihood
+from nrd_pyro.nrd.priors import Prior
+from nrd_pyro.progress import progress_bar
+from nrd_pyro.search.watch import Watch
 from nrd_pyro.storage import model_file, outputs
 from nrd_pyro.storage.classes import classes_data
 from nrd_pyro.storage.format1.committee import Committee
@@ -19,6 +24,7 @@ from nrd_pyro.storage.onnx import onnx_bytes
 from nrd_pyro.storage.tables import fitted_data
 from nrd_pyro.storage.writing import write_atomically
 from nrd_pyro.tables.errors import TableWarning, as_list
+from nrd_pyro.tabular.exact import sampled_exactly
 from nrd_pyro.tabular.prediction.anonymous import anonymous_predictor, unlabelled
 from nrd_pyro.tabular.prediction.as_module import PredictingModule
 from nrd_pyro.tabular.prediction.fitted import Sample
@@ -62,28 +68,53 @@ class Exporter(Estimator):
         y: Any = None,
         *,
         censored: Any = None,
+        network: str | None = None,
         draws: int = 1000,
         random_state: int = 0,
         prior: bool = False,
+        progress: bool | None = None,
     ) -> Any:
-        """The network that predicts, for the given rows or else the training rows.
+        """A posterior for ArviZ, with its predictions of the given rows or else the training rows.
 
-        A sampled network gives its real chains, thinned to at most `draws` in all. A variational
-        one gives that many independent draws, as one chain. `prior` adds the prior's groups.
-        On few rows, it is the sampled or the infinite network, whichever leads:
-        `posterior.attrs["network"]` says which.
+        By default the paper's network, with every input, is sampled exactly until its chains pass
+        ArviZ's checks or the effort's work is spent. A warning says if they still disagree.
+        `network="wide"` gives the draws that predict, at once. `best_network().to_arviz()` gives
+        independent draws from the guide, as one chain.
+
+        Chains are thinned to at most `draws` in all, and `prior` adds the prior's groups.
+        `progress` shows a bar, and with None does so on a terminal only.
         """
+        from nrd_pyro.report import publishing
         from nrd_pyro.report.to_arviz import exported_component
 
         fitted = self._fitted
         rng = np.random.default_rng(random_state)
+        usual = "paper" if fitted.budget is None else "wide"
+        network = one_of("network", network, ("paper", "wide"), usual)
         if X is None:
             self._warn_of_stored_rows()
         count = whole("draws", draws, 1, 10**6)
         sample, labels = self._labelled_rows(X, y, censored)
-        return exported_component(
-            fitted.predictor.leader, fitted, count, sample, labels, rng, prior
-        )
+        if network == "wide":
+            return exported_component(
+                fitted.predictor.leader, fitted, count, sample, labels, rng, prior
+            )
+
+        rows = self._training_rows(X, y, censored)
+        settings = replace(self._settings, seed=int(rng.integers(2**31)))
+        with progress_bar(self.progress or progress) as listener:
+            is_enough = partial(publishing.passes, fitted, rows)
+            sampled = sampled_exactly(fitted, settings, rows, is_enough, Watch(listener=listener))
+        if words := publishing.disagreement(fitted, sampled, rows):
+            warnings.warn(words, ConvergenceWarning, stacklevel=2)
+        return publishing.published(fitted, sampled, count, sample, labels, rng, prior)
+
+    def _training_rows(self, x: Any, y: Any, censored: Any) -> Sample:
+        """A model that lacks some of its rows takes the given ones for them."""
+        fitted = self._fitted
+        if x is not None and not (fitted.all_rows or fitted.keeps_all_rows):
+            fitted = self.with_rows(x, y, censored=censored)._fitted
+        return fitted.all_rows or fitted.stored
 
     def to_pyro(
         self,

@@ -15,8 +15,8 @@ from torch import Tensor, nn
 
 from nrd_pyro.core.arguments import one_of, seconds, seed_of, tails, whole
 from nrd_pyro.core.isolation import seeded
-from nrd_pyro.core.priors import Prior, as_prior
 from nrd_pyro.likelihoods import Likelihood
+from nrd_pyro.likelihoods.observation import drawn_latents, gamma_draws
 from nrd_pyro.modules.anatomy import Anatomy
 from nrd_pyro.modules.data import Data, data_for
 from nrd_pyro.modules.guide import ModuleGuide
@@ -27,7 +27,8 @@ from nrd_pyro.modules.model import ModuleNetwork
 from nrd_pyro.modules.recipe import FRESH, Pruning, pruned
 from nrd_pyro.modules.space import Cut
 from nrd_pyro.modules.start import Start, start_from
-from nrd_pyro.predict.draws import Draws, drawn_latents, gamma_draws
+from nrd_pyro.nrd.priors import Prior, as_prior
+from nrd_pyro.predict.draws import Draws
 from nrd_pyro.predict.general import mixture_of
 from nrd_pyro.predict.mixture import Mixture, NumberMixture
 from nrd_pyro.predict.parts import Parts, as_constants

@@ -8,9 +8,9 @@ import pandas as pd
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from nrd_pyro.core.arguments import tails
-from nrd_pyro.core.priors import Prior
 from nrd_pyro.estimators.experimenting import Experimenter
 from nrd_pyro.likelihoods import Likelihood
+from nrd_pyro.nrd.priors import Prior
 from nrd_pyro.predict.measures import concordance
 from nrd_pyro.predict.mixture import NumberMixture
 from nrd_pyro.report.findings import noise_sd

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from nrd_pyro.core import gamma
 from nrd_pyro.core.compiling import compiled
+from nrd_pyro.core.gamma import HyperPrior
 from nrd_pyro.core.lanes import exp
-from nrd_pyro.core.priors import HyperPrior
 from nrd_pyro.likelihoods.base import Likelihood
 from nrd_pyro.likelihoods.expectations import Expectations
 from nrd_pyro.likelihoods.values import Latents, Marginals, Noise, Parameter, Terms

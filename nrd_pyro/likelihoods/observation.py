@@ -2,11 +2,13 @@
 
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pyro
 import pyro.distributions as dist
+import torch
 from torch import Tensor
 
-from nrd_pyro.likelihoods.values import Latents
+from nrd_pyro.likelihoods.values import Latents, Noise, elementwise
 
 if TYPE_CHECKING:
     from nrd_pyro.likelihoods.base import Likelihood
@@ -52,3 +54,22 @@ def check_targets(likelihood: "Likelihood", outputs: int, y: Tensor) -> None:
             f"y is {y[row].tolist()} on row {row}, which the {likelihood.name} likelihood "
             "does not allow"
         )
+
+
+def gamma_draws(shape: Tensor, rate: Tensor, count: int, rng: np.random.Generator) -> Tensor:
+    return torch.from_numpy(rng.gamma(shape.numpy(), size=(count, len(shape)))) / rate
+
+
+def drawn_latents(
+    likelihood: "Likelihood", noise: Noise, count: int, rng: np.random.Generator
+) -> Latents:
+    """Draws of those that have a posterior, and copies of the others."""
+    latents = {
+        name: value.expand(count, -1)
+        for name, value in likelihood.expectations.latents(noise).items()
+    }
+    for name, posterior in likelihood.expectations.latent_posteriors(noise).items():
+        latents[name] = gamma_draws(
+            elementwise(posterior).concentration, elementwise(posterior).rate, count, rng
+        )
+    return latents

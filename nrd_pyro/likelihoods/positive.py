@@ -9,7 +9,7 @@ import torch
 from scipy import special
 from torch import Tensor
 
-from nrd_pyro.core.priors import HyperPrior
+from nrd_pyro.core.gamma import HyperPrior
 from nrd_pyro.likelihoods.base import Likelihood
 from nrd_pyro.likelihoods.inflated import NEVER, Inflated
 from nrd_pyro.likelihoods.values import MOST_LOG, Latents, Parameter, by_scipy, elementwise

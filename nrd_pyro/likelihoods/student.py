@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from nrd_pyro.core import gamma
+from nrd_pyro.core.gamma import HyperPrior
 from nrd_pyro.core.lanes import exp
-from nrd_pyro.core.priors import HyperPrior
 from nrd_pyro.likelihoods.expectations import FIRST_SHAPE, SHAPE
 from nrd_pyro.likelihoods.gaussian import Gaussian, GaussianForms, noise_scale
 from nrd_pyro.likelihoods.values import Latents, Marginals, Noise, Parameter

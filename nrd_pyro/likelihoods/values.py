@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from nrd_pyro.core.priors import HyperPrior
+from nrd_pyro.core.gamma import HyperPrior
 
 # A likelihood's own variational parameters, all positive.
 Noise = dict[str, Tensor]

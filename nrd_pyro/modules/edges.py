@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from nrd_pyro.core.gamma import HyperPrior
 from nrd_pyro.core.graph import Node, Weight
-from nrd_pyro.core.priors import NRD, HyperPrior, Prior
-from nrd_pyro.core.tying import Tying, tie
 from nrd_pyro.modules.anatomy import Anatomy
+from nrd_pyro.nrd.priors import NRD, Prior
+from nrd_pyro.nrd.tying import Tying, tie
 
 # Each edge is named once to the prior, in Python.
 MOST_EDGES = 20_000_000

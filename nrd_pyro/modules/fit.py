@@ -11,8 +11,6 @@ from pyro.infer import SVI
 from pyro.optim import Adam  # type: ignore[attr-defined]
 from torch import Tensor
 
-from nrd_pyro.core import precisions
-from nrd_pyro.core.diagonal import Diagonal
 from nrd_pyro.core.isolation import own_store
 from nrd_pyro.core.score import Score
 from nrd_pyro.likelihoods import Gaussian
@@ -22,6 +20,8 @@ from nrd_pyro.modules.guide import ModuleGuide
 from nrd_pyro.modules.local_elbo import LocalELBO
 from nrd_pyro.modules.model import ModuleNetwork
 from nrd_pyro.modules.units import trainable_norms
+from nrd_pyro.nrd.diagonal import Diagonal
+from nrd_pyro.nrd.guide import updated_gammas
 from nrd_pyro.search.watch import Watch
 
 # Logarithms of scales have further to go than weights, so Adam's rate for them is higher.
@@ -85,7 +85,7 @@ def _with_precisions(posterior: Diagonal, model: ModuleNetwork) -> Diagonal:
     shape = posterior.shape
     rate = posterior.rate
     for _ in range(_PRECISION_UPDATES):
-        shape, rate = precisions.update(model.tying, shape / rate, squares, model.tying.counts)
+        shape, rate = updated_gammas(model.tying, shape / rate, squares, model.tying.counts)
     return posterior._replace(shape=shape, rate=rate)
 
 

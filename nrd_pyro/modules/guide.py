@@ -6,10 +6,10 @@ import pyro
 import torch
 from torch import Tensor
 
-from nrd_pyro.core.diagonal import Diagonal, stored
 from nrd_pyro.likelihoods.values import Noise
 from nrd_pyro.modules.inputs import Inputs
 from nrd_pyro.modules.model import ModuleNetwork
+from nrd_pyro.nrd.diagonal import Diagonal, stored
 
 # A weight's first sd, as a share of the typical weight.
 _FIRST_SD = 0.02

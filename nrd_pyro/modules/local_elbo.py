@@ -6,13 +6,14 @@ import torch
 from pyro.infer import ELBO
 from torch import Tensor
 
-from nrd_pyro.core import precisions
-from nrd_pyro.core.diagonal import Diagonal
 from nrd_pyro.core.isolation import check_handlers
 from nrd_pyro.likelihoods.values import Noise
 from nrd_pyro.modules.guide import ModuleGuide
 from nrd_pyro.modules.inputs import Inputs, row_count
 from nrd_pyro.modules.model import ModuleNetwork, NoiseSource
+from nrd_pyro.nrd import precisions
+from nrd_pyro.nrd.diagonal import Diagonal
+from nrd_pyro.nrd.guide import updated_gammas
 
 # The precisions move slowly, and their update reads every weight.
 _UPDATE_EVERY = 20
@@ -80,7 +81,7 @@ class LocalELBO(ELBO):
         tying = model.tying
         parameters = guide.parameters()
         squares = (old.mean**2 + old.variance).double()
-        shape, rate = precisions.update(tying, old.shape / old.rate, squares, tying.counts)
+        shape, rate = updated_gammas(tying, old.shape / old.rate, squares, tying.counts)
         new = old._replace(shape=shape, rate=rate)
         for name in ("precision_log_shape", "precision_log_mean"):
             parameters[name].copy_(new.parameters()[name])

@@ -11,8 +11,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from nrd_pyro.core.diagonal import sample_weights
-from nrd_pyro.core.priors import Prior, as_prior
 from nrd_pyro.likelihoods import Gaussian, Likelihood
 from nrd_pyro.likelihoods.observation import sample_latents
 from nrd_pyro.modules.anatomy import Anatomy
@@ -20,6 +18,8 @@ from nrd_pyro.modules.dissection import anatomy_of
 from nrd_pyro.modules.edges import tied
 from nrd_pyro.modules.inputs import Inputs, arguments_for, row_count, taken
 from nrd_pyro.modules.layers import node_dimension
+from nrd_pyro.nrd.model import sample_weights
+from nrd_pyro.nrd.priors import Prior, as_prior
 
 # For the name of a layer or of its parameter, standard normal noise in a tensor's shape.
 NoiseSource = Callable[[str, Tensor], Tensor]

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from nrd_pyro.core.diagonal import Diagonal
 from nrd_pyro.modules.data import Batch
 from nrd_pyro.modules.fit import ModuleFit
 from nrd_pyro.modules.model import response
+from nrd_pyro.nrd.diagonal import Diagonal
 
 # Past this many columns a layer's covariance is too dear, and only its diagonal is used.
 _MOST_COLUMNS = 2048

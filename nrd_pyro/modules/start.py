@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from nrd_pyro.core.priors import Prior
 from nrd_pyro.likelihoods import Likelihood
 from nrd_pyro.modules import units
 from nrd_pyro.modules.data import Batch, Data
@@ -15,6 +14,7 @@ from nrd_pyro.modules.held_back import Judge, is_better
 from nrd_pyro.modules.inputs import output_of, taken
 from nrd_pyro.modules.model import ModuleNetwork
 from nrd_pyro.modules.targets import likelihood_for
+from nrd_pyro.nrd.priors import Prior
 from nrd_pyro.predict.general import observed
 from nrd_pyro.tables.targets import Targets
 

@@ -3,11 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from nrd_pyro.likelihoods.base import Likelihood
-from nrd_pyro.likelihoods.values import Latents, Noise, elementwise
+from nrd_pyro.likelihoods.values import Latents
 
 
 class Draws(NamedTuple):
@@ -47,22 +45,3 @@ class Draws(NamedTuple):
             latents={name: value[places] for name, value in self.latents.items()},
             diverging=self.diverging[places],
         )
-
-
-def gamma_draws(shape: Tensor, rate: Tensor, count: int, rng: np.random.Generator) -> Tensor:
-    return torch.from_numpy(rng.gamma(shape.numpy(), size=(count, len(shape)))) / rate
-
-
-def drawn_latents(
-    likelihood: Likelihood, noise: Noise, count: int, rng: np.random.Generator
-) -> Latents:
-    """Draws of those that have a posterior, and copies of the others."""
-    latents = {
-        name: value.expand(count, -1)
-        for name, value in likelihood.expectations.latents(noise).items()
-    }
-    for name, posterior in likelihood.expectations.latent_posteriors(noise).items():
-        latents[name] = gamma_draws(
-            elementwise(posterior).concentration, elementwise(posterior).rate, count, rng
-        )
-    return latents

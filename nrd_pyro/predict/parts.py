@@ -63,6 +63,15 @@ class Parts(NamedTuple):
         constants = {name: _each(value, self)[places] for name, value in self.constants.items()}
         return Parts(share / share.sum(0), output, variance, spread, constants)
 
+    def sharpened(self, power: float) -> "Parts":
+        """For logits: parts whose average chances are in proportion to this power of the old ones."""
+        if power == 1:
+            return self
+        chances = self.output.softmax(-1)
+        tilt = self.average(chances).clamp(min=1e-30) ** (power - 1)
+        share = self.share * (chances * tilt).sum(-1)
+        return self._replace(share=share / share.sum(0), output=self.output + tilt.log())
+
     def collapsed(self) -> "Parts":
         """One part, with the mean and the variance of them all."""
         output = self.average(self.output)[None]

@@ -27,12 +27,14 @@ def assembled(
         }
         dims = {name: axes for name, (_, axes) in variables.items()}
         used = {axis: coords[axis] for axes in dims.values() for axis in axes if axis in coords}
+        # ArviZ converts only the groups that it knows.
+        known = "posterior" if group == "parameters" else group
         if arrays and _OLD:
-            named: dict[str, Any] = {group: arrays}
-            datasets[group] = az.from_dict(**named, coords=used, dims=dims)[group]
+            named: dict[str, Any] = {known: arrays}
+            datasets[group] = az.from_dict(**named, coords=used, dims=dims)[known]
         elif arrays:
-            converted = az.from_dict({group: arrays}, coords=used, dims=dims)
-            datasets[group] = converted[group].to_dataset()
+            converted = az.from_dict({known: arrays}, coords=used, dims=dims)
+            datasets[group] = converted[known].to_dataset()
     datasets["posterior"].attrs["network"] = network
     if _OLD:
         return az.InferenceData(**datasets)
@@ -41,7 +43,7 @@ def assembled(
     return xarray.DataTree.from_dict(datasets)
 
 
-def _by_row(array: np.ndarray, axis: str = "target") -> tuple[np.ndarray, list[str]]:
+def by_row(array: np.ndarray, axis: str = "target") -> tuple[np.ndarray, list[str]]:
     if array.shape[-2] == 1:
         return array[..., 0, :], ["row"]
     return np.swapaxes(array, -1, -2), ["row", axis]
@@ -49,7 +51,7 @@ def _by_row(array: np.ndarray, axis: str = "target") -> tuple[np.ndarray, list[s
 
 def implied(mixture: Mixture, rng: np.random.Generator) -> Labelled:
     name, axis = ("probability", "class") if mixture.targets.classes else ("f", "target")
-    return {"y": _by_row(mixture.draws(rng)), name: _by_row(mixture.means(), axis)}
+    return {"y": by_row(mixture.draws(rng)), name: by_row(mixture.means(), axis)}
 
 
 def row_groups(
@@ -67,6 +69,6 @@ def row_groups(
     observed = values.T.astype(int) if mixture.targets.classes else values.T
     logs = mixture.log_likelihoods(values)
     return groups | {
-        "log_likelihood": {"y": _by_row(logs)},
-        "observed_data": {"y": _by_row(observed)},
+        "log_likelihood": {"y": by_row(logs)},
+        "observed_data": {"y": by_row(observed)},
     }

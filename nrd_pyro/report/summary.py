@@ -271,7 +271,8 @@ def _draws(fitted: Fitted) -> list[tuple[str, str]]:
         else ""
     )
     return [
-        ("Sampling", f"{chains.effective_draws:.0f} effective draws of the function{agreement}"),
+        ("Sampling", f"{chains.effective_draws:.0f} effective draws{agreement}"),
+        ("", "that is for the prediction at a typical row, and not for the noise or any precision"),
         *(("", words) for words in poor_mixing(chains)),
     ]
 

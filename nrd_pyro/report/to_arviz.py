@@ -10,7 +10,8 @@ import torch
 
 from nrd_pyro.core.graph import Node
 from nrd_pyro.core.isolation import seeded
-from nrd_pyro.core.precisions import Precisions
+from nrd_pyro.nrd.model import Network
+from nrd_pyro.nrd.precisions import Precisions
 from nrd_pyro.predict.draws import Draws
 from nrd_pyro.predict.real import RealMixture
 from nrd_pyro.report.inference_data import Labelled, assembled, implied, row_groups
@@ -19,13 +20,13 @@ from nrd_pyro.tabular.infinite.covariance import Scales, noise_variance
 from nrd_pyro.tabular.infinite.functions import FUNCTIONS_EACH, InfiniteFit, prior_draws
 from nrd_pyro.tabular.infinite.inference import SCHEDULE
 from nrd_pyro.tabular.infinite.joining import with_longer_chains
-from nrd_pyro.tabular.network.model import Network
 from nrd_pyro.tabular.prediction.fitted import Fitted, Sample
 from nrd_pyro.tabular.prediction.infinite import Infinite, gaussian_parts
 from nrd_pyro.tabular.prediction.networks import FiniteNetwork, GuideDraws, WeightDraws
 from nrd_pyro.tabular.prediction.predictor import Predictor
 from nrd_pyro.tabular.sampling.nuts import run_chain
 from nrd_pyro.tabular.views import View
+from nrd_pyro.wide.network import WideStructure
 
 
 def column_labels(fitted: Fitted, inputs: tuple[int, ...]) -> list[str]:
@@ -41,12 +42,15 @@ def column_labels(fitted: Fitted, inputs: tuple[int, ...]) -> list[str]:
     return labels
 
 
-def _unknowns(fitted: Fitted, model: Network, draws: Draws) -> tuple[Labelled, dict[str, Any]]:
-    structure = model.structure
+def labelled_unknowns(
+    fitted: Fitted, model: Network, draws: Draws
+) -> tuple[Labelled, dict[str, Any]]:
+    structure = WideStructure.of(model.structure)
     keys = model.tying.keys
     weights = draws.weights.double()
     hidden, output, spread = (layer.numpy() for layer in structure.split(weights))
-    deep, from_deep, curved, steps = (layer.numpy() for layer in structure.split_deep(weights))
+    matrices = {name: matrix.numpy() for name, matrix in structure.matrices(weights).items()}
+    deep = matrices["deep"]
     nodes = len(structure.hidden)
     precisions = draws.precisions.numpy()
     of_inputs, of_nodes = (
@@ -62,17 +66,16 @@ def _unknowns(fitted: Fitted, model: Network, draws: Draws) -> tuple[Labelled, d
         "skip_weight": (output[..., nodes:-1], ["output", skipping]),
         "output_bias": (output[..., -1], ["output"]),
         "spread_weight": (spread, ["output", "spread_feature"]),
-        "hidden_spread_weight": (curved, ["output", "hidden"]),
+        "hidden_spread_weight": (matrices["curved noise"], ["output", "hidden"]),
         "deep_weight": (deep[..., :-1], ["deep", "hidden"]),
         "deep_bias": (deep[..., -1], ["deep"]),
-        "deep_output_weight": (from_deep, ["output", "deep"]),
-        "step_weight": (steps, ["output", "step"]),
+        "deep_output_weight": (matrices["deep output"], ["output", "deep"]),
+        "step_weight": (matrices["step output"], ["output", "step"]),
         "input_precision": (precisions[:, list(of_inputs)], ["input"]),
         "hidden_precision": (precisions[:, list(of_nodes)], ["hidden_node"]),
         "precision": (precisions[:, others], ["factor"]),
     }
     if structure.curved:
-        matrices = {name: matrix.numpy() for name, matrix in structure.matrices(weights).items()}
         along = [matrices[f"curve {number}"][:, 0] for number in range(len(structure.curved))]
         variables["curve_weight"] = matrices["curved hidden"], ["hidden", "curve"]
         variables["curve_step_weight"] = np.hstack(along), ["curve_step"]
@@ -98,7 +101,7 @@ def _unknowns(fitted: Fitted, model: Network, draws: Draws) -> tuple[Labelled, d
     }
 
 
-def _prior_draws(model: Network, count: int, rng: np.random.Generator) -> Draws:
+def draws_from_the_prior(model: Network, count: int, rng: np.random.Generator) -> Draws:
     parameters = model.likelihood.parameters(model.structure.outputs).items()
     with seeded(int(rng.integers(2**62))):
         precisions = Precisions(model.tying).sample((count,))
@@ -110,7 +113,7 @@ def _prior_draws(model: Network, count: int, rng: np.random.Generator) -> Draws:
     return Draws(weights, precisions, latents, torch.zeros(count, dtype=torch.bool))
 
 
-def _coords(fitted: Fitted, labels: Sequence[Any]) -> dict[str, Any]:
+def table_coords(fitted: Fitted, labels: Sequence[Any]) -> dict[str, Any]:
     targets = fitted.predictor.targets
     coords = {
         "table_input": fitted.names,
@@ -123,7 +126,7 @@ def _coords(fitted: Fitted, labels: Sequence[Any]) -> dict[str, Any]:
     return coords
 
 
-def _constants(sample: Sample) -> Labelled:
+def constant_data(sample: Sample) -> Labelled:
     weights: Labelled = {} if (sample.weight == 1).all() else {"weight": (sample.weight, ["row"])}
     return {"x": (sample.codes, ["row", "table_input"])} | weights
 
@@ -185,7 +188,7 @@ def _(
     groups: dict[str, Any] = _infinite_groups(
         fitted, infinite, scales, infinite.functions(numbers, x), sample, rng
     )
-    groups["constant_data"] = _constants(sample)
+    groups["constant_data"] = constant_data(sample)
     groups["sample_stats"] = {"diverging": (np.zeros(len(numbers), bool), [])}
     if with_prior:
         before = _infinite_groups(
@@ -199,7 +202,7 @@ def _(
         "node_kind": ["gaussian", "matern", "curve"],
         "output": list(fitted.predictor.targets.names),
     }
-    return assembled(groups, coords | _coords(fitted, labels), SCHEDULE.chains, "infinite")
+    return assembled(groups, coords | table_coords(fitted, labels), SCHEDULE.chains, "infinite")
 
 
 def exported(
@@ -217,21 +220,21 @@ def exported(
     draws = functions.draws
     x = predictor.encoded(sample.codes)
     mixture = predictor.of_parts(functions.parts(x), sample.given)
-    unknowns, coords = _unknowns(fitted, model, draws)
+    unknowns, coords = labelled_unknowns(fitted, model, draws)
     if isinstance(mixture, RealMixture) and not any(scale.bend for scale in targets.scales):
         spreads = np.array([scale.spread for scale in targets.scales])
         unknowns["noise_sd"] = spreads * np.sqrt(np.median(mixture.noise, 1)), ["output"]
     groups: dict[str, Any] = row_groups(mixture, sample.values, rng) | {
         "posterior": unknowns,
         "sample_stats": {"diverging": (draws.diverging.numpy(), [])},
-        "constant_data": _constants(sample),
+        "constant_data": constant_data(sample),
     }
     if with_prior:
-        before = _prior_draws(model, len(draws.weights), rng)
-        groups["prior"] = _unknowns(fitted, model, before)[0]
+        before = draws_from_the_prior(model, len(draws.weights), rng)
+        groups["prior"] = labelled_unknowns(fitted, model, before)[0]
         parts = functions.with_draws(before).parts(x)
         groups["prior_predictive"] = implied(predictor.of_parts(parts, sample.given), rng)
-    return assembled(groups, coords | _coords(fitted, labels), draws.chains, name)
+    return assembled(groups, coords | table_coords(fitted, labels), draws.chains, name)
 
 
 def nuts_draws(

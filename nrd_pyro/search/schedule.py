@@ -72,3 +72,16 @@ CAUSES = Schedule(
     settling=Pace(4, tolerance=0.5),
     always_tried=("hidden",),
 )
+
+
+# A step under `Trace_ELBO` is one draw and one step of Adam, so many are needed.
+SAMPLED = Schedule(first=Pace(1200, hold=300), trial=Pace(120), settling=Pace(80))
+
+# The work that a thorough search may spend on growth at 1,000 rows, and its power of the rows.
+THOROUGH_GROWTH = 700
+_GROWTH_WITH_ROWS = 0.6
+
+
+def work_for(growth: float, rows: int) -> float:
+    """The work allowed on so many rows, from that allowed on 1,000."""
+    return float(growth * max(1.0, rows / 1000) ** _GROWTH_WITH_ROWS)

@@ -5,8 +5,8 @@ import torch
 from nrd_pyro.causes.fitted import Causes
 from nrd_pyro.causes.layout import Layout
 from nrd_pyro.causes.model import CausesNetwork
-from nrd_pyro.core.diagonal import Diagonal
 from nrd_pyro.core.score import Score
+from nrd_pyro.nrd.diagonal import Diagonal
 from nrd_pyro.search.trials import Move
 from nrd_pyro.storage.model_file import Data
 from nrd_pyro.storage.priors import prior_data, prior_from

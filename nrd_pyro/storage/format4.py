@@ -24,6 +24,7 @@ def migrated(whole: Data) -> Data:
         "caps": [old["targets"]["bounds"], old["targets"]["ceiling"], old["continues"]],
         "keeps_mean": True,
         "skew": None,
+        "power": 1.0,
         "small_skew": None,
         "path": [[*student, None] for student in old["path"]],
         "class_factors": None,

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 
 import torch
 
+from nrd_pyro.core.gamma import HyperPrior
 from nrd_pyro.core.graph import Node, Weight
-from nrd_pyro.core.priors import PRIORS, HyperPrior, Prior
-from nrd_pyro.core.tying import Tying
+from nrd_pyro.nrd.priors import PRIORS, Prior
+from nrd_pyro.nrd.tying import Tying
 from nrd_pyro.storage.model_file import Data
 
 _BUILT_IN = {type(prior).__name__: type(prior) for prior in PRIORS.values()}

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from nrd_pyro.core.gamma import HyperPrior
 from nrd_pyro.core.graph import Node, Weight
-from nrd_pyro.core.priors import HyperPrior
 from nrd_pyro.core.score import Score
 from nrd_pyro.likelihoods import BUILT_IN, Likelihood
+from nrd_pyro.nrd.model import Network
+from nrd_pyro.nrd.posterior import Posterior, block_shapes
 from nrd_pyro.predict.draws import Draws
 from nrd_pyro.predict.mixture import Skew
 from nrd_pyro.search.trials import Move
@@ -25,9 +27,6 @@ from nrd_pyro.tables.schema import Column, Schema
 from nrd_pyro.tables.targets import Targets
 from nrd_pyro.tabular.infinite.covariance import Inputs
 from nrd_pyro.tabular.infinite.functions import InfiniteFit
-from nrd_pyro.tabular.network.model import Network
-from nrd_pyro.tabular.network.steps import Step
-from nrd_pyro.tabular.network.structure import Structure
 from nrd_pyro.tabular.prediction.component import Component, Weighted
 from nrd_pyro.tabular.prediction.fitted import (
     Budget,
@@ -43,12 +42,13 @@ from nrd_pyro.tabular.prediction.linear import LinearModel
 from nrd_pyro.tabular.prediction.networks import Sampled, Variational
 from nrd_pyro.tabular.prediction.predictor import Predictor
 from nrd_pyro.tabular.prediction.unusual import Correlations, Neighbourhood
-from nrd_pyro.tabular.variational.posterior import Posterior, block_shapes
+from nrd_pyro.wide.network import WideStructure, network_of
+from nrd_pyro.wide.steps import Step
 
 _SHARP = 1e9
 # The fields that are saved as they are. Renaming one in its class needs a migration.
 _FIELDS: dict[type, tuple[str, ...]] = {
-    Structure: ("widths", "inputs", "hidden", "outputs", "skip", "spread")
+    WideStructure: ("widths", "inputs", "hidden", "outputs", "skip", "spread")
     + ("direct", "linear", "deep", "curved_noise", "curves", "ramps", "deeper"),
     Scale: ("centre", "spread"),
     InfiniteFit: ("x", "y", "weight", "points"),
@@ -95,10 +95,9 @@ def likelihood_from(data: Data, users_likelihood: Likelihood | None) -> Likeliho
 
 
 def _network_data(model: Network) -> Data:
+    structure = WideStructure.of(model.structure)
     return {
-        "structure": _plain(
-            model.structure, cut=sorted(model.structure.cut), steps=model.structure.steps
-        ),
+        "structure": _plain(structure, cut=sorted(structure.cut), steps=structure.steps),
         "prior": prior_data(model.prior, model.tying),
         "likelihood": likelihood_data(model.likelihood),
     }
@@ -107,9 +106,9 @@ def _network_data(model: Network) -> Data:
 def _network(data: Data, users_likelihood: Likelihood | None) -> Network:
     cut = frozenset(Weight(Node(*a), Node(*b), column) for a, b, column in data["structure"]["cut"])
     steps = tuple(Step(*step) for step in data["structure"]["steps"])
-    structure = _built(Structure, data["structure"], cut=cut, steps=steps)
+    structure = _built(WideStructure, data["structure"], cut=cut, steps=steps)
     prior = prior_from(data["prior"], structure.weights)
-    return Network(structure, prior, likelihood_from(data["likelihood"], users_likelihood))
+    return network_of(structure, prior, likelihood_from(data["likelihood"], users_likelihood))
 
 
 def _arrays(tensors: dict[str, torch.Tensor]) -> Data:
@@ -230,6 +229,7 @@ def _predictor_data(predictor: Predictor, best: Posterior) -> Data:
         "neighbourhood": near and _plain(near, correlations=near.correlations),
         "skew": predictor.skew,
         "keeps_mean": predictor.keeps_mean,
+        "power": predictor.power,
         "caps": predictor.caps if isinstance(predictor, Capped) else None,
         "by_committee": isinstance(predictor, Committee),
     }
@@ -256,6 +256,7 @@ def _predictor(
         neighbourhood=data["neighbourhood"] and _neighbourhood(data["neighbourhood"]),
         skew=_skew(data["skew"]),
         keeps_mean=data["keeps_mean"],
+        power=data["power"],
     )
     if not data["caps"]:
         return predictor

@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from nrd_pyro.nrd.sweep.rows import Batch, Rows, Sums, add_up
 from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.errors import TableError, as_list
 from nrd_pyro.tables.frames import as_frame, target_frame
@@ -19,7 +20,6 @@ from nrd_pyro.tabular.class_weights import class_weighted
 from nrd_pyro.tabular.intake import Intake, class_codes, real_values
 from nrd_pyro.tabular.prediction.fitted import Sample, chosen_rows
 from nrd_pyro.tabular.sampling.chains import Pages
-from nrd_pyro.tabular.variational.rows import Batch, Rows, Sums, add_up
 from nrd_pyro.tabular.views import SAMPLE_ROWS, Everything, View
 
 # The chains see a page of about so many rows at a time, drawn from every partition.

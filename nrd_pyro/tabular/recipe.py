@@ -19,6 +19,8 @@ import pyro
 
 from nrd_pyro.core.isolation import isolated
 from nrd_pyro.core.workers import worker_count
+from nrd_pyro.nrd.posterior import Posterior
+from nrd_pyro.nrd.sweep.fit import Fit
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tabular import wide
 from nrd_pyro.tabular.infinite.functions import InfiniteFit
@@ -37,8 +39,6 @@ from nrd_pyro.tabular.selection.relevance import named_moves, node_records, rele
 from nrd_pyro.tabular.selection.restart import full_structure
 from nrd_pyro.tabular.selection.small import Small, searched
 from nrd_pyro.tabular.settings import Settings, Stream
-from nrd_pyro.tabular.variational.fit import Fit
-from nrd_pyro.tabular.variational.posterior import Posterior
 from nrd_pyro.tabular.views import Everything, canonical
 
 STORED_ROWS = 5000

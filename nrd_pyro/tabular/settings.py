@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import torch
 
 from nrd_pyro.core.arguments import one_of, seconds, seed_of, whole
-from nrd_pyro.core.priors import Prior, as_in_the_paper, as_prior
 from nrd_pyro.likelihoods import FOR_CLASSES, FOR_NUMBERS, Likelihood
-from nrd_pyro.search.procedures import Procedure, as_procedure, as_prunable
+from nrd_pyro.nrd.posterior import FAMILIES
+from nrd_pyro.nrd.priors import Prior, as_in_the_paper, as_prior
+from nrd_pyro.nrd.select import Procedure, as_procedure, as_prunable
+from nrd_pyro.search.schedule import THOROUGH_GROWTH
 from nrd_pyro.tabular.sampling.effort import Sampling, sampling_for
-from nrd_pyro.tabular.variational.posterior import FAMILIES
 
 MOST_HIDDEN = 200
 _OVERRIDES = {"chains": (1, 64), "draws": (4, 20_000), "width": (1, 512)}
@@ -28,6 +29,7 @@ class Stream(IntEnum):
     STAKES = 7
     INFINITE = 8
     PROJECTION = 9
+    EXACT = 10
 
 
 class Effort(NamedTuple):
@@ -37,18 +39,15 @@ class Effort(NamedTuple):
     restarts: int
     growth: float  # the work that a search may spend on growth at 1,000 rows
     projected_weights: int  # the most that a projection starts from at 1,000 rows
-
-    def work(self, rows: int) -> float:
-        return self.growth * max(1.0, rows / 1000) ** _GROWTH_WITH_ROWS
+    exact_work: float  # about the microseconds that `to_arviz` may spend on sampling
 
 
-_GROWTH_WITH_ROWS = 0.6
 EFFORTS = {
     e.name: e
     for e in (
-        Effort("quick", 1, 100, 80),
-        Effort("normal", 1, 300, 200),
-        Effort("thorough", 4, 700, 300),
+        Effort("quick", 1, 100, 80, 5e6),
+        Effort("normal", 1, 300, 200, 24e6),
+        Effort("thorough", 4, THOROUGH_GROWTH, 300, 120e6),
     )
 }
 # The family of posterior and the number of restarts, where a user gives none.
@@ -112,7 +111,7 @@ class Settings:
         restarts = (usual_restarts or effort.restarts) if restarts is None else restarts
         prior = as_prior(given["prior"])
         return cls(
-            prior=prior if search.adapts or prior is given["prior"] else as_in_the_paper(prior),
+            prior=prior if search.adapts else as_in_the_paper(prior),
             effort=effort,
             hidden=whole("hidden", given["hidden"], 0, MOST_HIDDEN),
             search=search,

@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
-from nrd_pyro.core.priors import Prior
 from nrd_pyro.likelihoods.base import Likelihood
+from nrd_pyro.nrd.priors import Prior
+from nrd_pyro.nrd.sweep.rows import BATCH_ROWS, Batch, Rows, batches_of
 from nrd_pyro.predict.general import log_jacobian, observed
 from nrd_pyro.tables.encoding import Encoder, on_grid
 from nrd_pyro.tables.targets import Targets
-from nrd_pyro.tabular.network.priors import Keeping
 from nrd_pyro.tabular.prediction.fitted import Fitted, Sample
 from nrd_pyro.tabular.sampling.chains import Pages
-from nrd_pyro.tabular.variational.rows import BATCH_ROWS, Batch, Rows, batches_of
+from nrd_pyro.wide.priors import Keeping
 
 # Rows for the search, and for the sample that sets the encoding.
 SEARCH_ROWS = 2 * BATCH_ROWS

@@ -10,13 +10,12 @@ from nrd_pyro.core.graph import Node
 from nrd_pyro.core.workers import worker_count
 from nrd_pyro.likelihoods import Student
 from nrd_pyro.likelihoods.observation import first_latents
+from nrd_pyro.nrd.model import Network
+from nrd_pyro.nrd.posterior import Posterior, shared_places
+from nrd_pyro.nrd.structure import Structure
 from nrd_pyro.predict.draws import Draws
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tables.encoding import NumberCoder
-from nrd_pyro.tabular.network.model import Network
-from nrd_pyro.tabular.network.priors import RELEVANT, Gain, Widened, usual_gains
-from nrd_pyro.tabular.network.steps import Step, steps_along
-from nrd_pyro.tabular.network.structure import Structure
 from nrd_pyro.tabular.prediction.fitted import Sample
 from nrd_pyro.tabular.prediction.held_out import left_out_densities
 from nrd_pyro.tabular.prediction.networks import Sampled
@@ -27,8 +26,10 @@ from nrd_pyro.tabular.sampling.engines import engine_for, is_compiled
 from nrd_pyro.tabular.sampling.langevin import Langevin
 from nrd_pyro.tabular.selection.restart import full_structure
 from nrd_pyro.tabular.settings import Settings, Stream
-from nrd_pyro.tabular.variational.posterior import Posterior, shared_places
 from nrd_pyro.tabular.views import Everything, View
+from nrd_pyro.wide.network import WideStructure, network_of
+from nrd_pyro.wide.priors import RELEVANT, Gain, Widened, usual_gains
+from nrd_pyro.wide.steps import Step, steps_along
 
 # Past this many inputs, those that the small network dropped have only skip weights.
 _MOST_FED = 120
@@ -65,7 +66,7 @@ def wide_model(
     settings: Settings, sampling: Sampling, view: View, small: Posterior | None, sample: Sample
 ) -> Network:
     """The graph depends on the table and the effort, and never on the prior."""
-    structure = replace(full_structure(settings, view), linear=())
+    structure = WideStructure.of(full_structure(settings, view), linear=())
     if small and len(structure.inputs) > _MOST_FED:
         structure = replace(structure, linear=tuple(small.structure.absent))
     varying = view.likelihood.has_spread
@@ -88,7 +89,7 @@ def wide_model(
         )
     gains = usual_gains(structure, bool(view.targets.classes))
     prior = Widened(settings.prior.hyper, settings.prior, gains, structure.rectifiers)
-    return Network(structure, view.prior(prior), view.likelihood, settings.device)
+    return network_of(structure, view.prior(prior), view.likelihood, settings.device)
 
 
 def _ends_in_an_output(block: str) -> bool:

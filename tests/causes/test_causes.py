@@ -19,8 +19,8 @@ from nrd_pyro.causes.boltzmann import Boltzmann
 from nrd_pyro.causes.laplace import SecondOrderELBO, fit_and_gradient
 from nrd_pyro.causes.layout import Layout
 from nrd_pyro.causes.model import CausesGuide
-from nrd_pyro.core.diagonal import Diagonal
 from nrd_pyro.core.isolation import seeded
+from nrd_pyro.nrd.diagonal import Diagonal
 
 EVERY = np.array(list(itertools.product([0.0, 1.0], repeat=5)))
 KINDS = pytest.mark.parametrize(

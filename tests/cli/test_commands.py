@@ -12,15 +12,15 @@ import pytest
 
 import nrd_pyro
 from nrd_pyro.cli import commands, flags
-from nrd_pyro.core.priors import PRIORS
 from nrd_pyro.likelihoods import FOR_CLASSES, FOR_NUMBERS
+from nrd_pyro.nrd.posterior import FAMILIES
+from nrd_pyro.nrd.priors import PRIORS
+from nrd_pyro.nrd.select import PROCEDURES
 from nrd_pyro.report.languages import LANGUAGES
 from nrd_pyro.report.page import picture
-from nrd_pyro.search.procedures import PROCEDURES
 from nrd_pyro.search.trials import Search
 from nrd_pyro.storage import outputs
 from nrd_pyro.tabular.settings import EFFORTS
-from nrd_pyro.tabular.variational.posterior import FAMILIES
 
 SUNSPOTS = Path(nrd_pyro.__file__).parent / "data" / "sunspots.csv"
 QUICK = "--effort quick --likelihood gaussian"

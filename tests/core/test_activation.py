@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 from nrd_pyro.core import gamma
-from nrd_pyro.tabular.network.activation import Moments
+from nrd_pyro.nrd.activation import Moments
 
 
 @given(st.floats(-6, 6), st.floats(1e-4, 30))

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nrd_pyro import NRD, Node, Prior, Structure
-from nrd_pyro.core.precisions import best_gauge
-from nrd_pyro.core.priors import PRIORS
-from nrd_pyro.core.tying import tie
+from nrd_pyro.nrd.precisions import best_gauge
+from nrd_pyro.nrd.priors import PRIORS
+from nrd_pyro.nrd.tying import tie
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ def test_an_empty_network_does_everything(case, curve, tmp_path, no_refits):
     assert np.array_equal(nrd_pyro.load(tmp_path / "model").predict(x), model.predict(x))
     model.save(tmp_path / "model")
     assert np.isfinite(nrd_pyro.load(tmp_path / "model").predict(x)).all()
-    assert np.isfinite(model.to_arviz(draws=20).posterior_predictive["y"]).all()
+    assert np.isfinite(model.to_arviz(draws=20, network="wide").posterior_predictive["y"]).all()
     assert model.formula().startswith("y = ")
 
 
@@ -139,7 +139,7 @@ def test_global_state_is_left_alone(curve):
     try:
         before = state()
         model = NRDRegressor(hidden=2, effort="quick").fit(*curve)
-        model.to_arviz(draws=5)
+        model.to_arviz(draws=5, network="wide")
         model.sample_nuts(draws=3, warmup=3, chains=1)
         assert state() == before
     finally:

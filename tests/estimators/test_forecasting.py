@@ -137,8 +137,7 @@ def test_intermittent_demand_keeps_its_mean():
     )
 
 
-def test_a_series_that_has_stopped_does_not_rise():
-    sales = np.append(np.random.default_rng(0).poisson(40, 30), np.zeros(15))
-    with pytest.warns(TableWarning, match="zeros"):
-        table = forecast(pd.Series(sales, name="units"), lags=2, steps=3, **QUICK).table
-    assert table["mean"].abs().max() < 1
+def test_a_pause_is_not_forecast_with_certainty():
+    sales = np.append(np.random.default_rng(0).poisson(40, 30), np.zeros(8))
+    table = forecast(pd.Series(sales, name="units"), lags=2, steps=3, **QUICK).table
+    assert (table["sd"] > 1).all() and table["mean"].abs().max() < 20

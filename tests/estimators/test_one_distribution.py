@@ -45,7 +45,7 @@ def test_quantiles_chances_and_densities_agree_at_any_distance(trend, place, lev
 @pytest.mark.parametrize("times", [30, 1e3, 1e9, -1e3])
 def test_a_mistyped_cell_gets_a_mean_near_the_targets(trend, times):
     usual = trend.predict(np.linspace(0, 1, 20)[:, None])
-    with pytest.warns(TableWarning, match="x0.*range"):
+    with pytest.warns(TableWarning, match="range of 'x0'"):
         mistyped = trend.predict(np.full((20, 1), times))
     assert usual.min() - np.ptp(usual) < mistyped[0] < usual.max() + np.ptp(usual)
 
@@ -146,7 +146,7 @@ def test_a_sure_set_holds_the_true_input_among_near_copies(seed):
 def test_class_weights_may_name_an_absent_class(curve):
     weights = {False: 1, True: 3, "never": 2}
     model = NRDClassifier(effort="quick", class_weight=weights, random_state=0)
-    assert "class_weight" in model.fit(curve[0], curve[1] > 0).summary()
+    assert "True ×3" in model.fit(curve[0], curve[1] > 0).summary()
 
 
 def test_a_mask_is_a_mask(curve):

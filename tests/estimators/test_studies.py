@@ -53,7 +53,7 @@ def test_each_kind_of_target_is_whole(kind, tmp_path, wide_predicts):
     assert (table["lower"] >= 0).all() and (
         table["upper"] <= x.get("n", 1 if kind == "shares" else np.inf)
     ).all()
-    data = model.to_arviz()
+    data = model.to_arviz(network="wide")
     draws = data.posterior_predictive["y"].to_numpy()
     assert (
         np.mean(draws < table["lower"].to_numpy())
@@ -192,7 +192,7 @@ def test_unnamed_groups_are_noticed_and_folds_hold_out_whole_ones(subjects, quic
 
 def test_copies_are_noticed_and_share_a_fold(curve):
     x, y = np.tile(curve[0], (2, 1)), np.tile(curve[1], 2)
-    with pytest.warns(TableWarning, match="50% of the rows repeat"):
+    with pytest.warns(TableWarning, match="60 of the 120 rows repeat"):
         NRDRegressor(hidden=0, search="none").fit(x, y)
     folds = splits(taken_in(x, y, False, {})[0], 4, False, 0)
     assert all(not set(train % 60) & set(test % 60) for train, test in folds)
@@ -218,7 +218,7 @@ def test_every_level_counts(quick):
 
 
 @pytest.mark.parametrize("likelihood", ["counts", "positive"])
-def test_no_prediction_runs_away_under_a_log_link(likelihood, quick):
+def test_a_log_link_has_no_cap_of_its_own(likelihood, quick):
     """The target grows with each input in turn, so its logarithm adds up at an unseen corner."""
     rng = np.random.default_rng(0)
     x = np.zeros((300, 4))
@@ -227,12 +227,10 @@ def test_no_prediction_runs_away_under_a_log_link(likelihood, quick):
     corner = np.ones((1, 4))
     model = quick(likelihood=likelihood).fit(x, y)
     for network in (model, model.best_network()):
-        assert y.mean() < network.predict(corner)[0] <= 2.001 * y.max()
+        assert 10 * y.max() < network.predict(corner)[0] < 3 * np.exp(18)
         assert network.to_torch()(torch.tensor(corner))[0].item() == pytest.approx(
             network.predict(corner)[0]
         )
-    free = quick(likelihood=likelihood, extrapolate=True).fit(x, y)
-    assert free.best_network().predict(corner)[0] > 10 * y.max()
 
 
 def test_a_score_that_piles_at_its_top_is_no_count(quick):

@@ -74,7 +74,11 @@ def test_it_leads_without_noise_and_every_face_agrees(smooth, tmp_path):
     with seeded(0):
         drawn = Predictive(view.model, view.draws)(view.x)["y"]
     assert view.network == "infinite" and (drawn.mean(0) - view.y).abs().max() < 0.01
-    functions = model.to_arviz(x[25:], y[25:], draws=200).posterior_predictive["f"].to_numpy()
+    functions = (
+        model.to_arviz(x[25:], y[25:], draws=200, network="wide")
+        .posterior_predictive["f"]
+        .to_numpy()
+    )
     assert np.abs((functions.mean((0, 1)) - mean[25:]) / sd[25:]).mean() < 0.3
     assert np.median(functions.std((0, 1)) / sd[25:]) == pytest.approx(1, abs=0.35)
     model.save(tmp_path / "m.nrd", rows=True)

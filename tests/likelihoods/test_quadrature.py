@@ -20,8 +20,8 @@ from nrd_pyro import (
 )
 from nrd_pyro.core.isolation import seeded
 from nrd_pyro.likelihoods import Binomial, Counts, Ordinal, Positive, Proportion, Survival
-from nrd_pyro.tabular.variational.families import sampled_fit
-from nrd_pyro.tabular.variational.rows import Rows
+from nrd_pyro.nrd.sweep.families import sampled_fit
+from nrd_pyro.nrd.sweep.rows import Rows
 
 
 class Laplace(Likelihood):

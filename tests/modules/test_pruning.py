@@ -20,9 +20,9 @@ from nrd_pyro import (
     Structure,
     prune_module,
 )
-from nrd_pyro.core.diagonal import Diagonal
 from nrd_pyro.core.isolation import own_store, seeded
 from nrd_pyro.modules.dissection import anatomy_of
+from nrd_pyro.nrd.diagonal import Diagonal
 
 
 class Erf(nn.Module):

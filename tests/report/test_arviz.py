@@ -4,8 +4,12 @@ import arviz as az
 import numpy as np
 import pytest
 from matplotlib import pyplot
-from scipy.special import logsumexp
+from scipy.special import erf, logsumexp
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import cross_validate
+
+from nrd_pyro import NRDRegressor, load
+from nrd_pyro.tabular.settings import EFFORTS
 
 OLD = az.__version__.startswith("0.")
 pytestmark = pytest.mark.filterwarnings("ignore:Estimated shape parameter")
@@ -13,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Estimated shape parameter")
 
 @pytest.fixture(scope="module")
 def data(house_model):
-    return house_model.to_arviz(draws=2000)
+    return house_model.to_arviz(draws=2000, network="wide")
 
 
 def test_draws_have_the_models_mean_interval_and_density(data, house_model, houses):
@@ -47,25 +51,25 @@ def test_chains_are_real_and_everything_is_labelled(data, house_model, houses):
     assert list(data.posterior["input"]) == ["floor area", "age", "zone", "luck"]
     assert "zone=river" in data.posterior["feature"]
     x, y = (part.set_axis([f"house {at}" for at in range(250)])[:5] for part in houses)
-    assert list(house_model.to_arviz(x, y).observed_data["row"]) == list(x.index)
+    assert list(house_model.to_arviz(x, y, network="wide").observed_data["row"]) == list(x.index)
 
 
 def test_it_warns_when_it_has_only_some_rows(quick, curve, monkeypatch):
     for module in ("recipe", "table"):
         monkeypatch.setattr(f"nrd_pyro.tabular.{module}.STORED_ROWS", 20)
     with pytest.warns(UserWarning, match="only 20 of its training rows"):
-        data = quick(hidden=1).fit(*curve).to_arviz()
+        data = quick(hidden=1).fit(*curve).to_arviz(network="wide")
     assert np.array_equal(data.observed_data["y"], curve[1][data.observed_data["row"]])
 
 
 def test_the_prior_predicts_usable_numbers(quick, curve):
-    data = quick(width=8).fit(*curve).to_arviz(prior=True)
+    data = quick(width=8).fit(*curve).to_arviz(prior=True, network="wide")
     assert 0.1 < np.median(np.abs(data.prior_predictive["y"])) < 30 and "input_weight" in data.prior
 
 
 def test_arviz_functions(house_model, houses, quick, tmp_path):
-    data = house_model.to_arviz(draws=300)
-    poor = quick(drop=["floor area"]).fit(*houses).to_arviz(draws=300)
+    data = house_model.to_arviz(draws=300, network="wide")
+    poor = quick(drop=["floor area"]).fit(*houses).to_arviz(draws=300, network="wide")
     assert "input_precision[age]" in az.summary(data, kind="stats").index
     loo = az.loo(data)
     folds = cross_validate(
@@ -88,16 +92,21 @@ def test_arviz_functions(house_model, houses, quick, tmp_path):
 
 def test_classes_and_several_outputs(flower_model, flowers, quick, curve):
     drawn = (
-        flower_model.to_arviz(draws=1000)
+        flower_model.to_arviz(draws=1000, network="wide")
         .posterior_predictive["probability"]
         .mean(["chain", "draw"])
     )
     assert np.abs(drawn.to_numpy() - flower_model.predict_proba(flowers[0])).mean() < 0.02
     x, y = curve
     model = quick(likelihood="student").fit(x, np.column_stack([y, 10 * x[:, 0] - y]))
-    drawn = model.to_arviz(draws=1000).posterior_predictive["f"].mean(["chain", "draw"])
+    drawn = (
+        model.to_arviz(draws=1000, network="wide").posterior_predictive["f"].mean(["chain", "draw"])
+    )
     assert drawn.to_numpy() == pytest.approx(model.predict(x), abs=0.05)
-    for data, shape in ((model.to_arviz(), (60, 2)), (flower_model.to_arviz(), (150,))):
+    for data, shape in (
+        (model.to_arviz(network="wide"), (60, 2)),
+        (flower_model.to_arviz(network="wide"), (150,)),
+    ):
         ranks = np.asarray(az.loo_pit(data, y="y") if OLD else az.loo_pit(data, var_names="y")["y"])
         assert ranks.shape == shape and ranks.min() >= 0 and ranks.max() <= 1 + 1e-9
         az.plot_ppc(data, num_pp_samples=3) if OLD else az.plot_ppc_dist(
@@ -108,7 +117,7 @@ def test_classes_and_several_outputs(flower_model, flowers, quick, curve):
 
 def test_nuts_agrees_on_a_linear_network(quick, curve):
     model = quick(hidden=0, search="none", prior="single").fit(*curve)
-    chains, guide = model.sample_nuts(draws=150, warmup=80), model.to_arviz()
+    chains, guide = model.sample_nuts(draws=150, warmup=80), model.to_arviz(network="wide")
     assert (
         chains.posterior.sizes["chain"] == 2 and float(az.rhat(chains)["skip_weight"].max()) < 1.1
     )
@@ -118,3 +127,65 @@ def test_nuts_agrees_on_a_linear_network(quick, curve):
             for d in (chains, guide)
         )
         assert own == pytest.approx(other, **tolerance)
+
+
+POSTERIOR = ["input_precision", "hidden_precision", "noise_sd", "f"]
+
+
+@pytest.fixture(scope="module")
+def weak_and_idle():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(50, 2))
+    y = 10 * np.tanh(2 * x[:, 0]) + 3 * rng.normal(size=50)
+    return NRDRegressor(likelihood="gaussian", random_state=0).fit(x, y), x, y
+
+
+@pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+def test_the_default_posterior_passes_arviz_checks(weak_and_idle, tmp_path):
+    model, x, y = weak_and_idle
+    data = model.to_arviz(prior=True)
+    assert list(data.posterior.data_vars) == list(data.prior.data_vars) == POSTERIOR
+    assert all(az.rhat(data)[name].max() < 1.03 for name in POSTERIOR)
+    assert all(az.ess(data)[name].min() > 300 for name in POSTERIOR)
+    relevant, idle = data.posterior["input_precision"].median(["chain", "draw"]).to_numpy()
+    assert idle > 5 * relevant and float(data.posterior["noise_sd"].mean()) == pytest.approx(
+        3, rel=0.2
+    )
+
+    # Ordered and turned, the weights still give each draw's own function.
+    assert (data.posterior["hidden_precision"].diff("hidden") >= 0).all()
+    drawn = {name: value[2, 7].to_numpy() for name, value in data.parameters.data_vars.items()}
+    z = (x - x.mean(0)) / x.std(0) @ drawn["input_weight"].T + drawn["hidden_bias"]
+    f = erf(z / 2**0.5) @ drawn["output_weight"][0] + drawn["output_bias"][0]
+    assert (drawn["output_weight"] >= 0).all()
+    assert y.mean() + y.std() * f == pytest.approx(data.posterior["f"][2, 7].to_numpy(), abs=1e-3)
+    data.to_netcdf(str(tmp_path / "draws.nc"))
+    assert az.from_netcdf(tmp_path / "draws.nc").parameters["input_weight"].shape == (4, 250, 8, 2)
+
+
+@pytest.fixture
+def little_work(monkeypatch):
+    for name, effort in EFFORTS.items():
+        monkeypatch.setitem(EFFORTS, name, effort._replace(exact_work=0))
+    monkeypatch.setattr("nrd_pyro.tabular.exact._WARM_UP", 20)
+    monkeypatch.setattr("nrd_pyro.tabular.exact._FIRST_LENGTH", 20)
+
+
+def test_chains_that_disagree_are_named_whatever_the_table(
+    little_work, house_model, flower_model, quick, curve
+):
+    with pytest.warns(ConvergenceWarning, match=r"input_precision\[.*\] \(R-hat.*several modes"):
+        assert list(house_model.to_arviz().posterior.data_vars) == POSTERIOR
+    with pytest.warns(ConvergenceWarning):
+        assert list(quick(prior="single").fit(*curve).to_arviz().posterior.data_vars) == POSTERIOR
+        assert flower_model.to_arviz().posterior["f"].dims[2:] == ("row", "class")
+    assert house_model.best_network().to_arviz().posterior.attrs["network"] == "variational"
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_new_rows_are_predicted_and_not_learned(little_work, weak_and_idle, tmp_path):
+    model, x, y = weak_and_idle
+    model.save(tmp_path / "model.nrd")
+    wanted = model.to_arviz().posterior["input_precision"]
+    for data in (model.to_arviz(x[:5], -y[:5]), load(tmp_path / "model.nrd").to_arviz(x, y)):
+        assert data.posterior["input_precision"].equals(wanted)

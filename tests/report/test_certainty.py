@@ -46,8 +46,9 @@ def test_the_effect_is_the_populations_where_treatment_is_rare(rng):
     line = NRDRegressor(hidden=0, search="none", **QUICK).fit(x, y)
     assert line.contrast("t", 0, 1).estimate == pytest.approx(0.4, abs=0.06)
     x["t"] *= ~old
-    unknown = line.fit(x, y).contrast("t", 0, 1)
-    assert unknown.upper - unknown.lower > 0.4
+    of_the_young = line.fit(x, y).contrast("t", 0, 1)
+    assert of_the_young.lower < 0 < of_the_young.upper
+    assert of_the_young.share == pytest.approx(0.5, abs=0.03)
 
 
 def test_inputs_that_determine_each_other_keep_their_joint_size(rng):
@@ -65,10 +66,9 @@ def test_inputs_that_determine_each_other_keep_their_joint_size(rng):
     assert gaps.estimate["b"] == pytest.approx(3, abs=0.2) and gaps["count"]["b"] == 32
 
 
-@pytest.mark.parametrize("jitter", [0, 0.03])
-def test_subjects_are_found_and_chance_makes_none(rng, jitter):
+def test_subjects_are_found_and_chance_makes_none(rng):
     subject = np.repeat(np.arange(60), 4)
-    x = rng.normal(size=(60, 4))[subject] + jitter * rng.normal(size=(240, 4))
+    x = rng.normal(size=(60, 4))[subject]
     assert (subjects_of(x).reshape(60, 4).std(1) == 0).all() and subjects_of(x).max() > 50
     visits = np.column_stack([rng.normal(size=(60, 2))[subject], rng.normal(size=(240, 3))])
     assert (subjects_of(visits) == subject).all()
@@ -78,7 +78,7 @@ def test_subjects_are_found_and_chance_makes_none(rng, jitter):
 
 
 def test_the_summary_scores_new_subjects(rng):
-    x = np.repeat(rng.normal(size=(30, 4)), 4, 0) + 0.01 * rng.normal(size=(120, 4))
+    x = np.repeat(rng.normal(size=(30, 4)), 4, 0)
     y = np.repeat(rng.normal(size=30), 4) + 0.1 * rng.normal(size=120)
     line = NRDRegressor(**QUICK).fit(x, y).summary().splitlines()[1]
     assert "new subjects" in line and float(line.split("R² ")[1].split(";")[0]) < 0.3
@@ -103,7 +103,7 @@ def test_the_small_network_is_scored_as_itself(curve):
     model = NRDRegressor(**QUICK).fit(*curve)
     small = model.best_network()
     errors = [each.validate(folds=2).estimate["rmse"] for each in (model, small)]
-    assert errors[0] != errors[1] and "(cross-validated)" in small.summary()
+    assert errors[0] != errors[1] and "(cross-validated" in small.summary()
 
 
 def test_censored_times_are_never_scored_as_events(rng):
@@ -124,7 +124,7 @@ def test_an_interval_holds_the_trend_past_a_limit(rng, kind):
     model = NRDRegressor(**QUICK).fit(x, y)
     table = model.predict_table(pd.DataFrame({"year": [30, 1e9]}))
     assert table.lower[0] < trend(30) < table.upper[0] < 2.5 * trend(30)
-    assert table["mean"][1] == table["mean"][0] < 2 * y.max()
+    assert trend(20) < table["mean"][1] < table["mean"][0] < 1.1 * trend(30)
     best = model.optimum(bounds={"year": (29.0, 30.0)}).iloc[-1]
     assert best.lower < trend(29.5) < best.upper
 

@@ -106,8 +106,8 @@ def test_leave_one_out_holds_for_classes_that_are_well_apart():
 
 def test_weights_and_repeats_give_one_answer(quick, curve):
     (x, y), counts = curve, 1 + 4 * (curve[0][:, 0] > 1)
-    weighted = quick().fit(x, y, counts)
-    repeated = quick().fit(x.repeat(counts, 0), y.repeat(counts))
+    weighted = quick(weight_kind="repeats").fit(x, y, counts)
+    repeated = quick(weight_kind="repeats").fit(x.repeat(counts, 0), y.repeat(counts))
     assert weighted.effects().equals(repeated.effects()) and weighted.relevance().equals(
         repeated.relevance()
     )

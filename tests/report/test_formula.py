@@ -33,12 +33,12 @@ def test_the_text_is_the_prediction(extrapolate, quick, curve):
     assert found == pytest.approx(model.best_network().predict(new), abs=1e-4)
 
 
-def test_with_a_log_target_it_is_the_median(house_model, houses):
+def test_with_a_log_target_it_is_the_mean(house_model, houses):
     x = houses[0]
-    median = house_model.best_network().predict_interval(x, 1e-9)[0]
-    assert evaluated(house_model, x.rename(columns={"floor area": "floor_area"}))[
-        "price"
-    ] == pytest.approx(median)
+    written = evaluated(house_model, x.rename(columns={"floor area": "floor_area"}))["price"]
+    mean = house_model.best_network().predict(x)
+    assert written == pytest.approx(mean, rel=0.01)
+    assert written.mean() == pytest.approx(mean.mean(), rel=0.001)
 
 
 @pytest.mark.parametrize("language", ["python", "c", "latex", "spreadsheet"])
@@ -52,7 +52,9 @@ def test_classes_get_logits(flower_model, flowers):
     scope = evaluated(
         flower_model, x.rename(columns=lambda name: name.replace(" (cm)", " cm").replace(" ", "_"))
     )
-    chances = softmax([scope[f"logit_{name}"] for name in flower_model.classes_], 0).T
+    chances = softmax(
+        np.broadcast_arrays(*(scope[f"logit_{c}"] for c in flower_model.classes_)), 0
+    ).T
     assert np.abs(chances - flower_model.best_network().predict_proba(x)).mean() < 0.03
 
 

@@ -53,9 +53,9 @@ def test_a_users_prior_prunes_exports_and_loads_without_its_code(quick, curve, t
     assert loaded.get_support().tolist() == [True, True, False] and "bysource" in loaded.summary()
     assert np.array_equal(loaded.predict(curve[0], True), model.predict(curve[0], True))
     assert (
-        loaded.to_arviz(draws=5)
+        loaded.to_arviz(draws=5, network="wide")
         .posterior["input_precision"]
-        .equals(model.to_arviz(draws=5).posterior["input_precision"])
+        .equals(model.to_arviz(draws=5, network="wide").posterior["input_precision"])
     )
 
 
@@ -116,7 +116,7 @@ def test_models_of_format_1_open_whole(name, no_refits):
     pd.testing.assert_frame_equal(table, expected, check_dtype=False, rtol=1e-6)
     assert (model.elbo_, model.get_support().tolist()) == (record["elbo"], record["support"])
     assert str(model.structure_) in model.summary() and len(model.trials_) == record["trials"]
-    assert np.isfinite(model.to_arviz(draws=5).log_likelihood["y"]).all()
+    assert np.isfinite(model.to_arviz(draws=5, network="wide").log_likelihood["y"]).all()
 
 
 def test_a_model_of_format_1_can_be_saved_again(tmp_path):
@@ -149,7 +149,7 @@ def test_models_of_later_formats_open_whole(path, no_refits):
         assert model.path_["weights"].tolist() == record["path"]
         assert model.effects()["estimate"].tolist() == pytest.approx(record["effects"], rel=1e-3)
         assert model.best_network(max_weights=record["path"][0]).n_weights_ == record["path"][0]
-    assert np.isfinite(model.to_arviz(*rows, draws=6).log_likelihood["y"]).all()
+    assert np.isfinite(model.to_arviz(*rows, draws=6, network="wide").log_likelihood["y"]).all()
 
 
 def test_a_model_of_format_1_reads_percentages_as_it_did(tmp_path):

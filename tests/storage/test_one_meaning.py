@@ -69,9 +69,6 @@ def test_they_agree(scale, gap, likelihood, hidden, tmp_path_factory):
     exec(model.formula(), scope)
     if kind is NRDClassifier:
         assert ((scope["p_True"] > 0.5) == model.predict(new)).all()
-    elif likelihood in ("gaussian", "student"):
-        median = model.predict_quantiles(new, [0.5])[:, 0]
-        assert scope["y"] == pytest.approx(median, abs=100 * tolerance)
     else:
         assert np.median(np.abs(scope["y"] / expected[0] - 1)) < 0.02
 

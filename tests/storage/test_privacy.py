@@ -139,10 +139,13 @@ def test_a_default_file_gives_any_step_and_takes_its_rows_back(few, tmp_path):
     assert loaded.validate(x, y)["linear"].equals(model.validate(x, y)["linear"])
     assert loaded.best_network().summary() and len(loaded.optimum()) == 3
     with pytest.raises(ValueError, match="pass X and y"):
-        loaded.to_arviz()
+        loaded.to_arviz(network="wide")
     with pytest.raises(ValueError, match="with_rows"):
         loaded.suggest()
-    assert loaded.with_rows(x, y).to_arviz(draws=32).log_likelihood["y"].shape[-1] == 120
+    assert (
+        loaded.with_rows(x, y).to_arviz(draws=32, network="wide").log_likelihood["y"].shape[-1]
+        == 120
+    )
 
 
 def test_a_hashed_subject_is_still_known(tmp_path):

@@ -8,7 +8,8 @@ import torch
 
 from nrd_pyro import Bernoulli, Categorical, Gaussian, HyperPrior, Structure, Student
 from nrd_pyro.likelihoods import Binomial, Counts, Ordinal, Positive, Proportion, Survival
-from nrd_pyro.tabular.network.steps import Step
+from nrd_pyro.wide.network import WideStructure
+from nrd_pyro.wide.steps import Step
 
 SHARP = HyperPrior(8.0, 4.0)
 LIKELIHOODS = {
@@ -62,7 +63,7 @@ def every_block():
         structure = Structure(
             (1, 3, 1, 2), (0, 1, 2, 3), tuple(range(7)), outputs, True, linear=(3,)
         )
-        structure = replace(
+        structure = WideStructure.of(
             structure.without(structure.weights[1:2]),
             steps=steps,
             curves=2,

@@ -20,14 +20,14 @@ from nrd_pyro import (
     Single,
     Structure,
 )
-from nrd_pyro.core.priors import PRIORS
 from nrd_pyro.likelihoods import BY_NAME, Gaussian
+from nrd_pyro.nrd.priors import PRIORS
+from nrd_pyro.nrd.sweep.algebra import unfold
+from nrd_pyro.nrd.sweep.families import expected_fit, objective_for
+from nrd_pyro.nrd.sweep.fit import Fit, optimise
+from nrd_pyro.nrd.sweep.joint import Joint
+from nrd_pyro.nrd.sweep.rows import Rows, narrowing
 from nrd_pyro.search.schedule import Pace
-from nrd_pyro.tabular.variational.algebra import unfold
-from nrd_pyro.tabular.variational.families import expected_fit, objective_for
-from nrd_pyro.tabular.variational.fit import Fit, optimise
-from nrd_pyro.tabular.variational.joint import Joint
-from nrd_pyro.tabular.variational.rows import Rows, narrowing
 
 MEAN_FIELD = ["diagonal", "node"]
 SMALL = Structure.full(3, 2, skip=True)

@@ -41,7 +41,12 @@ def test_noise_is_not_fitted_on_a_wide_table():
 
 def test_an_inputs_precision_says_whether_it_matters():
     model = fitted(*make_friedman1(320, 10, noise=1, random_state=0))
-    precision = model.to_arviz().posterior["input_precision"].median(["chain", "draw"]).to_numpy()
+    precision = (
+        model.to_arviz(network="wide")
+        .posterior["input_precision"]
+        .median(["chain", "draw"])
+        .to_numpy()
+    )
     assert 3 * precision[:5].max() < precision[5:10].min()
 
 

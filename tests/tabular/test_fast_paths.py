@@ -1,7 +1,6 @@
 """Each compiled pass against the Pyro model's own trace, or an independent formula."""
 
 import copy
-from dataclasses import replace
 
 import numpy as np
 import pyro
@@ -10,16 +9,18 @@ import torch
 from scipy import stats
 
 from nrd_pyro import Langevin, Network, NRDRegressor, Prior, Structure
-from nrd_pyro.core import precisions
 from nrd_pyro.core.isolation import seeded
-from nrd_pyro.core.priors import PRIORS
+from nrd_pyro.nrd import precisions
+from nrd_pyro.nrd.guide import in_turns
+from nrd_pyro.nrd.priors import PRIORS
 from nrd_pyro.predict import kernels
-from nrd_pyro.tabular.network.steps import Step, steps_along
 from nrd_pyro.tabular.prediction.diagnostics import mixing_of_values
 from nrd_pyro.tabular.sampling.compiled_engine import CompiledEngine, compiled_outputs
 from nrd_pyro.tabular.sampling.plan import packing_of
 from nrd_pyro.tabular.sampling.state import site_sizes, state_of
 from nrd_pyro.tabular.sampling.torch_engine import TorchEngine
+from nrd_pyro.wide.network import WideNetwork, WideStructure
+from nrd_pyro.wide.steps import Step, steps_along
 
 
 class Outgoing(Prior):
@@ -57,7 +58,7 @@ def assert_the_engine_is_the_trace(model, sites, *data):
     prior = Langevin(model)._prior_precision(state)[0]
     exists = model.structure.mask.numpy()
     moving = np.array([state.weights[0], 0 * prior, 2.0 * exists, prior])
-    kicked = engine.leapfrog(moving, state.theta[0], 0)[1]
+    kicked = engine.leapfrog(moving, np.zeros((0, 0, 0)), state.theta[0], 0)[1]
     assert kicked == pytest.approx(
         force.numpy() * exists, rel=2e-3, abs=1e-3 * float(force.abs().max())
     )
@@ -67,7 +68,7 @@ def test_the_passes_are_the_trace_for_every_likelihood(
     likelihood_and_outputs, every_block, simulated
 ):
     structure, x = every_block(*likelihood_and_outputs)
-    model = Network(structure, "nrd", likelihood_and_outputs[0])
+    model = WideNetwork(structure, "nrd", likelihood_and_outputs[0])
     sites = some_sites(model)
     with seeded(0):
         y = simulated(model, sites, x)
@@ -107,7 +108,7 @@ def test_langevin_steps_are_the_same_compiled_and_in_a_torch_batch(
     batch, likelihood_and_outputs, every_block, simulated
 ):
     structure, x = every_block(*likelihood_and_outputs)
-    model = Network(structure, "nrd", likelihood_and_outputs[0])
+    model = WideNetwork(structure, "nrd", likelihood_and_outputs[0])
     sites = some_sites(model)
     with seeded(0):
         data = x, simulated(model, sites, x), 1 + x[:, 0].abs()
@@ -146,7 +147,7 @@ def test_a_tree_puts_a_step_where_a_mostly_tied_input_matters():
 
 
 def test_no_rows_give_no_outputs():
-    structure = replace(Structure.full(2, 2), steps=(Step(0, 0.0, 1.0),))
+    structure = WideStructure.of(Structure.full(2, 2), steps=(Step(0, 0.0, 1.0),))
     packing = packing_of(structure, False)
     f = compiled_outputs(packing, packing.packed(np.ones((3, structure.size))), np.zeros((0, 2)))
     assert f.shape == (3, 0, 1)
@@ -173,7 +174,7 @@ def test_the_compiled_gamma_sweep_is_its_twin(name):
         rng.gamma(2, size=size) for size in (len(tying.keys), len(tying.index), len(tying.keys))
     ]
     ours, products = precisions.compiled_sweep(*tying.arrays, *given)
-    twins = precisions.sweep(tying, *map(torch.tensor, given))
+    twins = in_turns(tying, *map(torch.tensor, given))
     assert ours == pytest.approx(twins.numpy()) and products == pytest.approx(
         tying.product(twins).numpy()
     )
@@ -184,7 +185,12 @@ def test_compiled_quantiles_invert_scipys_cdf(level):
     rng, freedom = np.random.default_rng(0), np.array([1.2, 3.0, 17.0, np.inf])
     centre, width, share = rng.normal(size=(20, 4)), rng.uniform(0.1, 2, (20, 4)), np.full(4, 0.25)
     found = kernels.quantiles(
-        centre, width, share, kernels.tail_tables(freedom), stats.t.ppf(level, freedom), level
+        centre,
+        width,
+        np.tile(share, (20, 1)),
+        kernels.tail_tables(freedom),
+        stats.t.ppf(level, freedom),
+        level,
     )
     assert stats.t.cdf((found[:, None] - centre) / width, freedom) @ share == pytest.approx(
         level, abs=1e-6

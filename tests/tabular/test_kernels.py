@@ -9,6 +9,7 @@ import pyro.distributions as dist
 import pytest
 import torch
 from pyro.infer import MCMC, SVI, Predictive
+from scipy import stats
 
 from nrd_pyro import (
     Bernoulli,
@@ -22,12 +23,14 @@ from nrd_pyro import (
     Structure,
 )
 from nrd_pyro.core.isolation import seeded
-from nrd_pyro.core.precisions import Precisions
-from nrd_pyro.core.priors import PRIORS
 from nrd_pyro.likelihoods import Counts, Student
-from nrd_pyro.tabular.network.priors import Keeping, Widened, usual_gains
-from nrd_pyro.tabular.network.steps import Step
-from nrd_pyro.tabular.sampling.state import site_sizes
+from nrd_pyro.nrd.precisions import Precisions
+from nrd_pyro.nrd.priors import PRIORS
+from nrd_pyro.tabular.sampling.gibbs_hmc import along_the_gauges
+from nrd_pyro.tabular.sampling.state import site_sizes, state_of
+from nrd_pyro.wide.network import WideStructure, network_of
+from nrd_pyro.wide.priors import Keeping, Widened, usual_gains
+from nrd_pyro.wide.steps import Step
 
 KERNELS = [GibbsHMC, Langevin]
 
@@ -96,18 +99,23 @@ def test_geweke_for_each_prior(name, simulated):
     structure = Structure.full(2, 2, skip=True)
     prior = PRIORS.get(name) or Keeping(inputs=(0,))
     if name == "wide":
-        structure = replace(
+        structure = WideStructure.of(
             structure, deep=2, curves=1, steps=(Step(0, -0.5, 0.5), Step(0, 0.5, 0.5))
         )
         prior = Widened(usual=usual_gains(structure, False))
-    assert geweke(Network(structure, sharp(prior), Gaussian()), simulated).max() < 4
+    assert (
+        geweke(network_of(WideStructure.of(structure), sharp(prior), Gaussian()), simulated).max()
+        < 4
+    )
 
 
 def test_geweke_for_each_likelihood(likelihood_and_outputs, simulated):
     likelihood, outputs = likelihood_and_outputs
     varying = likelihood.has_spread
-    structure = replace(Structure.full(2, 2, outputs), spread=(0,) * varying, curved_noise=varying)
-    assert geweke(Network(structure, sharp(PRIORS["nrd"]), likelihood), simulated).max() < 4
+    structure = WideStructure.of(
+        Structure.full(2, 2, outputs), spread=(0,) * varying, curved_noise=varying
+    )
+    assert geweke(network_of(structure, sharp(PRIORS["nrd"]), likelihood), simulated).max() < 4
 
 
 def test_geweke_sees_a_wrong_gibbs_draw(simulated):
@@ -216,8 +224,8 @@ def test_langevin_matches_the_exact_sampler_with_gates_steps_and_student_noise()
     x[:, 2] = x[:, 1] + 0.3 * x[:, 2]
     y = x[:, 0].sin() + 0.5 * x[:, 1] + 0.3 * torch.tensor(rng.standard_t(4, 120))
     steps = tuple(Step(id, centre, 0.5) for id in range(2) for centre in (-1.0, 0.0, 1.0))
-    structure = replace(Structure.full(3, 4, skip=True), steps=steps, curves=1)
-    model = Network(structure, Widened(usual=usual_gains(structure, False)), Student())
+    structure = WideStructure.of(Structure.full(3, 4, skip=True), steps=steps, curves=1)
+    model = network_of(structure, Widened(usual=usual_gains(structure, False)), Student())
     exact, approximate = (
         model.function(run(kernel, x, y, draws=draws).get_samples()["weights"], x)[0]
         for kernel, draws in ((GibbsHMC(model), 2000), (Langevin(model), 600))
@@ -265,3 +273,35 @@ def test_a_chain_from_afar_finds_small_noise_within_a_short_warm_up():
         kernel = Langevin(Network(Structure.full(2, 6, skip=True)), 45, seed=seed)
         draws = run(kernel, x, y, draws=5, warm_up=27).get_samples()
         assert draws["noise_precision"].rsqrt().mean() < 0.04
+
+
+@pytest.mark.slow
+def test_simulation_based_calibration_of_the_precisions(simulated):
+    """A true value's rank among draws from its own posterior is uniform (Talts et al. 2018)."""
+    noise = HyperPrior(8.0, 1.0)
+    model = Network(Structure.full(3, 3), "nrd", Gaussian(hyper=noise))
+    rng = np.random.default_rng(0)
+    x = torch.tensor(rng.normal(size=(20, 3)) + rng.normal(size=(20, 1)))
+    ranks = []
+    with seeded(0), pyro.validation_enabled(False):
+        for seed in range(200):
+            trace = pyro.poutine.trace(model).get_trace(x)
+            kernel = GibbsHMC(model, 100, seed=[seed])
+            kernel.setup(100, x, trace.nodes["y"]["value"])
+            states = [state_of(model, kernel.initial_params)]
+            for _ in range(100 + 19 * 20):
+                states.append(kernel.next_state(states[-1]))
+            drawn = np.vstack([state.precisions for state in states[120::20]])
+            ranks.append((drawn < trace.nodes["precisions"]["value"].numpy()).sum(0))
+    inputs = [at for at, key in enumerate(model.tying.keys) if key.kind == "input"]
+    for of_one in np.array(ranks).T[inputs]:
+        assert stats.chisquare(np.bincount(of_one // 4, minlength=5)).pvalue > 0.005
+
+
+def test_the_gauge_move_keeps_the_hyper_prior_and_every_product():
+    tying, rng = Network(Structure.full(3, 2)).tying, np.random.default_rng(0)
+    before = rng.gamma(0.5, 2.0, (3000, len(tying.keys)))
+    after = np.array([along_the_gauges(tying, one, rng) for one in before])
+    assert tying.product(torch.tensor(after)) == pytest.approx(tying.product(torch.tensor(before)))
+    assert np.abs(np.log(after / before)).mean() > 0.2
+    assert min(stats.kstest(one, "gamma", (0.5, 0, 2.0)).pvalue for one in after.T) > 0.001

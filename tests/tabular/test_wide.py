@@ -51,7 +51,7 @@ def test_the_default_fit_samples_through_the_public_kernel(product, quick, monke
 
 
 def test_chains_draws_and_width_override_the_effort(product, quick):
-    posterior = quick(chains=3, draws=30, width=5).fit(*product).to_arviz().posterior
+    posterior = quick(chains=3, draws=30, width=5).fit(*product).to_arviz(network="wide").posterior
     assert [posterior.sizes[axis] for axis in ("chain", "draw", "hidden")] == [3, 10, 5]
     with pytest.raises(ValueError, match="chains must be a whole number"):
         quick(chains=0).fit(*product)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from nrd_pyro.likelihoods import Categorical, Gaussian
 from nrd_pyro.likelihoods.values import Marginals
+from nrd_pyro.nrd.posterior import Posterior
 from nrd_pyro.predict.general import mixture_of
 from nrd_pyro.predict.mixture import Mixture, Moments, Skew
 from nrd_pyro.predict.parts import Parts
@@ -17,7 +18,6 @@ from nrd_pyro.storage.capped import Capped, most_variance, output_limits
 from nrd_pyro.tables.arrays import Array
 from nrd_pyro.tabular.prediction.component import Component
 from nrd_pyro.tabular.prediction.networks import Variational
-from nrd_pyro.tabular.variational.posterior import Posterior
 
 _DOUBT_GAIN = 1.5
 _MOST_DOUBT = 1.5

@@ -8,7 +8,7 @@ from scipy import special
 
 from nrd_pyro.core.graph import Node, Weight
 from nrd_pyro.core.isolation import one_thread
-from nrd_pyro.core.priors import NRD, Prior
+from nrd_pyro.nrd.priors import NRD, Prior
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tables.encoding import Encoder
 from nrd_pyro.tables.scaling import without_wild

@@ -4,6 +4,7 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from nrd_pyro.predict.general import observed
 from nrd_pyro.tabular.prediction.fitted import Sample, chosen_rows
@@ -32,17 +33,23 @@ class Mixing(NamedTuple):
         return self.r_hat > _DISAGREEING or self.effective_draws < _FEW_DRAWS
 
 
-def mixing_of_values(values: np.ndarray) -> Mixing:
-    """ArviZ's rank-normalised figures, for the median of chains × draws × quantities."""
+def mixing_of_each(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """ArviZ's effective draws and R-hat for each quantity, from chains × draws × quantities."""
     # ArviZ takes a second to load, and warns of its own future.
     with warnings.catch_warnings(action="ignore"):
         import arviz
         import xarray
 
-        draws = xarray.Dataset({"f": (("chain", "draw", "quantity"), values[..., :_MOST_JUDGED])})
-        effective = arviz.ess(draws)["f"].median()
-        r_hat = arviz.rhat(draws)["f"].median() if len(values) > 1 else np.nan
-    return Mixing(float(effective), float(r_hat))
+        draws = xarray.Dataset({"f": (("chain", "draw", "quantity"), values)})
+        effective = arviz.ess(draws)["f"].to_numpy()
+        r_hat = arviz.rhat(draws)["f"].to_numpy() if len(values) > 1 else np.nan * effective
+    return effective, r_hat
+
+
+def mixing_of_values(values: np.ndarray) -> Mixing:
+    """For the median quantity."""
+    effective, r_hat = mixing_of_each(values[..., :_MOST_JUDGED])
+    return Mixing(float(pd.Series(effective).median()), float(pd.Series(r_hat).median()))
 
 
 def mixing_of(predictor: Predictor, sample: Sample) -> Mixing | None:

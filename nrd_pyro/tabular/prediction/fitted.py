@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from nrd_pyro.core.score import Score
+from nrd_pyro.nrd.posterior import Posterior
 from nrd_pyro.predict.mixture import Skew
 from nrd_pyro.search.trials import Move
 from nrd_pyro.tables.schema import Schema
 from nrd_pyro.tabular.prediction.networks import Variational
 from nrd_pyro.tabular.prediction.predictor import Predictor
-from nrd_pyro.tabular.variational.posterior import Posterior
 
 if TYPE_CHECKING:
     from nrd_pyro.tabular.prediction.linear import LinearModel

@@ -1,8 +1,9 @@
 """The two forms of a finite network as a component: sampled, and variational."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import ClassVar, Self
 
 import numpy as np
@@ -12,19 +13,20 @@ from torch import Tensor
 from nrd_pyro.core.compiling import CAN_COMPILE
 from nrd_pyro.core.graph import Node
 from nrd_pyro.likelihoods import Categorical
+from nrd_pyro.likelihoods.observation import drawn_latents, gamma_draws
 from nrd_pyro.likelihoods.quadrature import normal_points
 from nrd_pyro.likelihoods.values import Marginals
-from nrd_pyro.predict.draws import Draws, drawn_latents, gamma_draws
+from nrd_pyro.nrd.model import Network
+from nrd_pyro.nrd.posterior import Posterior
+from nrd_pyro.nrd.structure import Structure
+from nrd_pyro.nrd.sweep.families import objective_for
+from nrd_pyro.nrd.sweep.rows import Batch, narrowing
+from nrd_pyro.predict.draws import Draws
 from nrd_pyro.predict.parts import Constants, Parts, as_constants, as_tensor
 from nrd_pyro.tables.arrays import Array
-from nrd_pyro.tabular.network.model import Network, forward
-from nrd_pyro.tabular.network.structure import Structure
 from nrd_pyro.tabular.prediction.component import Component, FunctionSet
 from nrd_pyro.tabular.sampling.compiled_engine import compiled_outputs
 from nrd_pyro.tabular.sampling.plan import Packing, packing_of
-from nrd_pyro.tabular.variational.families import objective_for
-from nrd_pyro.tabular.variational.posterior import Posterior
-from nrd_pyro.tabular.variational.rows import Batch, narrowing
 
 _CHUNK = 50
 # A step this much shorter than a draw's sees only the linear part of the network.
@@ -67,17 +69,20 @@ class FiniteNetwork(Component):
 
     @property
     def layers(self) -> str:
-        counts = len(self.structure.hidden), self.structure.deep, self.structure.deeper
+        blocks = (
+            block for block in self.structure.blocks if block.name in self.structure.layer_names
+        )
+        counts = [len(block.targets) for block in blocks]
         return " + ".join(str(count) for count in counts if count) or "no"
 
 
-def _slope_squares(structure: Structure, weights: Tensor, x: np.ndarray) -> np.ndarray:
+def _slope_squares(model: Network, weights: Tensor, x: np.ndarray) -> np.ndarray:
     with torch.inference_mode(False), torch.enable_grad():
         total = torch.zeros(x.shape[1], dtype=torch.float64)
         rows = torch.tensor(x[:_SLOPE_ROWS], requires_grad=True)
-        for output in forward(structure, weights.double().clone(), rows)[0].mean(0).T:
+        for output in model.function(weights.double().clone(), rows)[0].mean(0).T:
             (slopes,) = torch.autograd.grad(output.sum(), rows, retain_graph=True)
-            total += (slopes**2).mean(0) / structure.outputs
+            total += (slopes**2).mean(0) / model.structure.outputs
     return total.numpy()
 
 
@@ -116,7 +121,7 @@ class Sampled(FiniteNetwork, WeightDraws):
 
     def parts(self, x: Array) -> Parts:
         if isinstance(x, Tensor) or not CAN_COMPILE:
-            output, spread = in_chunks(self.structure, self.draws.weights, as_tensor(x), None)
+            output, spread = in_chunks(self.model, self.draws.weights, as_tensor(x), None)
             return Parts.of_draws(output, self._constants, spread)
         f = torch.from_numpy(compiled_outputs(self._packing, self._packed, x)).double()
         outputs = self.structure.outputs
@@ -134,7 +139,7 @@ class Sampled(FiniteNetwork, WeightDraws):
         return output.reshape(self.draws.chains, len(self) // self.draws.chains, -1)
 
     def slope_squares(self, x: np.ndarray) -> np.ndarray:
-        return _slope_squares(self.structure, self.draws.thinned(_SLOPE_DRAWS).weights, x)
+        return _slope_squares(self.model, self.draws.thinned(_SLOPE_DRAWS).weights, x)
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,9 +153,7 @@ class GuideDraws(WeightDraws):
 
     def parts(self, x: Array) -> Parts:
         about = self.posterior.mean if self.draws.linearised else None
-        output, spread = in_chunks(
-            self.posterior.structure, self.draws.weights, as_tensor(x), about
-        )
+        output, spread = in_chunks(self.model, self.draws.weights, as_tensor(x), about)
         return Parts.of_draws(output, as_constants(self.draws.latents), spread)
 
     def narrowed(self) -> tuple[Self, float]:
@@ -239,7 +242,7 @@ class Variational(FiniteNetwork):
         return self.model.function(self.posterior.mean.to(rows), rows)[0]
 
     def slope_squares(self, x: np.ndarray) -> np.ndarray:
-        return _slope_squares(self.structure, self.posterior.mean[None], x)
+        return _slope_squares(self.model, self.posterior.mean[None], x)
 
     def exportable(self) -> Self:
         """With an idle node if it had none, as ONNX takes no empty layer."""
@@ -253,20 +256,23 @@ class Variational(FiniteNetwork):
 
 
 def in_chunks(
-    structure: Structure, weights: Tensor, x: Tensor, about: Tensor | None
+    model: Network, weights: Tensor, x: Tensor, about: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    """`drawn_outputs` for a few draws at a time, which bounds its memory."""
-    parts = [drawn_outputs(structure, some.to(x), x, about) for some in weights.split(_CHUNK)]
+    """The outputs and spreads of a few draws at a time, which bounds their memory."""
+    function = model.function if about is None else partial(linearised, model.function, about)
+    parts = [function(some.to(x), x) for some in weights.split(_CHUNK)]
     output, spread = map(torch.cat, zip(*parts, strict=True))
     return output, spread
 
 
-def drawn_outputs(
-    structure: Structure, weights: Tensor, x: Tensor, about: Tensor | None
-) -> tuple[Tensor, ...]:
+def linearised(
+    function: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]],
+    about: Tensor,
+    weights: Tensor,
+    x: Tensor,
+) -> tuple[Tensor, Tensor]:
     """A joint posterior holds only for the network linearised `about` its mean."""
-    if about is None:
-        return forward(structure, weights, x)
-    near = forward(structure, about + _LINEARISING * (weights - about), x)
-    pairs = zip(forward(structure, about, x), near, strict=True)
-    return tuple(at_mean + (moved - at_mean) / _LINEARISING for at_mean, moved in pairs)
+    near = function(about + _LINEARISING * (weights - about), x)
+    pairs = zip(function(about, x), near, strict=True)
+    output, spread = (at_mean + (moved - at_mean) / _LINEARISING for at_mean, moved in pairs)
+    return output, spread

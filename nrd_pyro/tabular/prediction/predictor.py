@@ -36,7 +36,7 @@ class Predictor:
 
     `given` is a number for each row that the likelihood may read, such as an exposure.
     `keeps_mean` holds the mean at the inputs' limits, as a formula does, while the trend's
-    continuation widens the interval.
+    continuation widens the interval. The chances of classes are raised to the `power`.
     """
 
     encoder: Encoder
@@ -46,6 +46,7 @@ class Predictor:
     neighbourhood: Neighbourhood | None = field(default=None, repr=False)
     skew: Skew | None = None
     keeps_mean: bool = False
+    power: float = 1.0
 
     @classmethod
     def of(cls, encoder: Encoder, targets: Targets, network: FiniteNetwork) -> Self:
@@ -56,7 +57,7 @@ class Predictor:
         components = (Weighted(1.0, component),)
         if not isinstance(component, FiniteNetwork):
             components = (Weighted(0.0, self.network), *components)  # type: ignore[assignment]
-        return replace(self, components=components, neighbourhood=None, skew=skew)
+        return replace(self, components=components, neighbourhood=None, skew=skew, power=1.0)
 
     @property
     def network(self) -> FiniteNetwork:
@@ -120,7 +121,8 @@ class Predictor:
 
     def parts(self, x: Array) -> Parts:
         """At encoded rows, which are within their limits."""
-        return joined([(share, component.parts(x)) for share, component in self.sharing])
+        each = [(share, component.parts(x)) for share, component in self.sharing]
+        return joined(each).sharpened(self.power)
 
     def mean_output(self, x: Array) -> Tensor:
         """Rows × outputs."""
@@ -129,7 +131,7 @@ class Predictor:
 
     def left_out(self, rows: TrainingRows) -> LeftOut:
         each = [(share, component.left_out(rows)) for share, component in self.sharing]
-        parts = joined([(share, one.parts) for share, one in each])
+        parts = joined([(share, one.parts) for share, one in each]).sharpened(self.power)
         return LeftOut(parts, sum(share * one.influential for share, one in each))
 
     def changed(self, change: Callable[[Component], Component]) -> Self:

@@ -3,17 +3,19 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy import stats
 
+from nrd_pyro.likelihoods import Categorical
+from nrd_pyro.nrd.posterior import Posterior
 from nrd_pyro.predict.measures import mean_and_error
 from nrd_pyro.tables.targets import heavily_tied
 from nrd_pyro.tabular.infinite.functions import InfiniteFit
 from nrd_pyro.tabular.prediction.component import Weighted
 from nrd_pyro.tabular.prediction.fitted import Sample
-from nrd_pyro.tabular.prediction.held_out import left_out_densities
+from nrd_pyro.tabular.prediction.held_out import left_out_densities, training_rows_left_out
 from nrd_pyro.tabular.prediction.infinite import Infinite
 from nrd_pyro.tabular.prediction.networks import Variational
 from nrd_pyro.tabular.prediction.predictor import Predictor
-from nrd_pyro.tabular.variational.posterior import Posterior
 
 _ROWS = 1000
 # The shares that are tried. A Beta prior of this shape pulls them towards a half.
@@ -22,9 +24,13 @@ _SHARE_PRIOR = 2.0
 # A network with less than this share is left out of the predictions.
 _LEAST_SHARE = 0.2
 # A searched network's leave-one-out flatters it, so it must lead by so many nats for each of its
-# weights, and by so many standard errors more.
+# weights, and be this sure to.
 _NATS_A_WEIGHT = 1.0
-_CLEARLY = 2.0
+_CLEARLY = 0.977
+# The powers that may sharpen the chances of many classes. Leave-one-out flatters a higher one, so
+# the gain must be this many standard errors.
+_POWERS = (1.25, 1.5, 1.75)
+_POWER_ERRORS = 4.0
 
 
 def _mixed(share: np.ndarray | float, first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -45,7 +51,21 @@ def _infinite_share(of_infinite: np.ndarray, of_sampled: np.ndarray, influential
 def _leads_clearly(lead: np.ndarray, weight: np.ndarray, weights: int, rows: float) -> bool:
     """`lead` is each row's, in nats, for a network of so many `weights` fitted on `rows`."""
     mean, error = mean_and_error(lead, weight)
-    return bool(mean > _NATS_A_WEIGHT * weights / rows + _CLEARLY * error)
+    errors = stats.t.ppf(_CLEARLY, max(1, len(lead) - weights))
+    return bool(mean > _NATS_A_WEIGHT * weights / rows + errors * error)
+
+
+def _sharpened(wide: Predictor, sample: Sample) -> Predictor:
+    """Short chains disagree about classes that are well apart, which leaves their average unsure."""
+    chances = training_rows_left_out(wide, sample).mean
+    observed = sample.values[:, 0].astype(int), np.arange(len(sample.weight))
+    gains = {1.0: 0.0}
+    for power in _POWERS:
+        sharper = chances**power / (chances**power).sum(0)
+        gain, error = mean_and_error(np.log(sharper / chances)[observed], sample.weight)
+        if gain > _POWER_ERRORS * error:
+            gains[power] = gain
+    return replace(wide, power=max(gains, key=gains.__getitem__))
 
 
 def stacked(
@@ -54,6 +74,8 @@ def stacked(
     """The wide network, mixed with any infinite one; or the small one, where it clearly wins."""
     rows = sample.weight.sum()
     sample = sample.take(slice(_ROWS))
+    if isinstance(wide.likelihood, Categorical):
+        wide = _sharpened(wide, sample)
     densities, influential = left_out_densities(wide, sample)
     if infinite:
         rival = Infinite(infinite)

@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nrd_pyro.nrd.guide import Guide
+from nrd_pyro.nrd.model import Network
+from nrd_pyro.nrd.posterior import Posterior
 from nrd_pyro.tabular.infinite.functions import FUNCTIONS_EACH
 from nrd_pyro.tabular.infinite.model import InfiniteNetwork
-from nrd_pyro.tabular.network.model import Network
 from nrd_pyro.tabular.prediction.fitted import Sample
 from nrd_pyro.tabular.prediction.infinite import Infinite
-from nrd_pyro.tabular.prediction.networks import FiniteNetwork, Variational, drawn_outputs
+from nrd_pyro.tabular.prediction.networks import FiniteNetwork, Variational, linearised
 from nrd_pyro.tabular.prediction.predictor import Predictor
-from nrd_pyro.tabular.variational.guide import Guide
-from nrd_pyro.tabular.variational.posterior import Posterior
 from nrd_pyro.tabular.views import View
 
 
@@ -43,17 +43,16 @@ class LinearisedNetwork(Network):
     about: Tensor
 
     def function(self, weights: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-        output, spread = drawn_outputs(self.structure, weights, x.to(weights), self.about)
-        return output, spread
+        return linearised(super().function, self.about, weights, x)
 
 
 def _model_of(posterior: Posterior) -> Network:
     model = posterior.model
     if posterior.family != "joint" or not model.structure.hidden:
         return model.rebuilt()
-    linearised = LinearisedNetwork(model.structure, model.prior, model.likelihood)
-    linearised.about = posterior.mean
-    return linearised
+    straight = LinearisedNetwork(model.structure, model.prior, model.likelihood)
+    straight.about = posterior.mean
+    return straight
 
 
 Rows = tuple[Tensor, Tensor, Tensor]

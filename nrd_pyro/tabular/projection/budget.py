@@ -7,6 +7,7 @@ from typing import Any
 
 from nrd_pyro.core.arguments import whole
 from nrd_pyro.core.isolation import isolated
+from nrd_pyro.nrd.sweep.fit import Fit
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tables.errors import TableWarning
 from nrd_pyro.tabular.prediction.fitted import NEEDS_ROWS, Budget, Fitted, Student
@@ -18,7 +19,6 @@ from nrd_pyro.tabular.projection.settling import on_real_rows
 from nrd_pyro.tabular.selection.restart import search_for
 from nrd_pyro.tabular.selection.small import AllRows
 from nrd_pyro.tabular.settings import Settings, Stream
-from nrd_pyro.tabular.variational.fit import Fit
 from nrd_pyro.tabular.views import canonical, fitted_view
 
 # Of the inputs that the search dropped, the steepest may enter, up to so many columns.

@@ -5,8 +5,8 @@ from collections.abc import Collection
 import numpy as np
 
 from nrd_pyro.core.graph import Node, Part
-from nrd_pyro.search.rankings import LocalEstimate
-from nrd_pyro.tabular.network.structure import Structure
+from nrd_pyro.nrd.moves.rankings import LocalEstimate
+from nrd_pyro.nrd.structure import Structure
 
 
 class Cutter:

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
+from nrd_pyro.nrd.posterior import Posterior
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tabular.prediction.fitted import Sample, Student
 from nrd_pyro.tabular.prediction.predictor import Predictor
 from nrd_pyro.tabular.projection.path import Projector
 from nrd_pyro.tabular.projection.teacher import Teacher
 from nrd_pyro.tabular.settings import Settings, Stream
-from nrd_pyro.tabular.variational.posterior import Posterior
 
 # The teacher has so many rows for each real one, within these numbers. Many outputs get fewer.
 _ROWS_A_ROW = 1.5

@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nrd_pyro.nrd.moves.space import TableSpace
+from nrd_pyro.nrd.posterior import Posterior, shared_places
+from nrd_pyro.nrd.structure import Structure
+from nrd_pyro.nrd.sweep.fit import Fit
 from nrd_pyro.search.schedule import Pace
 from nrd_pyro.search.watch import Watch
-from nrd_pyro.tabular.network.structure import Structure
 from nrd_pyro.tabular.prediction.fitted import Student
 from nrd_pyro.tabular.projection.cutting import Cutter
 from nrd_pyro.tabular.projection.start import dense_structure, first_student
 from nrd_pyro.tabular.projection.teacher import Teacher
-from nrd_pyro.tabular.selection.space import TableSpace
-from nrd_pyro.tabular.variational.fit import Fit
-from nrd_pyro.tabular.variational.posterior import Posterior, shared_places
 
 _FIRST = Pace(10, hold=2)
 _AFTER_A_CUT = Pace(3)

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from nrd_pyro.likelihoods import Gaussian
-from nrd_pyro.tabular.network.model import Network
-from nrd_pyro.tabular.variational.fit import Fit
-from nrd_pyro.tabular.variational.joint import settled_about_the_mean
-from nrd_pyro.tabular.variational.posterior import Posterior, shared_places
-from nrd_pyro.tabular.variational.rows import Rows
+from nrd_pyro.nrd.model import Network
+from nrd_pyro.nrd.posterior import Posterior, shared_places
+from nrd_pyro.nrd.sweep.fit import Fit
+from nrd_pyro.nrd.sweep.joint import settled_about_the_mean
+from nrd_pyro.nrd.sweep.rows import Rows
 
 _SWEEPS = 5
 

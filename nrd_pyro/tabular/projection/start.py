@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from nrd_pyro.tabular.network.activation import activation
-from nrd_pyro.tabular.network.model import Network
-from nrd_pyro.tabular.network.structure import Structure
+from nrd_pyro.nrd.activation import activation
+from nrd_pyro.nrd.model import Network
+from nrd_pyro.nrd.posterior import Posterior, shared_places
+from nrd_pyro.nrd.structure import Structure
 from nrd_pyro.tabular.projection.teacher import Teacher
-from nrd_pyro.tabular.variational.posterior import Posterior, shared_places
 
 # So many of the steepest columns feed the nodes. The others have skip weights alone.
 _FED_COLUMNS = 24

@@ -12,17 +12,17 @@ from scipy import special
 from scipy.spatial.distance import cdist
 from torch import Tensor
 
-from nrd_pyro.core.priors import HyperPrior
+from nrd_pyro.core.gamma import HyperPrior
 from nrd_pyro.likelihoods import Bernoulli, Categorical, Gaussian
 from nrd_pyro.likelihoods.base import Likelihood
 from nrd_pyro.likelihoods.soft import SoftBernoulli, SoftCategorical
+from nrd_pyro.nrd.posterior import Posterior
+from nrd_pyro.nrd.sweep.rows import Rows
 from nrd_pyro.predict.parts import Constants, Parts
 from nrd_pyro.tables.encoding import NumberCoder, on_grid
 from nrd_pyro.tabular.prediction.fitted import Sample
 from nrd_pyro.tabular.prediction.held_out import training_rows_left_out
 from nrd_pyro.tabular.prediction.predictor import Predictor
-from nrd_pyro.tabular.variational.posterior import Posterior
-from nrd_pyro.tabular.variational.rows import Rows
 
 _JUDGED_ROWS = 1000
 _ERROR_ROWS = 600

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from nrd_pyro.core.compiling import compiled_callback
-from nrd_pyro.tabular.network.model import Network
+from nrd_pyro.nrd.model import Network
 from nrd_pyro.tabular.sampling import kernels, langevin_step
 from nrd_pyro.tabular.sampling.langevin_step import Motion, Stretch
 from nrd_pyro.tabular.sampling.layout import (
@@ -109,11 +109,17 @@ class CompiledEngine:
         kernels.log_likelihood(self.likelihood, f[0], blocks, theta[0], by_output)
         return np.asarray((blocks.weight[:, None] * by_output.astype(float) ** 2).sum((0, 2)))
 
-    def leapfrog(self, moving: np.ndarray, theta: np.ndarray, leaps: int) -> np.ndarray:
+    def leapfrog(
+        self, moving: np.ndarray, roots: np.ndarray, theta: np.ndarray, leaps: int
+    ) -> np.ndarray:
         blocks, work = self._space()
         packed = self.packing.packed(moving)
+        nodes, side, _ = roots.shape
+        places = self.packing.places[: nodes * side].reshape(nodes, side)
+        both_ways = np.array([roots, roots.swapaxes(1, 2)], np.float32)
+        plan = self.packing.plan
         kernels.leapfrog(
-            packed, leaps, self.packing.plan, self.table, blocks, self.likelihood, theta, work
+            packed, places, both_ways, leaps, plan, self.table, blocks, self.likelihood, theta, work
         )
         return packed[:2, self.packing.places].astype(float)
 

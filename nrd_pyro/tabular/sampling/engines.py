@@ -6,11 +6,12 @@ import numpy as np
 from torch import Tensor
 
 from nrd_pyro.core.compiling import CAN_COMPILE
-from nrd_pyro.tabular.network.model import Network, checked_rows
+from nrd_pyro.nrd.model import Network, checked_rows
 from nrd_pyro.tabular.sampling.compiled_engine import CompiledEngine
 from nrd_pyro.tabular.sampling.langevin_step import Motion, Stretch
 from nrd_pyro.tabular.sampling.torch_engine import TorchEngine
 from nrd_pyro.tabular.sampling.whitening import Whitening
+from nrd_pyro.wide.network import WideNetwork
 
 
 class Engine(Protocol):
@@ -34,8 +35,13 @@ class Engine(Protocol):
     def information(self, outputs: Any, theta: np.ndarray) -> np.ndarray:
         """For each output and noise of one chain, the sum over rows of the squared gradient."""
 
-    def leapfrog(self, moving: np.ndarray, theta: np.ndarray, leaps: int) -> np.ndarray:
-        """From one chain's weights, momenta, steps and precisions, the first two at the end."""
+    def leapfrog(
+        self, moving: np.ndarray, roots: np.ndarray, theta: np.ndarray, leaps: int
+    ) -> np.ndarray:
+        """From one chain's weights, momenta, steps and precisions, the first two at the end.
+
+        `roots` has a matrix for each of the first nodes, which turns its momenta into its moves.
+        """
 
     def langevin_steps(
         self, motion: Motion, theta: np.ndarray, stretch: Stretch, whitening: Whitening
@@ -45,7 +51,10 @@ class Engine(Protocol):
 
 def is_compiled(model: Network, device: str) -> bool:
     """Whether the compiled passes serve. They know only the built-in network and likelihoods."""
-    plain = type(model).function is Network.function and not model.own_activation
+    plain = (
+        type(model).function in (Network.function, WideNetwork.function)
+        and not model.own_activation
+    )
     return CAN_COMPILE and plain and model.likelihood.kernel is not None and device == "cpu"
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pyro
 
-from nrd_pyro.tabular.network.model import Network
+from nrd_pyro.nrd.model import Network
+from nrd_pyro.nrd.tying import Tying
 from nrd_pyro.tabular.sampling.network_kernel import NetworkKernel
 from nrd_pyro.tabular.sampling.state import State
 
@@ -25,6 +26,11 @@ _SLOPE_SQUARE = 0.4
 _DIVERGENT = 1000.0
 # The most nodes between a weight and the output: a curve and three layers.
 _DEPTH = 4
+# Past so many columns, factoring each node's curvature would cost more than its trajectory.
+_MOST_WHITENED_COLUMNS = 128
+# Metropolis moves along each gauge, and their length in its sds.
+_GAUGE_MOVES = 4
+_GAUGE_REACH = 2.4
 
 
 class _CurvatureGuess:
@@ -48,13 +54,49 @@ class _CurvatureGuess:
         self.squares = np.where(self.sources < len(number), _VALUE_SQUARE, 1.0)
 
     def __call__(self, prior: np.ndarray, information: np.ndarray) -> np.ndarray:
+        """The part that comes from the rows."""
         at_outputs = np.zeros(self.units)
         at_outputs[: len(information)] = information
         reach = at_outputs
         for _ in range(_DEPTH):
             passed = np.bincount(self.sources, reach[self.targets] / prior, self.units)
             reach = at_outputs + _SLOPE_SQUARE * passed
-        return np.asarray(prior + reach[self.targets] * self.squares)
+        return np.asarray(reach[self.targets] * self.squares)
+
+
+def _column_moments(model: Network, x: np.ndarray) -> np.ndarray | None:
+    """The second moments of what the first layer reads, if its weights are to be whitened."""
+    structure = model.structure
+    nodes, side = structure.shapes[0]
+    if not nodes or side > _MOST_WHITENED_COLUMNS or structure.cut:
+        return None
+    columns = np.column_stack([x[:, structure.columns(structure.fed)], np.ones(len(x))])
+    return np.asarray(columns.T @ columns / len(x))
+
+
+def along_the_gauges(tying: Tying, precisions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Metropolis moves that scale one side's precisions by eᵗ and the other's by e⁻ᵗ.
+
+    No weight's prior changes, so t has the log density d·t − p·eᵗ − q·e⁻ᵗ of the hyper-priors
+    alone. Gibbs draws would cross that line only by a slow random walk.
+    """
+    _, _, hyper_rate, rate_of = tying.arrays
+    rates = hyper_rate * np.append(precisions, 1.0)[rate_of]
+    sides = tying.gauges.numpy(force=True)
+    for (up, down), (_, d) in zip(sides, tying.gauge_directions, strict=True):
+        p = float(up @ (rates * precisions))
+        q = float(down @ (rates * precisions))
+        # The curvature at the mode, which is the same from anywhere on the line.
+        sd = (d * d + 4 * p * q) ** -0.25
+        t = 0.0
+        for jump in _GAUGE_REACH * min(sd, 2.0) * rng.standard_normal(_GAUGE_MOVES):
+            gain = (
+                d * jump - p * math.exp(t) * math.expm1(jump) - q * math.exp(-t) * math.expm1(-jump)
+            )
+            if gain > -rng.exponential():
+                t += jump
+        precisions = precisions * np.exp(t * (up - down))
+    return precisions
 
 
 class GibbsHMC(NetworkKernel):
@@ -75,21 +117,37 @@ class GibbsHMC(NetworkKernel):
         if self.initial_params["weights"].ndim > 1:
             raise ValueError("GibbsHMC runs one chain at a time")
         self._guess = _CurvatureGuess(self.model)
+        self._moments = _column_moments(self.model, self.engine.some_rows)
         self._step = _FIRST_STEP
         self._information: np.ndarray | None = None
         self._accepted = 0.0
         self._divergences: list[int] = []
 
+    def _scales(self, prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each weight's sd, roughly. The first layer's are in a root of each node's covariance."""
+        assert self._information is not None
+        from_rows = self._guess(prior, self._information)
+        sds = self.model.structure.mask.numpy() / np.sqrt(prior + from_rows)
+        if self._moments is None:
+            return sds, np.zeros((0, 0, 0))
+        nodes, side = self.model.structure.shapes[0]
+        first = slice(nodes * side)
+        curvature = from_rows[first][::side, None, None] * self._moments
+        diagonal = np.einsum("hii->hi", curvature)
+        # The factor keeps collinear columns from rounding to a singular matrix.
+        diagonal[:] = diagonal * (1 + 1e-6) + prior[first].reshape(nodes, side)
+        sds[first] = 1.0
+        return sds, np.linalg.inv(np.linalg.cholesky(curvature)).swapaxes(1, 2)
+
     def _trajectory(self, state: State, outputs: Any) -> tuple[State, Any, float]:
         """The state and its outputs after one Metropolis test, and the fall in energy."""
-        assert self._information is not None
         old = state.weights[0]
         prior = self._prior_precision(state)[0]
-        scale = self.model.structure.mask.numpy() / np.sqrt(self._guess(prior, self._information))
-        step = self._step * self._rng.uniform(*_JITTER) * scale
+        sds, roots = self._scales(prior)
+        step = self._step * self._rng.uniform(*_JITTER) * sds
         push = self._rng.standard_normal(len(old))
         new, left = self.engine.leapfrog(
-            np.array([old, push, step, prior]), state.theta[0], self.num_steps
+            np.array([old, push, step, prior]), roots, state.theta[0], self.num_steps
         )
         new_outputs = self.engine.outputs(new[None])
         old_fit = self.engine.log_likelihood(outputs, state.theta)[0]
@@ -109,7 +167,9 @@ class GibbsHMC(NetworkKernel):
             state, outputs, fall = self._trajectory(state, outputs)
             state = self._walk_parameters(state, outputs)
             if self._calls >= min(_HELD_SWEEPS, self._warm_up):
-                state = self._draw_precisions(state)[0]
+                drawn = self._draw_precisions(state)[0].precisions[0]
+                moved = along_the_gauges(self.model.tying, drawn, self._rng)
+                state = state._replace(precisions=moved[None])
             acceptance = math.exp(min(fall, 0.0))
             if self.warmed < 1:
                 self._step *= math.exp(self._adapting * (acceptance - _ACCEPTANCE))

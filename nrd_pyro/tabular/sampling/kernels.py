@@ -277,9 +277,26 @@ def gradient(
             force[U(at)] = drained(work.sums, at)
 
 
+@compiled_inner
+def _turn(values: np.ndarray, places: np.ndarray, matrices: np.ndarray, room: np.ndarray) -> None:
+    """In place: each node's values, at its `places`, times its matrix."""
+    side = matrices.shape[1]
+    for node in range(len(matrices)):
+        for j in range(side):
+            room[j] = 0
+        for i in range(side):
+            value = values[U(places[node, i])]
+            for j in range(side):
+                room[j] += value * matrices[node, i, j]
+        for j in range(side):
+            values[U(places[node, j])] = room[j]
+
+
 @compiled
 def leapfrog(
     moving: np.ndarray,
+    places: np.ndarray,
+    roots: np.ndarray,
     leaps: int,
     plan: Plan,
     table: Table,
@@ -288,13 +305,25 @@ def leapfrog(
     theta: np.ndarray,
     work: Work,
 ) -> None:
-    """A Hamiltonian trajectory, in place. `moving` is weights, momenta, steps and precisions."""
+    """A Hamiltonian trajectory, in place. `moving` is weights, momenta, steps and precisions.
+
+    A leap moves the weights by step·Rp for momenta p. R is the identity but at each node's
+    `places`. `roots` has those blocks of R, and then their transposes.
+    """
     w, momentum, step, precision = moving[0], moving[1], moving[2], moving[3]
     force = np.empty_like(w)
+    move = np.empty_like(w)
+    room = np.empty_like(w)
     for leap in range(leaps + 1):
         gradient(w, plan, table, blocks, likelihood, theta, work, force)
         kick = F(1 if 0 < leap < leaps else 0.5)
         drift = F(leap < leaps)
         for at in range(len(w)):
-            momentum[at] += kick * step[at] * (force[at] - precision[at] * w[at])
-            w[at] += drift * step[at] * momentum[at]
+            force[at] = step[at] * (force[at] - precision[at] * w[at])
+        _turn(force, places, roots[0], room)
+        for at in range(len(w)):
+            momentum[at] += kick * force[at]
+            move[at] = momentum[at]
+        _turn(move, places, roots[1], room)
+        for at in range(len(w)):
+            w[at] += drift * step[at] * move[at]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nrd_pyro.core.lanes import STRIDE
-from nrd_pyro.tabular.network.model import Network
+from nrd_pyro.nrd.model import Network
 from nrd_pyro.tabular.sampling.langevin_step import Motion, Pace, Stretch
 from nrd_pyro.tabular.sampling.network_kernel import NetworkKernel
 from nrd_pyro.tabular.sampling.state import State

@@ -10,9 +10,9 @@ from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 from torch import Tensor
 
 from nrd_pyro.core.isolation import check_handlers
-from nrd_pyro.core.precisions import compiled_sweep
 from nrd_pyro.likelihoods.observation import first_latents
-from nrd_pyro.tabular.network.model import Network
+from nrd_pyro.nrd.model import Network
+from nrd_pyro.nrd.precisions import compiled_sweep
 from nrd_pyro.tabular.sampling.engines import Engine, engine_for
 from nrd_pyro.tabular.sampling.state import State, sites_of, state_of
 
@@ -92,10 +92,14 @@ class NetworkKernel(MCMCKernel):
         """The next draw after `params`."""
         state = state_of(self.model, params)
         state = state._replace(weights=state.weights * self.model.structure.mask.numpy())
+        return sites_of(self.model, self.next_state(state), params["weights"].ndim > 1)
+
+    def next_state(self, state: State) -> State:
+        """`sample`, on arrays that need no check."""
         with np.errstate(all="ignore"):
             state = self._advance(state)
         self._calls += 1
-        return sites_of(self.model, state, params["weights"].ndim > 1)
+        return state
 
     def _advance(self, state: State) -> State:
         raise NotImplementedError

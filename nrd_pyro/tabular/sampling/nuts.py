@@ -8,7 +8,7 @@ from torch import Tensor
 
 from nrd_pyro.core.isolation import isolated, seeded
 from nrd_pyro.likelihoods.values import elementwise
-from nrd_pyro.tabular.variational.posterior import Posterior
+from nrd_pyro.nrd.posterior import Posterior
 
 
 def run_chain(

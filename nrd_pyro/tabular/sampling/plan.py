@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nrd_pyro.core.graph import Node
-from nrd_pyro.tabular.network.structure import Structure, Unit
+from nrd_pyro.nrd.structure import Structure, Unit
+from nrd_pyro.wide.network import WideStructure
 
 # Where a product's sources lie. A sparse column is read by index.
 GIVEN, COMPUTED, SPARSE = range(3)
@@ -58,13 +59,13 @@ class Packing(NamedTuple):
         return packed
 
 
-def _computed_groups(structure: Structure, varying: bool) -> list[list[list[Node]]]:
+def _computed_groups(structure: WideStructure, varying: bool) -> list[list[list[Node]]]:
     """For each layer, the groups of nodes that read the same sources."""
     blocks = {block.name: block for block in structure.blocks}
     curves: dict[int, list[Node]] = {}
     for number, id in enumerate(structure.curved):
         curves.setdefault(id, []).append(Node("curve", number))
-    layers = [[blocks[name].targets] for name in ("hidden", "deep", "deeper")]
+    layers = [[blocks[name].targets] for name in structure.layer_names]
     last = blocks["output"].targets + (blocks["spread"].targets if varying else [])
     return [list(curves.values()), *layers, [last]]
 
@@ -74,6 +75,7 @@ def packing_of(structure: Structure, varying: bool, rare: frozenset[int] = froze
 
     `rare` lists the columns that seldom leave their usual value.
     """
+    structure = WideStructure.of(structure)
     fed = structure.columns(structure.fed)
     unfed = sorted(set(structure.columns([*structure.skipping, *structure.spread])) - set(fed))
     rare = rare - set(structure.step_columns)
@@ -135,7 +137,7 @@ def packing_of(structure: Structure, varying: bool, rare: frozenset[int] = froze
     unit_ends = np.cumsum([0, *(sum(map(len, layer)) for layer in layers)])
     product_ends = np.searchsorted([product[1] for product in products], unit_ends)
     all_ramps = np.diff(unit_ends) * bool(structure.ramps)
-    ramps = [0, structure.ramps, all_ramps[2], all_ramps[3], 0]
+    ramps = [0, structure.ramps, *all_ramps[2:-1], 0]
     table = [
         product_ends[:-1],
         product_ends[1:],

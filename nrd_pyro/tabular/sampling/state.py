@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from nrd_pyro.likelihoods.values import Latents
-from nrd_pyro.tabular.network.model import Network
+from nrd_pyro.nrd.model import Network
 
 
 class State(NamedTuple):

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nrd_pyro.tabular.network.model import Network
+from nrd_pyro.nrd.model import Network
 from nrd_pyro.tabular.sampling.langevin_step import Motion, Pace, Stretch, step_with
 from nrd_pyro.tabular.sampling.state import named_parameters
 from nrd_pyro.tabular.sampling.whitening import ROWS, Whitening
@@ -65,14 +65,23 @@ class TorchEngine:
             (gradient,) = torch.autograd.grad(fit, f)
         return (self.weight @ gradient[0] ** 2).numpy(force=True)
 
-    def leapfrog(self, moving: np.ndarray, theta: np.ndarray, leaps: int) -> np.ndarray:
+    def leapfrog(
+        self, moving: np.ndarray, roots: np.ndarray, theta: np.ndarray, leaps: int
+    ) -> np.ndarray:
         w, momentum, step, prior = self._tensor(moving)
         parameters = self._tensor(theta[None])
+        blocks = self._tensor(roots)
+        nodes, side, _ = blocks.shape
+
+        def turned(matrices: Tensor, values: Tensor) -> Tensor:
+            of_nodes = matrices @ values[: nodes * side].view(nodes, side, 1)
+            return torch.cat([of_nodes.view(-1), values[nodes * side :]])
+
         for leap in range(leaps + 1):
             force = self._force(w[None], parameters)[0] - prior * w
-            momentum = momentum + (1 if 0 < leap < leaps else 0.5) * step * force
+            momentum = momentum + (1 if 0 < leap < leaps else 0.5) * turned(blocks.mT, step * force)
             if leap < leaps:
-                w = w + step * momentum
+                w = w + step * turned(blocks, momentum)
         return torch.stack([w, momentum]).numpy(force=True)
 
     def langevin_steps(

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nrd_pyro.core.compiling import CAN_COMPILE, compiled, compiled_inner
-from nrd_pyro.tabular.network.structure import Structure
+from nrd_pyro.nrd.structure import Structure
 from nrd_pyro.tabular.sampling import kernels
 from nrd_pyro.tabular.sampling.layout import blocks_of, table_of, work_for
 from nrd_pyro.tabular.sampling.plan import packing_of
@@ -210,8 +210,9 @@ class Whitener:
         self.packing = packing = packing_of(structure, True)
         self.table = table_of(packing, x, np.zeros((len(x), 0)), np.ones(len(x)))
         exists = structure.mask.numpy()
+        curves = packing.plan.layers[0, -1]
         # A curve's few weights are held by their prior, so whitening them is wasted.
-        whitened = exists & (packing.targets >= len(structure.curved)) & CAN_COMPILE
+        whitened = exists & (packing.targets >= curves) & CAN_COMPILE
         by_sources: dict[tuple[int, ...], list[np.ndarray]] = {}
         for node in np.unique(packing.targets[whitened]):
             places = np.flatnonzero(whitened & (packing.targets == node))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nrd_pyro.likelihoods import Gaussian
+from nrd_pyro.nrd.posterior import Posterior
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tables.encoding import Encoder, NumberCoder
 from nrd_pyro.tables.schema import Schema
@@ -27,7 +28,6 @@ from nrd_pyro.tabular.selection.judges import (
 )
 from nrd_pyro.tabular.selection.restart import price_of_a_number
 from nrd_pyro.tabular.settings import Settings
-from nrd_pyro.tabular.variational.posterior import Posterior
 from nrd_pyro.tabular.views import SEARCH_ROWS, View
 
 _ROWS = 600

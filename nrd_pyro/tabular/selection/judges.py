@@ -9,20 +9,20 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from nrd_pyro.core.priors import NRD
+from nrd_pyro.nrd.model import Network
+from nrd_pyro.nrd.moves.proposals import active_inputs, affordable
+from nrd_pyro.nrd.posterior import Posterior
+from nrd_pyro.nrd.priors import NRD
+from nrd_pyro.nrd.sweep.fit import Fit, optimise
 from nrd_pyro.search.schedule import Pace
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tables.scaling import PIVOTS
 from nrd_pyro.tables.targets import Targets, warped_targets
 from nrd_pyro.tabular.infinite.inference import Mode
 from nrd_pyro.tabular.infinite.joining import density_of
-from nrd_pyro.tabular.network.model import Network
 from nrd_pyro.tabular.prediction.fitted import Sample
-from nrd_pyro.tabular.selection.proposals import active_inputs, affordable
 from nrd_pyro.tabular.selection.restart import full_structure
 from nrd_pyro.tabular.settings import Settings, Stream
-from nrd_pyro.tabular.variational.fit import Fit, optimise
-from nrd_pyro.tabular.variational.posterior import Posterior
 from nrd_pyro.tabular.views import View
 
 _NODES = 6

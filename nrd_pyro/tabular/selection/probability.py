@@ -13,13 +13,13 @@ from scipy import special
 
 from nrd_pyro.core.graph import Node
 from nrd_pyro.core.isolation import isolated
+from nrd_pyro.nrd.sweep.fit import Fit
 from nrd_pyro.search.schedule import Pace
 from nrd_pyro.tabular.prediction.fitted import NEEDS_ROWS, Fitted
 from nrd_pyro.tabular.selection.restart import TableSearch
 from nrd_pyro.tabular.selection.single_effects import SingleEffects
 from nrd_pyro.tabular.selection.stakes import resumed
 from nrd_pyro.tabular.settings import Settings
-from nrd_pyro.tabular.variational.fit import Fit
 from nrd_pyro.tabular.views import fitted_view
 
 # Inputs compete for a slot if they are so correlated. Up to so many get a glance in a kept one's

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from nrd_pyro.core.graph import SKIP, Part, Weight
+from nrd_pyro.nrd.posterior import Posterior
+from nrd_pyro.nrd.structure import Structure
 from nrd_pyro.search.trials import Move, Trial
-from nrd_pyro.tabular.network.structure import Structure
 from nrd_pyro.tabular.prediction.fitted import NodeRecord, Relevance, Sample
 from nrd_pyro.tabular.prediction.predictor import Predictor
-from nrd_pyro.tabular.variational.posterior import Posterior
 
 _ROWS = 1000
 _STAND_IN_CORRELATION = 0.7

@@ -11,21 +11,22 @@ import numpy as np
 
 from nrd_pyro.core.isolation import isolated
 from nrd_pyro.likelihoods import Likelihood
+from nrd_pyro.nrd.model import Network
+from nrd_pyro.nrd.moves.proposals import active_inputs, affordable, readmitted, residuals
+from nrd_pyro.nrd.moves.space import MOST_WEIGHTS, TableSpace
+from nrd_pyro.nrd.posterior import Posterior
+from nrd_pyro.nrd.structure import Structure
+from nrd_pyro.nrd.sweep.fit import Fit
+from nrd_pyro.nrd.sweep.rows import Rows
 from nrd_pyro.search.growth import try_adding
 from nrd_pyro.search.pruning import prune
+from nrd_pyro.search.schedule import work_for
 from nrd_pyro.search.trials import Search, Trial
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tables.errors import TableError
-from nrd_pyro.tabular.network.model import Network
-from nrd_pyro.tabular.network.structure import Structure
 from nrd_pyro.tabular.prediction.fitted import Sample
 from nrd_pyro.tabular.selection.choices import Choices
-from nrd_pyro.tabular.selection.proposals import active_inputs, affordable, readmitted, residuals
-from nrd_pyro.tabular.selection.space import MOST_WEIGHTS, TableSpace
 from nrd_pyro.tabular.settings import Settings, Stream
-from nrd_pyro.tabular.variational.fit import Fit
-from nrd_pyro.tabular.variational.posterior import Posterior
-from nrd_pyro.tabular.variational.rows import Rows
 from nrd_pyro.tabular.views import View
 
 _MOST_FIXED_WEIGHTS = 4 * MOST_WEIGHTS
@@ -51,7 +52,7 @@ def search_for(
     rng = np.random.default_rng([settings.seed, *stream])
     procedure = settings.search
     space = TableSpace(rows, rng, settings.prune, procedure.adapts, settings.skip, view.fixed)
-    budget = settings.effort.work(rows.size)
+    budget = work_for(settings.effort.growth, rows.size)
     return TableSearch(space, settings.prune, procedure.schedule, watch, budget)
 
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from nrd_pyro.tabular.selection.proposals import residuals
-from nrd_pyro.tabular.variational.joint import output_jacobians
-from nrd_pyro.tabular.variational.posterior import Posterior
-from nrd_pyro.tabular.variational.rows import Rows
+from nrd_pyro.nrd.moves.proposals import residuals
+from nrd_pyro.nrd.posterior import Posterior
+from nrd_pyro.nrd.sweep.joint import output_jacobians
+from nrd_pyro.nrd.sweep.rows import Rows
 
 # A term's prior variances, over the noise's. A term that was large would have been kept.
 _PRIOR_VARIANCES = np.array([0.015, 0.06, 0.25])

@@ -7,19 +7,19 @@ from typing import NamedTuple
 
 from nrd_pyro.core.score import Score
 from nrd_pyro.core.workers import in_parallel, worker_count
+from nrd_pyro.nrd.moves.space import step_cost
+from nrd_pyro.nrd.posterior import Posterior
+from nrd_pyro.nrd.sweep.families import sampled_fit
+from nrd_pyro.nrd.sweep.fit import Fit, optimise
+from nrd_pyro.nrd.sweep.joint import settled_about_the_mean
+from nrd_pyro.nrd.sweep.rows import Rows
 from nrd_pyro.search.schedule import Pace
 from nrd_pyro.search.trials import Trial
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tabular.prediction.fitted import Sample
 from nrd_pyro.tabular.selection.choices import Choices
 from nrd_pyro.tabular.selection.restart import Outcome, TableSearch, restart, search_for
-from nrd_pyro.tabular.selection.space import step_cost
 from nrd_pyro.tabular.settings import Settings, Stream
-from nrd_pyro.tabular.variational.families import sampled_fit
-from nrd_pyro.tabular.variational.fit import Fit, optimise
-from nrd_pyro.tabular.variational.joint import settled_about_the_mean
-from nrd_pyro.tabular.variational.posterior import Posterior
-from nrd_pyro.tabular.variational.rows import Rows
 from nrd_pyro.tabular.views import SEARCH_ROWS, Everything, View
 
 # On a long table, the chosen network is refitted on so many rows before it meets them all.

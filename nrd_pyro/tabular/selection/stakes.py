@@ -2,12 +2,12 @@
 
 from nrd_pyro.core.graph import Node
 from nrd_pyro.core.isolation import isolated
+from nrd_pyro.nrd.sweep.fit import Fit
 from nrd_pyro.search.stakes import stakes
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tabular.prediction.fitted import Fitted
 from nrd_pyro.tabular.selection.restart import TableSearch, search_for
 from nrd_pyro.tabular.settings import Settings, Stream
-from nrd_pyro.tabular.variational.fit import Fit
 from nrd_pyro.tabular.views import canonical, fitted_view
 
 

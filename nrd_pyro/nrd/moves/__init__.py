@@ -1,0 +1,1 @@
+"""The smaller and larger networks that a search tries."""

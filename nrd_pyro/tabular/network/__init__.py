@@ -1,1 +1,0 @@
-"""The structure, its priors and the Pyro model."""

@@ -1,1 +1,0 @@
-"""The guide, its objectives, and the optimiser that `SVI` drives."""
