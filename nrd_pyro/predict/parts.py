@@ -64,7 +64,7 @@ class Parts(NamedTuple):
         return Parts(share / share.sum(0), output, variance, spread, constants)
 
     def sharpened(self, power: float) -> "Parts":
-        """For logits: parts whose average chances are in proportion to this power of the old ones."""
+        """For logits: parts whose average chances go as this power of the old ones."""
         if power == 1:
             return self
         chances = self.output.softmax(-1)

@@ -24,10 +24,10 @@ from nrd_pyro.tabular.views import canonical, fitted_view
 
 CHAINS = 4
 # A trajectory must be long enough to cross the directions that only the prior holds.
-_LEAPS = 200
+_LEAPS = 100
 _LEAST_LEAPS = 10
 # Trajectories for each chain: its warm-up, and the draws before the first check.
-_WARM_UP = 150
+_WARM_UP = 250
 _FIRST_LENGTH = 250
 # Between checks, the chains grow by this factor.
 _GROWTH = 1.6
@@ -37,9 +37,9 @@ _DROPPED = 0.1
 _LEG = 25
 # About the microseconds of a trajectory's set-up, and of a gradient: for each row, for each row
 # and weight, and more in torch. Work is counted, and not timed, so that a seed repeats.
-_SET_UP_COST = 600.0
-_ROW_COST = 0.011
-_PRODUCT_COST = 8e-5
+_SET_UP_COST = 750.0
+_ROW_COST = 0.014
+_PRODUCT_COST = 1e-4
 _TORCH_COST = 1000.0
 
 

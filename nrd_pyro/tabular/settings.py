@@ -46,8 +46,8 @@ EFFORTS = {
     e.name: e
     for e in (
         Effort("quick", 1, 100, 80, 5e6),
-        Effort("normal", 1, 300, 200, 24e6),
-        Effort("thorough", 4, THOROUGH_GROWTH, 300, 120e6),
+        Effort("normal", 1, 300, 200, 26e6),
+        Effort("thorough", 4, THOROUGH_GROWTH, 300, 130e6),
     )
 }
 # The family of posterior and the number of restarts, where a user gives none.

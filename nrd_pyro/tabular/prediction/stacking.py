@@ -56,7 +56,7 @@ def _leads_clearly(lead: np.ndarray, weight: np.ndarray, weights: int, rows: flo
 
 
 def _sharpened(wide: Predictor, sample: Sample) -> Predictor:
-    """Short chains disagree about classes that are well apart, which leaves their average unsure."""
+    """Short chains disagree about classes that are well apart, so their average is too unsure."""
     chances = training_rows_left_out(wide, sample).mean
     observed = sample.values[:, 0].astype(int), np.arange(len(sample.weight))
     gains = {1.0: 0.0}

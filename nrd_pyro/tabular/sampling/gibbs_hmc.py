@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 import pyro
+from scipy import special
 
 from nrd_pyro.nrd.model import Network
+from nrd_pyro.nrd.precisions import LEAST, MOST, compiled_sweep
 from nrd_pyro.nrd.tying import Tying
 from nrd_pyro.tabular.sampling.network_kernel import NetworkKernel
 from nrd_pyro.tabular.sampling.state import State
@@ -31,6 +33,8 @@ _MOST_WHITENED_COLUMNS = 128
 # Metropolis moves along each gauge, and their length in its sds.
 _GAUGE_MOVES = 4
 _GAUGE_REACH = 2.4
+# The correlation of a precision's normal score with its last one.
+_RELAXATION = -0.9
 
 
 class _CurvatureGuess:
@@ -72,6 +76,27 @@ def _column_moments(model: Network, x: np.ndarray) -> np.ndarray | None:
         return None
     columns = np.column_stack([x[:, structure.columns(structure.fed)], np.ones(len(x))])
     return np.asarray(columns.T @ columns / len(x))
+
+
+def overrelaxed(
+    tying: Tying, precisions: np.ndarray, squares: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """In turns, each precision moves to about the opposite quantile of its Gamma (Neal 1998).
+
+    Given its few weights a precision is nearly fixed, so fresh draws would make a slow random walk.
+    """
+    key_in_turn, turns, hyper_rate, rate_of = tying.arrays
+    shapes = tying.shape.numpy(force=True)
+    precisions = precisions.copy()
+    for turn in turns:
+        given = key_in_turn, turns & turn, hyper_rate, rate_of, precisions, squares
+        scales = compiled_sweep(*given, np.ones(len(shapes)))[0][turn]
+        below = special.gammainc(shapes[turn], precisions[turn] / scales)
+        score = _RELAXATION * special.ndtri(below.clip(1e-15, 1 - 1e-15))
+        score += (1 - _RELAXATION**2) ** 0.5 * rng.standard_normal(len(score))
+        drawn = scales * special.gammaincinv(shapes[turn], special.ndtr(score))
+        precisions[turn] = drawn.clip(LEAST, MOST)
+    return precisions
 
 
 def along_the_gauges(tying: Tying, precisions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -159,6 +184,15 @@ class GibbsHMC(NetworkKernel):
             return state._replace(weights=new[None]), new_outputs, fall
         return state, outputs, fall
 
+    def _move_precisions(self, state: State) -> State:
+        tying = self.model.tying
+        if self.warmed < 1:
+            # From afar, the opposite quantile is as far off on the other side.
+            drawn = self._draw_precisions(state)[0].precisions[0]
+        else:
+            drawn = overrelaxed(tying, state.precisions[0], state.weights[0] ** 2, self._rng)
+        return state._replace(precisions=along_the_gauges(tying, drawn, self._rng)[None])
+
     def _advance(self, state: State) -> State:
         with pyro.validation_enabled(False):
             outputs = self.engine.outputs(state.weights)
@@ -167,9 +201,7 @@ class GibbsHMC(NetworkKernel):
             state, outputs, fall = self._trajectory(state, outputs)
             state = self._walk_parameters(state, outputs)
             if self._calls >= min(_HELD_SWEEPS, self._warm_up):
-                drawn = self._draw_precisions(state)[0].precisions[0]
-                moved = along_the_gauges(self.model.tying, drawn, self._rng)
-                state = state._replace(precisions=moved[None])
+                state = self._move_precisions(state)
             acceptance = math.exp(min(fall, 0.0))
             if self.warmed < 1:
                 self._step *= math.exp(self._adapting * (acceptance - _ACCEPTANCE))
