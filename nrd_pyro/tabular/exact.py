@@ -24,10 +24,10 @@ from nrd_pyro.tabular.views import canonical, fitted_view
 
 CHAINS = 4
 # A trajectory must be long enough to cross the directions that only the prior holds.
-_LEAPS = 100
+_LEAPS = 200
 _LEAST_LEAPS = 10
 # Trajectories for each chain: its warm-up, and the draws before the first check.
-_WARM_UP = 250
+_WARM_UP = 150
 _FIRST_LENGTH = 250
 # Between checks, the chains grow by this factor.
 _GROWTH = 1.6

@@ -21,9 +21,8 @@ _ACCEPTANCE = 0.9
 _FIRST_STEP = 0.1
 # A random factor on the step keeps trajectories from falling into a period.
 _JITTER = (0.6, 1.2)
-# The mean squares of a node's value and of its slope, roughly.
+# The mean square of a node's value, roughly.
 _VALUE_SQUARE = 0.5
-_SLOPE_SQUARE = 0.4
 # An error in energy this large marks a trajectory that has left the posterior.
 _DIVERGENT = 1000.0
 # The most nodes between a weight and the output: a curve and three layers.
@@ -61,10 +60,13 @@ class _CurvatureGuess:
         """The part that comes from the rows."""
         at_outputs = np.zeros(self.units)
         at_outputs[: len(information)] = information
+        # The mean of g′(z)² where z has the variance that the prior gives it.
+        variances = np.bincount(self.targets, self.squares / prior, self.units)
+        slope_squares = (2 / math.pi) / np.sqrt(1 + 2 * variances)
         reach = at_outputs
         for _ in range(_DEPTH):
             passed = np.bincount(self.sources, reach[self.targets] / prior, self.units)
-            reach = at_outputs + _SLOPE_SQUARE * passed
+            reach = at_outputs + slope_squares * passed
         return np.asarray(reach[self.targets] * self.squares)
 
 
