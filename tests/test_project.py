@@ -13,7 +13,7 @@ ROOT = Path(__file__).resolve().parents[1]
 FAMILIES = ["tabular", "modules", "causes"]
 SHARED = ["core", "search", "likelihoods", "nrd", "tables", "wide", "predict"]
 ORDER = [*SHARED, *FAMILIES, "explain", "report", "experiments", "storage", "estimators", "cli"]
-APART = {"search": {"core"}, "likelihoods": {"core"}, "tables": set()}
+APART = {"search": {"core"}, "likelihoods": {"core"}, "tables": {"core"}}
 APART |= {"nrd": {"core", "search", "likelihoods"}}
 APART |= dict.fromkeys(FAMILIES, set(SHARED))
 

@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
+from nrd_pyro.core.arrays import Array, namespace, special
 
 
 class HyperPrior(NamedTuple):
@@ -13,17 +12,18 @@ class HyperPrior(NamedTuple):
     rate: float
 
 
-def mean_log(shape: Tensor, rate: Tensor) -> Tensor:
-    return torch.digamma(shape) - rate.log()
+def mean_log(shape: Array, rate: Array) -> Array:
+    return special(shape).digamma(shape) - namespace(rate).log(rate)
 
 
-def divergence(shape: Tensor, rate: Tensor, prior_shape: Tensor, prior_rate: Tensor) -> Tensor:
+def divergence(shape: Array, rate: Array, prior_shape: Array, prior_rate: Array) -> Array:
     """KL(Gamma(shape, rate) ‖ Gamma(prior_shape, prior_rate))."""
+    functions = special(shape)
     ratio = prior_rate / rate
     return (
-        (shape - prior_shape) * torch.digamma(shape)
-        - shape.lgamma()
-        + prior_shape.lgamma()
-        - prior_shape * ratio.log()
+        (shape - prior_shape) * functions.digamma(shape)
+        - functions.gammaln(shape)
+        + functions.gammaln(prior_shape)
+        - prior_shape * namespace(ratio).log(ratio)
         + shape * (ratio - 1)
     )

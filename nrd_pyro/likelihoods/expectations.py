@@ -33,6 +33,8 @@ class Expectations:
 
     # Whether `terms` can give a bound. Quadrature takes the output for Gaussian, so it cannot.
     is_bound: ClassVar[bool] = False
+    # Whether its methods take NumPy's arrays too, on which a small sweep is several times quicker.
+    takes_arrays: ClassVar[bool] = False
 
     def __init__(self, likelihood: "Likelihood") -> None:
         self.likelihood = likelihood

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from nrd_pyro.core import gamma
+from nrd_pyro.core.arrays import Array, like, namespace
 from nrd_pyro.core.compiling import compiled
 from nrd_pyro.core.gamma import HyperPrior
 from nrd_pyro.core.lanes import exp
@@ -56,12 +57,13 @@ class GaussianForms(Expectations):
 
     likelihood: "Gaussian"
     is_bound = True
+    takes_arrays = True
 
     @property
     def even(self) -> bool:
         return not self.likelihood.varying
 
-    def initial(self, ones: Tensor) -> Noise:
+    def initial(self, ones: Array) -> Noise:
         return {"shape": 100 * ones, "rate": 4 * ones}
 
     def latents(self, noise: Noise) -> Latents:
@@ -70,14 +72,15 @@ class GaussianForms(Expectations):
     def latent_posteriors(self, noise: Noise) -> dict[str, dist.TorchDistribution]:
         return {"noise_precision": dist.Gamma(noise["shape"], noise["rate"]).to_event(1)}
 
-    def precision(self, marginals: Marginals, noise: Noise) -> Tensor:
+    def precision(self, marginals: Marginals, noise: Noise) -> Array:
         """⟨β⟩⟨exp r⟩."""
         precision = (noise["shape"] / noise["rate"])[:, None]
         if marginals.spread_mean is None or marginals.spread_variance is None:
             return precision
-        return precision * (marginals.spread_mean + 0.5 * marginals.spread_variance).exp()
+        spread = marginals.spread_mean + 0.5 * marginals.spread_variance
+        return precision * namespace(spread).exp(spread)
 
-    def noise_variance(self, marginals: Marginals, noise: Noise) -> Tensor:
+    def noise_variance(self, marginals: Marginals, noise: Noise) -> Array:
         # ⟨1/β⟩ needs a shape above 1, which three rows give.
         variance = (noise["rate"] / (noise["shape"] - 1).clamp(min=0.5))[:, None]
         if marginals.spread_mean is None or marginals.spread_variance is None:
@@ -87,26 +90,24 @@ class GaussianForms(Expectations):
             * (0.5 * marginals.spread_variance - marginals.spread_mean).clamp(-40, 40).exp()
         )
 
-    def trust(self, y: Tensor, marginals: Marginals, noise: Noise) -> Tensor:
+    def trust(self, y: Array, marginals: Marginals, noise: Noise) -> Array:
         return self.shape_terms(self.misfit(y, marginals, noise), noise)[1].expand_as(y)
 
-    def misfit(self, y: Tensor, marginals: Marginals, noise: Noise) -> Tensor:
+    def misfit(self, y: Array, marginals: Marginals, noise: Noise) -> Array:
         """The expected squared error, in units of the noise."""
         residual = y - marginals.mean
-        return self.precision(marginals, noise) * torch.addcmul(
-            marginals.variance, residual, residual
-        )
+        return self.precision(marginals, noise) * (marginals.variance + residual * residual)
 
-    def shape_terms(self, misfit: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
+    def shape_terms(self, misfit: Array, noise: Noise) -> tuple[Array, Array]:
         """The log density at unit precision, and the share of full trust that a row gets."""
         return -0.5 * (misfit + math.log(2 * math.pi)), misfit.new_ones(())
 
-    def _row_constant(self, noise: Noise) -> Tensor:
+    def _row_constant(self, noise: Noise) -> Array:
         """For each output, the part of a row's expected log density that no row changes."""
         return 0.5 * gamma.mean_log(noise["shape"], noise["rate"])
 
-    def terms(self, y: Tensor, marginals: Marginals, noise: Noise, bound: bool) -> Terms:
-        if self._compiles(y, marginals):
+    def terms(self, y: Array, marginals: Marginals, noise: Noise, bound: bool) -> Terms:
+        if isinstance(y, np.ndarray):
             return self._compiled_terms(y, marginals, noise)
         misfit = self.misfit(y, marginals, noise)
         density, trust = self.shape_terms(misfit, noise)
@@ -118,30 +119,22 @@ class GaussianForms(Expectations):
         pull = 0.5 * trust * misfit
         return Terms(value + 0.5 * marginals.spread_mean, gradient, tau, 0.5 - pull, pull)
 
-    def _compiles(self, y: Tensor, marginals: Marginals) -> bool:
-        """Within a sweep, where nothing is differentiated."""
-        return (
-            torch.is_inference_mode_enabled() and y.is_cpu and marginals.variance.shape == y.shape
-        )
+    def _compiled_terms(self, y: np.ndarray, marginals: Marginals, noise: Noise) -> Terms:
+        precision = noise["shape"] / noise["rate"]
+        freedom = noise.get("freedom", 0 * precision)
+        parts = np.array([part for part in (y, *marginals) if part is not None])
+        return Terms(*_terms(parts, precision, self._row_constant(noise), freedom))
 
-    def _compiled_terms(self, y: Tensor, marginals: Marginals, noise: Noise) -> Terms:
-        shape = noise["shape"].numpy()
-        rate = noise["rate"].numpy()
-        freedom = noise["freedom"].numpy() if "freedom" in noise else 0 * shape
-        parts = np.array([part.numpy() for part in (y, *marginals) if part is not None])
-        terms = _terms(parts, shape / rate, self._row_constant(noise).numpy(), freedom)
-        return Terms(*map(torch.from_numpy, terms))
-
-    def statistics(self, y: Tensor, marginals: Marginals, noise: Noise, weight: Tensor) -> Tensor:
+    def statistics(self, y: Array, marginals: Marginals, noise: Noise, weight: Array) -> Array:
         return self.misfit(y, marginals, noise) @ weight
 
-    def update(self, statistics: Tensor, count: float, noise: Noise) -> Noise:
+    def update(self, statistics: Array, count: float, noise: Noise) -> Noise:
         squares = statistics * noise["rate"] / noise["shape"]
-        shape = torch.full_like(squares, self.likelihood.hyper.shape + count / 2)
+        shape = namespace(squares).full_like(squares, self.likelihood.hyper.shape + count / 2)
         return {"shape": shape, "rate": self.likelihood.hyper.rate + squares / 2}
 
-    def divergence(self, noise: Noise) -> Tensor:
-        prior_shape, prior_rate = noise["rate"].new_tensor(self.likelihood.hyper)
+    def divergence(self, noise: Noise) -> Array:
+        prior_shape, prior_rate = like(noise["rate"], self.likelihood.hyper)
         return gamma.divergence(noise["shape"], noise["rate"], prior_shape, prior_rate).sum()
 
 

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 import pyro.distributions as dist
-import torch
 from torch import Tensor
 
 from nrd_pyro.core import gamma
+from nrd_pyro.core.arrays import Array, like, namespace, special
 from nrd_pyro.core.gamma import HyperPrior
 from nrd_pyro.core.lanes import exp
 from nrd_pyro.likelihoods.expectations import FIRST_SHAPE, SHAPE
@@ -25,18 +25,18 @@ _FREEDOM_PRIOR = HyperPrior(2.0, 0.1)
 _SHAPE = "freedom" + SHAPE
 
 
-def _freedom_divergence(mean: Tensor, shape: Tensor) -> Tensor:
-    prior_shape, prior_rate = mean.new_tensor(_FREEDOM_PRIOR)
+def _freedom_divergence(mean: Array, shape: Array) -> Array:
+    prior_shape, prior_rate = like(mean, _FREEDOM_PRIOR)
     return gamma.divergence(shape, shape / mean, prior_shape, prior_rate)
 
 
-def _jensen_gap(mean: Tensor, shape: Tensor) -> Tensor:
+def _jensen_gap(mean: Array, shape: Array) -> Array:
     """A floor under what one row gains from ν being Gamma, and not fixed at its mean.
 
     As a scale mixture, the row's bound is linear in ν but for (ν/2) ln(ν/2) − ln Γ(ν/2). That is a
     line, plus ½ ln ν, less Stirling's remainder, which is less convex than 1/(6ν).
     """
-    return 0.5 * (shape.digamma() - shape.log()) - 1 / (6 * mean * (shape - 1).clamp(min=1e-6))
+    return 0.5 * gamma.mean_log(shape, shape) - 1 / (6 * mean * (shape - 1 + 1e-6))
 
 
 class StudentForms(GaussianForms):
@@ -46,7 +46,7 @@ class StudentForms(GaussianForms):
     def even(self) -> bool:
         return False
 
-    def initial(self, ones: Tensor) -> Noise:
+    def initial(self, ones: Array) -> Noise:
         freedom = {"freedom": _FIRST_FREEDOM * ones, _SHAPE: FIRST_SHAPE * ones}
         return super().initial(ones) | freedom
 
@@ -57,41 +57,44 @@ class StudentForms(GaussianForms):
         freedom = dist.Gamma(noise[_SHAPE], noise[_SHAPE] / noise["freedom"]).to_event(1)
         return super().latent_posteriors(noise) | {"freedom": freedom}
 
-    def divergence(self, noise: Noise) -> Tensor:
+    def divergence(self, noise: Noise) -> Array:
         of_freedom = _freedom_divergence(noise["freedom"], noise[_SHAPE])
         return super().divergence(noise) + of_freedom.sum()
 
-    def _row_constant(self, noise: Noise) -> Tensor:
+    def _row_constant(self, noise: Noise) -> Array:
         return super()._row_constant(noise) + _jensen_gap(noise["freedom"], noise[_SHAPE])
 
-    def shape_terms(self, misfit: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
+    def shape_terms(self, misfit: Array, noise: Noise) -> tuple[Array, Array]:
         freedom = noise["freedom"][..., None]
         half = (freedom + 1) / 2
-        constant = half.lgamma() - (freedom / 2).lgamma() - 0.5 * (freedom * math.pi).log()
+        log = namespace(half).log
+        log_gamma = special(half).gammaln
+        constant = log_gamma(half) - log_gamma(freedom / 2) - 0.5 * log(freedom * math.pi)
         ratio = 1 + misfit / freedom
-        return constant - half * ratio.log(), (1 + 1 / freedom) / ratio
+        return constant - half * log(ratio), (1 + 1 / freedom) / ratio
 
-    def _candidates(self, noise: Noise) -> tuple[Tensor, Tensor]:
+    def _candidates(self, noise: Noise) -> tuple[Array, Array]:
         """A few values of ν, each with the factor on β that keeps the bulk of the density."""
         now = noise["freedom"]
-        freedom = (now.new_tensor(_FREEDOM_STEPS)[:, None] * now).clamp(*FREEDOM_RANGE)
+        freedom = (like(now, _FREEDOM_STEPS)[:, None] * now).clip(*FREEDOM_RANGE)
         return freedom, ((1 + 1 / freedom) / (1 + 1 / now)) ** 2
 
-    def statistics(self, y: Tensor, marginals: Marginals, noise: Noise, weight: Tensor) -> Tensor:
+    def statistics(self, y: Array, marginals: Marginals, noise: Noise, weight: Array) -> Array:
         freedom, factor = self._candidates(noise)
         misfit = self.misfit(y, marginals, noise)
         density, trust = self.shape_terms(misfit * factor[..., None], {"freedom": freedom})
-        return torch.stack([density @ weight, (trust * misfit) @ weight])
+        return namespace(y).stack([density @ weight, (trust * misfit) @ weight])
 
-    def update(self, statistics: Tensor, count: float, noise: Noise) -> Noise:
+    def update(self, statistics: Array, count: float, noise: Noise) -> Noise:
         freedom, factor = self._candidates(noise)
-        gain = (count / 2 + self.likelihood.hyper.shape) * factor.log()
+        xp = namespace(factor)
+        gain = (count / 2 + self.likelihood.hyper.shape) * xp.log(factor)
         gain = gain - self.likelihood.hyper.rate * factor * noise["shape"] / noise["rate"]
-        shape = torch.full_like(noise["freedom"], _FREEDOM_PRIOR.shape + count / 2)
+        shape = xp.full_like(noise["freedom"], _FREEDOM_PRIOR.shape + count / 2)
         gain = gain + count * _jensen_gap(freedom, shape) - _freedom_divergence(freedom, shape)
-        best = (statistics[0] + gain).argmax(0, keepdim=True)
-        updated = super().update(statistics[1].gather(0, best)[0], count, noise)
-        return updated | {"freedom": freedom.gather(0, best)[0], _SHAPE: shape}
+        best = (statistics[0] + gain).argmax(0), xp.arange(len(shape))
+        updated = super().update(statistics[1][best], count, noise)
+        return updated | {"freedom": freedom[best], _SHAPE: shape}
 
 
 class Student(Gaussian):

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from nrd_pyro.core.arrays import Array
 from nrd_pyro.core.gamma import HyperPrior
 
 # A likelihood's own variational parameters, all positive.
-Noise = dict[str, Tensor]
+Noise = dict[str, Array]
 Latents = dict[str, Tensor]
 # An output that is a logarithm is held within this, so that nothing overflows.
 MOST_LOG = 30.0
@@ -17,20 +18,20 @@ MOST_LOG = 30.0
 class Marginals(NamedTuple):
     """The moments of the network's output, and of the log factor on the noise precision."""
 
-    mean: Tensor
-    variance: Tensor
-    spread_mean: Tensor | None = None
-    spread_variance: Tensor | None = None
+    mean: Array
+    variance: Array
+    spread_mean: Array | None = None
+    spread_variance: Array | None = None
 
 
 class Terms(NamedTuple):
     """Each row's expected log density L, with ∂L/∂mean and τ = −2 ∂L/∂variance."""
 
-    value: Tensor
-    gradient: Tensor
-    tau: Tensor
-    spread_gradient: Tensor | None = None
-    spread_tau: Tensor | None = None
+    value: Array
+    gradient: Array
+    tau: Array
+    spread_gradient: Array | None = None
+    spread_tau: Array | None = None
 
 
 class Parameter(NamedTuple):

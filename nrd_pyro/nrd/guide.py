@@ -18,6 +18,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
+from nrd_pyro.core.arrays import Array
 from nrd_pyro.nrd.diagonal import stored
 from nrd_pyro.nrd.model import Network, site_name
 from nrd_pyro.nrd.posterior import Posterior
@@ -163,17 +164,16 @@ def in_turns(tying: Tying, precisions: Tensor, squares: Tensor, numerators: Tens
 
 
 def updated_gammas(
-    tying: Tying, precisions: Tensor, squares: Tensor, counts: Tensor
-) -> tuple[Tensor, Tensor]:
+    tying: Tying, precisions: Array, squares: Array, counts: Array
+) -> tuple[Array, Array]:
     """The shape and rate of every precision, from its present mean.
 
     With ⟨w²⟩ and the numbers of weights this is the conjugate update. With ⟨w⟩² and the numbers
     of well-determined weights it is MacKay's, which has the same fixed point and is faster.
     """
     given = precisions, squares, tying.inherited_shape + counts / 2
-    if precisions.is_cpu:
-        arrays = (part.numpy() for part in given)
-        precisions = torch.from_numpy(compiled_sweep(*tying.arrays, *arrays)[0])
+    if isinstance(precisions, np.ndarray):
+        precisions = compiled_sweep(*tying.arrays, *given)[0]
     else:
         precisions = in_turns(tying, *given)
     return tying.shape, tying.shape / best_gauge(tying, precisions)

@@ -118,12 +118,13 @@ class Posterior:
 
     def penalties(self) -> tuple[Tensor, Tensor]:
         """The parts of the objective that need no rows: −KL of the weights and of the Gammas."""
-        log_precisions, divergence = precisions.bound_terms(self.model.tying, self.shape, self.rate)
-        log_sd = torch.cat([root.diagonal(dim1=1, dim2=2).reshape(-1) for root in self.roots]).log()
-        squares = self.prior_precision @ torch.addcmul(self.variance, self.mean, self.mean)
-        weights = log_precisions.sum() + log_sd.sum() + 0.5 * (len(self.mean) - squares)
+        sds = torch.cat([root.diagonal(dim1=1, dim2=2).reshape(-1) for root in self.roots])
+        squares = torch.addcmul(self.variance, self.mean, self.mean)
+        weights, gammas = precisions.penalties(
+            self.model.tying, self.shape, self.rate, squares, sds
+        )
         of_noise = self.model.likelihood.expectations.divergence(self.noise) if self.noise else 0.0
-        return weights, -divergence.sum() - of_noise
+        return weights, gammas - of_noise
 
     def score(self, fit: Tensor | float) -> Score:
         weights, hyper_priors = self.penalties()

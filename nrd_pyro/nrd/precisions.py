@@ -7,9 +7,9 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 from torch.distributions import constraints
-from torch.nn.functional import pad
 
 from nrd_pyro.core import gamma
+from nrd_pyro.core.arrays import Array, namespace, with_last
 from nrd_pyro.core.compiling import compiled
 from nrd_pyro.nrd.tying import Tying
 
@@ -56,7 +56,7 @@ def compiled_sweep(
     return now[:size], products
 
 
-def best_gauge(tying: Tying, precisions: Tensor) -> Tensor:
+def best_gauge(tying: Tying, precisions: Array) -> Array:
     """Slide along each direction that changes no product, to where the hyper-priors are best.
 
     Scaling one side by r and the other by 1/r adds d·ln r − p·r − q/r to the bound.
@@ -67,16 +67,30 @@ def best_gauge(tying: Tying, precisions: Tensor) -> Tensor:
     return precisions
 
 
-def bound_terms(tying: Tying, shape: Tensor, rate: Tensor) -> tuple[Tensor, Tensor]:
+def bound_terms(tying: Tying, shape: Array, rate: Array) -> tuple[Array, Array]:
     """For each precision, its share of Σ ½⟨ln prior precision⟩, and its divergence."""
     mean_log = gamma.mean_log(shape, rate)
     hyper_rate = tying.hyper_rate
     jensen = None
     if tying.learns_rates:
         hyper_rate = tying.rates(shape / rate)
-        jensen = tying.hyper_shape * pad((shape / rate).log() - mean_log, (0, 1))[tying.rate_of]
+        gaps = namespace(rate).log(shape / rate) - mean_log
+        jensen = tying.hyper_shape * with_last(gaps, 0.0)[tying.rate_of]
     divergence = gamma.divergence(shape, rate, tying.hyper_shape, hyper_rate)
     return 0.5 * tying.counts * mean_log, divergence if jensen is None else divergence + jensen
+
+
+def penalties(
+    tying: Tying, shape: Array, rate: Array, squares: Array, sds: Array
+) -> tuple[Array, Array]:
+    """The parts of the bound that need no rows: −KL of the weights, and of the precisions.
+
+    `squares` is each weight's ⟨w²⟩, and `sds` the diagonal of their covariance's triangular root.
+    """
+    log_precisions, divergence = bound_terms(tying, shape, rate)
+    misfit = tying.product(shape / rate) @ squares
+    weights = log_precisions.sum() + namespace(sds).log(sds).sum() + 0.5 * (len(sds) - misfit)
+    return weights, -divergence.sum()
 
 
 class Precisions(dist.TorchDistribution):

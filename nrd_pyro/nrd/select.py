@@ -23,7 +23,7 @@ from nrd_pyro.nrd.moves.space import TableSpace
 from nrd_pyro.nrd.posterior import Posterior
 from nrd_pyro.nrd.priors import as_in_the_paper
 from nrd_pyro.nrd.sweep.elbo import as_rows, has_closed_form
-from nrd_pyro.nrd.sweep.fit import Fit
+from nrd_pyro.nrd.sweep.optimiser import Fit
 from nrd_pyro.nrd.sweep.rows import Rows
 from nrd_pyro.search.growth import grow_and_prune
 from nrd_pyro.search.protocol import PRUNABLE, F

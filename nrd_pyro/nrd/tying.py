@@ -3,30 +3,43 @@
 from collections.abc import Container, Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from nrd_pyro.core.arrays import Array, as_array, namespace, with_last
 from nrd_pyro.core.graph import Weight
 from nrd_pyro.nrd.priors import Prior
 
 
 @dataclass(frozen=True)
 class Tying:
-    keys: tuple[Hashable, ...]
-    index: Tensor  # weights × factors, padded with len(keys)
-    hyper_shape: Tensor
-    hyper_rate: Tensor
-    counts: Tensor  # the number of weights that each precision governs
-    turns: tuple[Tensor, ...]  # masks of precisions that are independent, given the others
-    gauges: Tensor  # gauges × 2 × precisions: sets to scale up and down, leaving all products
-    rate_of: Tensor  # for each precision, the one that multiplies its rate, or len(keys)
+    """Its fields are tensors, or in `on_arrays` NumPy's arrays. Its arithmetic serves for both."""
 
-    def product(self, precisions: Tensor) -> Tensor:
+    keys: tuple[Hashable, ...]
+    index: Array  # weights × factors, padded with len(keys)
+    hyper_shape: Array
+    hyper_rate: Array
+    counts: Array  # the number of weights that each precision governs
+    turns: tuple[Array, ...]  # masks of precisions that are independent, given the others
+    gauges: Array  # gauges × 2 × precisions: sets to scale up and down, leaving all products
+    rate_of: Array  # for each precision, the one that multiplies its rate, or len(keys)
+
+    @cached_property
+    def on_arrays(self) -> "Tying":
+        """For small networks, on which torch would spend its time on calls."""
+        tensors = ("index", "hyper_shape", "hyper_rate", "counts", "gauges", "rate_of")
+        arrays: dict[str, Any] = {name: as_array(getattr(self, name)) for name in tensors}
+        return replace(self, turns=tuple(map(as_array, self.turns)), **arrays)
+
+    def product(self, precisions: Array) -> Array:
         """Each weight's prior precision."""
-        padded = torch.cat([precisions, precisions.new_ones(*precisions.shape[:-1], 1)], -1)
+        padded = with_last(precisions, 1.0)
+        if isinstance(padded, np.ndarray):
+            return padded[..., self.index].prod(-1)
         return reduce(torch.mul, (padded.index_select(-1, keys) for keys in self._by_factor))
 
     @cached_property
@@ -34,21 +47,24 @@ class Tying:
     def _by_factor(self) -> tuple[Tensor, ...]:
         return tuple(self.index.T.contiguous())
 
-    def total(self, per_weight: Tensor) -> Tensor:
+    def total(self, per_weight: Array) -> Array:
         """For each precision, the sum over the weights that it governs."""
-        return self._gathered(self.index, per_weight[:, None].expand(self.index.shape))
+        each = namespace(per_weight).broadcast_to(per_weight[:, None], self.index.shape)
+        return self._gathered(self.index, each)
 
-    def rates(self, precisions: Tensor) -> Tensor:
+    def rates(self, precisions: Array) -> Array:
         """Each hyper-prior's rate, given those that are learned."""
         if not self.learns_rates:
-            return self.hyper_rate.expand_as(precisions)
-        return self.hyper_rate * pad(precisions, (0, 1), value=1.0)[..., self.rate_of]
+            return self.hyper_rate
+        return self.hyper_rate * with_last(precisions, 1.0)[..., self.rate_of]
 
-    def from_children(self, per_precision: Tensor) -> Tensor:
+    def from_children(self, per_precision: Array) -> Array:
         """For each learned rate, the sum over the precisions whose rate it is."""
         return self._gathered(self.rate_of, per_precision)
 
-    def _gathered(self, index: Tensor, values: Tensor) -> Tensor:
+    def _gathered(self, index: Array, values: Array) -> Array:
+        if isinstance(values, np.ndarray):
+            return np.bincount(index.ravel(), values.ravel(), len(self.keys) + 1)[:-1]
         sums = values.new_zeros(len(self.keys) + 1)
         return sums.index_add_(0, index.reshape(-1), values.reshape(-1))[:-1]
 
@@ -70,14 +86,14 @@ class Tying:
 
     @cached_property
     def arrays(self) -> tuple[np.ndarray, ...]:
-        """What the compiled sweep reads. The first has each weight's one key in each turn."""
-        index = self.index.cpu().numpy()
-        turns = torch.stack(self.turns).cpu().numpy()
-        none = len(self.keys)
-        in_turn = np.pad(turns, ((0, 0), (0, 1)))[:, index]
-        key_in_turn = np.ascontiguousarray(np.where(in_turn, index, none).min(2), np.uint32)
-        hyper_rate = np.ascontiguousarray(self.hyper_rate.cpu().numpy())
-        return key_in_turn, turns, hyper_rate, self.rate_of.cpu().numpy()
+        """What the compiled update reads. The first has each weight's one key in each turn."""
+        if isinstance(self.index, Tensor):
+            return self.on_arrays.arrays
+        turns = np.array(self.turns)
+        in_turn = with_last(turns, False)[:, self.index]
+        key_in_turn = np.where(in_turn, self.index, len(self.keys)).min(2)
+        hyper_rate = np.ascontiguousarray(self.hyper_rate)
+        return np.ascontiguousarray(key_in_turn, np.uint32), turns, hyper_rate, self.rate_of
 
     @cached_property
     @torch.inference_mode(False)

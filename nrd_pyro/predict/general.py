@@ -8,13 +8,13 @@ import torch
 from scipy.optimize.elementwise import find_root
 from torch import Tensor
 
+from nrd_pyro.core.arrays import Array
 from nrd_pyro.core.isolation import seeded
 from nrd_pyro.likelihoods.base import Likelihood
 from nrd_pyro.likelihoods.values import elementwise
 from nrd_pyro.predict.mixture import ClassMixture, Mixture, Moments, NumberMixture, Skew, by_target
 from nrd_pyro.predict.parts import Parts, as_tensor
 from nrd_pyro.predict.real import RealMixture
-from nrd_pyro.tables.arrays import Array
 from nrd_pyro.tables.targets import Targets
 
 # Where a distribution has no cdf, intervals come from about this many draws a row.

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
+from nrd_pyro.core.arrays import Array
 from nrd_pyro.predict.mixture import Mixture
 from nrd_pyro.predict.parts import Parts
 from nrd_pyro.predict.real import RealMixture
-from nrd_pyro.tables.arrays import Array
 from nrd_pyro.tables.scaling import MARGIN, Scale
 from nrd_pyro.tables.targets import Targets
 from nrd_pyro.tabular.prediction.predictor import Predictor

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nrd_pyro.tables.arrays import Array, like, namespace
+from nrd_pyro.core.arrays import Array, like, namespace
 from nrd_pyro.tables.scaling import MARGIN, Scale, straightest, without_wild
 from nrd_pyro.tables.schema import Column, is_constant
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nrd_pyro.tables.arrays import Array, namespace
+from nrd_pyro.core.arrays import Array, namespace
 from nrd_pyro.tables.schema import is_constant
 
 # How far past the short end a logarithm's zero may lie, in that end's distance from the median.

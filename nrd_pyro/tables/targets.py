@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nrd_pyro.tables.arrays import Array, namespace
+from nrd_pyro.core.arrays import Array, namespace
 from nrd_pyro.tables.scaling import PIVOTS, Scale, skewness, without_wild
 
 

@@ -20,7 +20,7 @@ import pyro
 from nrd_pyro.core.isolation import isolated
 from nrd_pyro.core.workers import worker_count
 from nrd_pyro.nrd.posterior import Posterior
-from nrd_pyro.nrd.sweep.fit import Fit
+from nrd_pyro.nrd.sweep.optimiser import Fit
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tabular import wide
 from nrd_pyro.tabular.infinite.functions import InfiniteFit

@@ -6,7 +6,7 @@ from sklearn.datasets import make_friedman1
 from nrd_pyro import Guide, Network, Node, NRDRegressor, Structure, select
 from nrd_pyro.nrd.moves.space import TableSpace
 from nrd_pyro.nrd.sweep.families import expected_fit
-from nrd_pyro.nrd.sweep.fit import Fit
+from nrd_pyro.nrd.sweep.optimiser import Fit
 from nrd_pyro.nrd.sweep.rows import Rows
 from nrd_pyro.search.pruning import try_removing
 from nrd_pyro.search.schedule import Pace

@@ -24,8 +24,8 @@ from nrd_pyro.likelihoods import BY_NAME, Gaussian
 from nrd_pyro.nrd.priors import PRIORS
 from nrd_pyro.nrd.sweep.algebra import unfold
 from nrd_pyro.nrd.sweep.families import expected_fit, objective_for
-from nrd_pyro.nrd.sweep.fit import Fit, optimise
 from nrd_pyro.nrd.sweep.joint import Joint
+from nrd_pyro.nrd.sweep.optimiser import Fit, optimise
 from nrd_pyro.nrd.sweep.rows import Rows, narrowing
 from nrd_pyro.search.schedule import Pace
 
@@ -182,8 +182,7 @@ def test_the_joint_sweep_scores_what_the_differentiable_objective_does(name, ten
     state = Joint().start(Guide(model, "joint").posterior(), rows.map(narrowing(model.structure)))
     first = state.score.total
     for step in range(6):
-        with torch.inference_mode():
-            state = Joint().improve(state, step < 2)
+        state = Joint().improve(state, step < 2)
         fit = expected_fit(state.posterior.copied(), rows)
         assert state.score.fit == pytest.approx(float(fit), abs=0.01)
     assert state.score.total > first + 5

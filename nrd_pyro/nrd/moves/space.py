@@ -13,7 +13,7 @@ from nrd_pyro.nrd.moves.screening import strongest
 from nrd_pyro.nrd.posterior import Posterior
 from nrd_pyro.nrd.structure import Structure
 from nrd_pyro.nrd.sweep.families import expected_fit
-from nrd_pyro.nrd.sweep.fit import Fit, optimise
+from nrd_pyro.nrd.sweep.optimiser import Fit, optimise
 from nrd_pyro.nrd.sweep.rows import Rows
 from nrd_pyro.search.protocol import Stop
 from nrd_pyro.search.schedule import Pace

@@ -121,6 +121,12 @@ class MeanField:
         )
 
     def improve(self, state: State, hold: bool) -> State:
+        # Inference mode saves a fifth of the time, but its tensors must not reach autograd.
+        with torch.inference_mode():
+            state = self._improved(state, hold)
+        return replace(state, posterior=state.posterior.copied())
+
+    def _improved(self, state: State, hold: bool) -> State:
         if hold and state.share is None:
             # A new node has no output weight yet, so a step would only shrink its input weights.
             return replace(

@@ -42,7 +42,7 @@ class Sums(NamedTuple):
 
 @dataclass(frozen=True)
 class State:
-    """A posterior with its score, and what the next step can reuse."""
+    """A mean-field posterior with its score, and what the next step can reuse."""
 
     posterior: Posterior
     score: Score
@@ -50,18 +50,17 @@ class State:
     sums: Sums = Sums._make([torch.empty(0)] * len(Sums._fields))
     curvature: Tensor = torch.empty(0)
     damping: float = FIRST_DAMPING
-    share: float | None = None  # under mean field, how much of its step the last sweep took
-    slope: Any = None  # the joint sweep's arrays, in place of `sums` and `curvature`
-    settled: bool = False  # whether the covariance was computed from this curvature
+    share: float | None = None  # how much of its step the last sweep took
 
 
 class Objective(Protocol):
     def forward_pass(self, posterior: Posterior) -> "Pass":
         """The moments of the output, as a function of rows."""
 
-    def start(self, posterior: Posterior, rows: Rows) -> State: ...
+    def start(self, posterior: Posterior, rows: Rows) -> Any:
+        """A state, which has a `posterior`, a `score` and a `damping`."""
 
-    def improve(self, state: State, hold: bool) -> State:
+    def improve(self, state: Any, hold: bool) -> Any:
         """One sweep. With `hold`, the precisions and the noise stay as they are."""
 
 

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from nrd_pyro.core.arrays import Array
 from nrd_pyro.nrd.structure import Structure
 
 # Large enough to hide the cost of a call, and small enough for a batch's products to stay in cache.
@@ -22,15 +23,13 @@ Sums = TypeVar("Sums", bound=tuple[Any, ...])
 class Batch(NamedTuple):
     """Rows run along the last axis, which makes products of features contiguous."""
 
-    x: Tensor
-    y: Tensor
-    weight: Tensor
+    x: Array
+    y: Array
+    weight: Array
     plain: bool = False  # whether every weight is one
-    direct: Tensor = torch.empty(0)  # the columns that have skip weights, once narrowed
-    spread: Tensor | None = None  # the columns that drive the noise
-    variance: Any = (
-        None  # of the output, as an array; the joint sweep fixes it while the mean moves
-    )
+    direct: Array = None  # the columns that have skip weights, once narrowed
+    spread: Array = None  # the columns that drive the noise, if any do
+    variance: Array = None  # of the output, which the joint sweep fixes while the mean moves
 
 
 def _narrow(fed: list[int], skipping: list[int], spread: list[int], batch: Batch) -> Batch:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nrd_pyro.core.arrays import Array
 from nrd_pyro.likelihoods import Categorical, Gaussian
 from nrd_pyro.likelihoods.values import Marginals
 from nrd_pyro.nrd.posterior import Posterior
@@ -15,7 +16,6 @@ from nrd_pyro.predict.mixture import Mixture, Moments, Skew
 from nrd_pyro.predict.parts import Parts
 from nrd_pyro.predict.real import GAUSSIAN_FREEDOM, LEAST_FREEDOM, RealMixture
 from nrd_pyro.storage.capped import Capped, most_variance, output_limits
-from nrd_pyro.tables.arrays import Array
 from nrd_pyro.tabular.prediction.component import Component
 from nrd_pyro.tabular.prediction.networks import Variational
 

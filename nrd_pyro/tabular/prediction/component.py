@@ -10,9 +10,9 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 from torch import Tensor
 
+from nrd_pyro.core.arrays import Array
 from nrd_pyro.predict.left_out import LeftOut, TrainingRows, by_cavity
 from nrd_pyro.predict.parts import Parts
-from nrd_pyro.tables.arrays import Array
 from nrd_pyro.tables.encoding import Encoder
 
 _LEFT_OUT_DRAWS = 400

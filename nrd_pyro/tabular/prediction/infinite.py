@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nrd_pyro.core.arrays import Array
 from nrd_pyro.predict.left_out import LeftOut, TrainingRows
 from nrd_pyro.predict.parts import Constants, Parts
-from nrd_pyro.tables.arrays import Array
 from nrd_pyro.tables.encoding import Encoder
 from nrd_pyro.tabular.infinite.anchoring import anchor_count, anchored
 from nrd_pyro.tabular.infinite.covariance import Inputs, Scales

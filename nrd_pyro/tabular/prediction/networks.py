@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nrd_pyro.core.arrays import Array
 from nrd_pyro.core.compiling import CAN_COMPILE
 from nrd_pyro.core.graph import Node
 from nrd_pyro.likelihoods import Categorical
@@ -23,7 +24,6 @@ from nrd_pyro.nrd.sweep.families import objective_for
 from nrd_pyro.nrd.sweep.rows import Batch, narrowing
 from nrd_pyro.predict.draws import Draws
 from nrd_pyro.predict.parts import Constants, Parts, as_constants, as_tensor
-from nrd_pyro.tables.arrays import Array
 from nrd_pyro.tabular.prediction.component import Component, FunctionSet
 from nrd_pyro.tabular.sampling.compiled_engine import compiled_outputs
 from nrd_pyro.tabular.sampling.plan import Packing, packing_of

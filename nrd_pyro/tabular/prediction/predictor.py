@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nrd_pyro.core.arrays import Array, like
 from nrd_pyro.likelihoods.base import Likelihood
 from nrd_pyro.predict.continued import continued, trend_of
 from nrd_pyro.predict.general import mixture_of
 from nrd_pyro.predict.left_out import LeftOut, TrainingRows
 from nrd_pyro.predict.mixture import Mixture, NumberMixture, Skew
 from nrd_pyro.predict.parts import Parts, as_tensor, joined
-from nrd_pyro.tables.arrays import Array, like
 from nrd_pyro.tables.encoding import Encoder, NumberCoder
 from nrd_pyro.tables.targets import Targets
 from nrd_pyro.tabular.prediction.component import Component, FunctionSet, Weighted

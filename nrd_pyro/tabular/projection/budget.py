@@ -7,7 +7,7 @@ from typing import Any
 
 from nrd_pyro.core.arguments import whole
 from nrd_pyro.core.isolation import isolated
-from nrd_pyro.nrd.sweep.fit import Fit
+from nrd_pyro.nrd.sweep.optimiser import Fit
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tables.errors import TableWarning
 from nrd_pyro.tabular.prediction.fitted import NEEDS_ROWS, Budget, Fitted, Student

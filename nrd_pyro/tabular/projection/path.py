@@ -8,7 +8,7 @@ import numpy as np
 from nrd_pyro.nrd.moves.space import TableSpace
 from nrd_pyro.nrd.posterior import Posterior, shared_places
 from nrd_pyro.nrd.structure import Structure
-from nrd_pyro.nrd.sweep.fit import Fit
+from nrd_pyro.nrd.sweep.optimiser import Fit
 from nrd_pyro.search.schedule import Pace
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tabular.prediction.fitted import Student

@@ -7,8 +7,8 @@ import numpy as np
 from nrd_pyro.likelihoods import Gaussian
 from nrd_pyro.nrd.model import Network
 from nrd_pyro.nrd.posterior import Posterior, shared_places
-from nrd_pyro.nrd.sweep.fit import Fit
 from nrd_pyro.nrd.sweep.joint import settled_about_the_mean
+from nrd_pyro.nrd.sweep.optimiser import Fit
 from nrd_pyro.nrd.sweep.rows import Rows
 
 _SWEEPS = 5

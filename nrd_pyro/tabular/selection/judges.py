@@ -13,7 +13,7 @@ from nrd_pyro.nrd.model import Network
 from nrd_pyro.nrd.moves.proposals import active_inputs, affordable
 from nrd_pyro.nrd.posterior import Posterior
 from nrd_pyro.nrd.priors import NRD
-from nrd_pyro.nrd.sweep.fit import Fit, optimise
+from nrd_pyro.nrd.sweep.optimiser import Fit, optimise
 from nrd_pyro.search.schedule import Pace
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tables.scaling import PIVOTS

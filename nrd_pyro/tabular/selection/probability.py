@@ -13,7 +13,7 @@ from scipy import special
 
 from nrd_pyro.core.graph import Node
 from nrd_pyro.core.isolation import isolated
-from nrd_pyro.nrd.sweep.fit import Fit
+from nrd_pyro.nrd.sweep.optimiser import Fit
 from nrd_pyro.search.schedule import Pace
 from nrd_pyro.tabular.prediction.fitted import NEEDS_ROWS, Fitted
 from nrd_pyro.tabular.selection.restart import TableSearch

@@ -16,7 +16,7 @@ from nrd_pyro.nrd.moves.proposals import active_inputs, affordable, readmitted, 
 from nrd_pyro.nrd.moves.space import MOST_WEIGHTS, TableSpace
 from nrd_pyro.nrd.posterior import Posterior
 from nrd_pyro.nrd.structure import Structure
-from nrd_pyro.nrd.sweep.fit import Fit
+from nrd_pyro.nrd.sweep.optimiser import Fit
 from nrd_pyro.nrd.sweep.rows import Rows
 from nrd_pyro.search.growth import try_adding
 from nrd_pyro.search.pruning import prune

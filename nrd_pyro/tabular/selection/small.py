@@ -10,8 +10,8 @@ from nrd_pyro.core.workers import in_parallel, worker_count
 from nrd_pyro.nrd.moves.space import step_cost
 from nrd_pyro.nrd.posterior import Posterior
 from nrd_pyro.nrd.sweep.families import sampled_fit
-from nrd_pyro.nrd.sweep.fit import Fit, optimise
 from nrd_pyro.nrd.sweep.joint import settled_about_the_mean
+from nrd_pyro.nrd.sweep.optimiser import Fit, optimise
 from nrd_pyro.nrd.sweep.rows import Rows
 from nrd_pyro.search.schedule import Pace
 from nrd_pyro.search.trials import Trial

@@ -2,7 +2,7 @@
 
 from nrd_pyro.core.graph import Node
 from nrd_pyro.core.isolation import isolated
-from nrd_pyro.nrd.sweep.fit import Fit
+from nrd_pyro.nrd.sweep.optimiser import Fit
 from nrd_pyro.search.stakes import stakes
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tabular.prediction.fitted import Fitted
