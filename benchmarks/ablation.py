@@ -14,7 +14,6 @@ from benchmarks.suite import error
 from nrd_pyro import NRDClassifier, NRDRegressor
 from nrd_pyro.nrd.select import PROCEDURES
 
-SELECTION = "nrd_pyro.tabular.selection"
 # A split on which no figure is reported, and every third table of the suite.
 SPLIT = 5
 EVERY = 3
@@ -33,8 +32,12 @@ def _random_inputs(structure, rows):
 
 RULES = {
     "nothing": nullcontext,
-    "the first screen": lambda: patch(f"{SELECTION}.restart.active_inputs", _random_inputs),
-    "screens of residuals": lambda: patch(f"{SELECTION}.proposals.readmitted", lambda *given: []),
+    "the first screen": lambda: patch(
+        "nrd_pyro.fit.selection.restart.active_inputs", _random_inputs
+    ),
+    "screens of residuals": lambda: patch(
+        "nrd_pyro.nrd.moves.proposals.readmitted", lambda *given: []
+    ),
     "growth": _without_growth,
 }
 SYNTHETIC = (

@@ -11,8 +11,8 @@ import numpy as np
 from benchmarks.harness import Record, uci_split
 from nrd_pyro import NRDRegressor
 from nrd_pyro.core.isolation import isolated
-from nrd_pyro.tabular.sampling import kernels
-from nrd_pyro.tabular.sampling.compiled_engine import CompiledEngine
+from nrd_pyro.wide.sampling import kernels
+from nrd_pyro.wide.sampling.compiled_engine import CompiledEngine
 
 _jit = partial(numba.njit, fastmath=True, error_model="numpy")
 

@@ -10,7 +10,7 @@ from benchmarks import peers
 from benchmarks.harness import Record, arguments, geometric_mean, rmse, run, show
 from benchmarks.splits import SPLITS, Split, split, tables_of
 from nrd_pyro import NRDClassifier, NRDRegressor
-from nrd_pyro.tabular.prediction.diagnostics import mixing_of
+from nrd_pyro.predict.diagnostics import mixing_of
 
 OURS = ("normal", "quick", "thorough")
 READABLE = ("lasso", "additive", "explainable boosting", "operon")

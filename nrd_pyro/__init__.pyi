@@ -39,7 +39,7 @@ from .tables.errors import TableError as TableError
 from .tables.errors import TableWarning as TableWarning
 from .tables.reading import read_table as read_table
 from .tables.series import lagged as lagged
-from .tabular.sampling.gibbs_hmc import GibbsHMC as GibbsHMC
-from .tabular.sampling.langevin import Langevin as Langevin
+from .wide.sampling.gibbs_hmc import GibbsHMC as GibbsHMC
+from .wide.sampling.langevin import Langevin as Langevin
 
 __version__: str

@@ -9,6 +9,8 @@ from matplotlib.axes import Axes
 from nrd_pyro.estimators.base import Estimator
 from nrd_pyro.estimators.forecasting import Forecast
 from nrd_pyro.explain.explanation import Explanation
+from nrd_pyro.predict.held_out import Checked, on_new_rows
+from nrd_pyro.predict.sample import chosen_rows
 from nrd_pyro.report.findings import best_check
 from nrd_pyro.report.plots import effects as _effects
 from nrd_pyro.report.plots import explanations as _explanations
@@ -19,8 +21,6 @@ from nrd_pyro.report.plots import survival as _survival
 from nrd_pyro.report.plots.style import axes, remark
 from nrd_pyro.report.summary import shown_inputs
 from nrd_pyro.tables.errors import find_column
-from nrd_pyro.tabular.prediction.fitted import chosen_rows
-from nrd_pyro.tabular.prediction.held_out import Checked, on_new_rows
 
 __all__ = [
     "calibration",

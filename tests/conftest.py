@@ -67,13 +67,7 @@ def quick():
 @pytest.fixture
 def wide_predicts(monkeypatch):
     """Even where the small network would clearly do better."""
-    monkeypatch.setattr("nrd_pyro.tabular.prediction.stacking._leads_clearly", lambda *_: False)
-
-
-@pytest.fixture
-def no_refits(monkeypatch):
-    """A summary then withholds a held-out score that would need cross-validation."""
-    monkeypatch.setattr("nrd_pyro.estimators.answers._REFITTED_ROWS", 0)
+    monkeypatch.setattr("nrd_pyro.predict.stacking._leads_clearly", lambda *_: False)
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@ import nrd_pyro
 from nrd_pyro.core.isolation import own_store, seeded
 
 ROOT = Path(__file__).resolve().parents[1]
-FAMILIES = ["tabular", "modules", "causes"]
+FAMILIES = ["fit", "modules", "causes"]
 SHARED = ["core", "search", "likelihoods", "nrd", "tables", "wide", "predict"]
 ORDER = [*SHARED, *FAMILIES, "explain", "report", "experiments", "storage", "estimators", "cli"]
 APART = {"search": {"core"}, "likelihoods": {"core"}, "tables": {"core"}}

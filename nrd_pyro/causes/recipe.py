@@ -14,9 +14,8 @@ from nrd_pyro.causes.model import CausesNetwork
 from nrd_pyro.causes.space import CausesFit, CausesSpace
 from nrd_pyro.core.graph import Part, Weight
 from nrd_pyro.nrd.priors import Prior
-from nrd_pyro.search.growth import grow_and_prune, try_adding
 from nrd_pyro.search.protocol import PRUNABLE
-from nrd_pyro.search.pruning import prune
+from nrd_pyro.search.pruning import grow_and_prune, prune, try_adding
 from nrd_pyro.search.schedule import CAUSES
 from nrd_pyro.search.trials import Move, Search, Trial
 from nrd_pyro.search.watch import Watch

@@ -106,6 +106,9 @@ def fit(
     warp: flags.Warp = None,
     extrapolate: flags.Extrapolate = False,
     fdr: flags.Fdr = None,
+    validate: Annotated[
+        bool, Option(help="Cross-validate a short table where leave-one-out cannot be trusted.")
+    ] = True,
     max_time: flags.MaxTime = None,
     jobs: flags.Jobs = None,
     device: Annotated[str, Option(help="A torch device, such as cuda.")] = "cpu",

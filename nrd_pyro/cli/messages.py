@@ -3,7 +3,7 @@
 import sys
 from typing import NoReturn
 
-from nrd_pyro.tables.printing import printable
+from nrd_pyro.tables.errors import printable
 
 
 def note(message: str) -> None:

@@ -9,8 +9,8 @@ from typing import Any
 import pandas as pd
 
 from nrd_pyro.report.text import Grid, as_text, figure
-from nrd_pyro.storage.writing import write_atomically
-from nrd_pyro.tables.printing import printable
+from nrd_pyro.storage.outputs import write_atomically
+from nrd_pyro.tables.errors import printable
 
 
 def print_json(data: dict[str, Any]) -> None:

@@ -24,20 +24,22 @@ from nrd_pyro.estimators.choosing import Model, estimator_for, holds_classes, lo
 from nrd_pyro.estimators.classifier import NRDClassifier
 from nrd_pyro.estimators.comparing import compare_priors
 from nrd_pyro.estimators.regressor import NRDRegressor
+from nrd_pyro.fit.selection.probability import discoveries
+from nrd_pyro.predict.fitted import Budget
 from nrd_pyro.report.average_effects import contrast
+from nrd_pyro.report.findings import doubt_of_leave_one_out
 from nrd_pyro.report.population import population_of
 from nrd_pyro.report.summary import as_data, sets_of_stand_ins
 from nrd_pyro.search.watch import Watch
-from nrd_pyro.storage.writing import write_atomically
+from nrd_pyro.storage.outputs import write_atomically
 from nrd_pyro.tables.cells import Codes
-from nrd_pyro.tables.errors import TableError, find_column, place
-from nrd_pyro.tables.printing import printable
+from nrd_pyro.tables.errors import TableError, find_column, place, printable
 from nrd_pyro.tables.readings import readings_of, remember
 from nrd_pyro.tables.schema import label, numbers
 from nrd_pyro.tables.series import Series
-from nrd_pyro.tabular.prediction.fitted import Budget
-from nrd_pyro.tabular.selection.probability import discoveries
 
+_VALIDATED_ROWS = 2000
+_FOLDS = 4
 _PARAMETERS = (
     "prior",
     "effort",
@@ -146,7 +148,7 @@ def _present(model: Model, options: Options) -> None:
     if options["formula"] or options["plain"] or language:
         formula = model.formula(language=language or "python", plain=options["plain"])
     if options["json"]:
-        data = as_data(model._with_trusted_estimate(model._weighed))
+        data = as_data(model._weighed)
         data |= {} if formula is None else {"formula": str(formula)}
         print_json(
             data | ({} if fdr is None else {"discoveries": discoveries(model._weighed, fdr)})
@@ -162,6 +164,19 @@ def _present(model: Model, options: Options) -> None:
         model.report(options["report"], force=options["force"])
 
 
+def _validate_if_needed(model: Model, watch: Watch) -> None:
+    """A short table is cross-validated where leave-one-out cannot be trusted."""
+    fitted = model._fitted
+    is_short = fitted.keeps_all_rows and len(fitted.sample.weight) <= _VALIDATED_ROWS
+    if fitted.stopped_early or not is_short or not (doubt := doubt_of_leave_one_out(fitted)):
+        return
+    note(f"Cross-validating with {_FOLDS} more fits, as {doubt}. --no-validate skips this.")
+    try:
+        model._cross_validate(_FOLDS, watch)
+    except TableError as error:
+        note(f"{error}, so the held-out figure is withheld.")
+
+
 def fit(options: Options) -> None:
     x, y, classify, extras = _problem(options)
     if classify and "censored" in extras:
@@ -171,6 +186,8 @@ def fit(options: Options) -> None:
     def fitted(watch: Watch) -> Model:
         model._fit(x, y, extras.get("sample_weight"), extras.get("censored"), watch)
         model._lagging = options.get("lagging")
+        if options["validate"] and not options["max_time"]:
+            _validate_if_needed(model, watch)
         return model
 
     fit_and_save(fitted, options, partial(_present, model))

@@ -12,26 +12,22 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from nrd_pyro.core.arguments import whole
+from nrd_pyro.fit.projection.budget import checked_budget, smaller, with_path
+from nrd_pyro.fit.refitting import linear_beside
+from nrd_pyro.fit.selection.probability import with_probabilities, with_stakes
+from nrd_pyro.fit.settings import Settings
+from nrd_pyro.predict.anonymous import without_rare_levels, without_rows
+from nrd_pyro.predict.fitted import Budget, Fitted
 from nrd_pyro.report import average_effects, effects, interactions, languages, summary, text
-from nrd_pyro.report.findings import doubt_of_leave_one_out, relevance_table
+from nrd_pyro.report.findings import relevance_table
 from nrd_pyro.report.population import Population, population_of
-from nrd_pyro.report.recording import OF_THE_ROWS, recorded_answers
 from nrd_pyro.report.small_network import node_table, path_table
+from nrd_pyro.report.snapshot import OF_THE_ROWS, check_snapshot, snapshot_of
 from nrd_pyro.storage import outputs
-from nrd_pyro.storage.writing import write_atomically
+from nrd_pyro.storage.outputs import write_atomically
 from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.schema import numbers
-from nrd_pyro.tabular.prediction.anonymous import without_rare_levels, without_rows
-from nrd_pyro.tabular.prediction.fitted import Budget, Fitted
-from nrd_pyro.tabular.projection.budget import checked_budget, smaller, with_path
-from nrd_pyro.tabular.refitting import cross_validated, intake_of, linear_beside
-from nrd_pyro.tabular.selection.probability import with_probabilities
-from nrd_pyro.tabular.selection.stakes import with_stakes
-from nrd_pyro.tabular.settings import Settings
 
-# A summary cross-validates tables of up to so many rows.
-_REFITTED_ROWS = 2000
-_FOLDS = 4
 _ROWS_A_SLOPE = 4
 
 
@@ -94,9 +90,9 @@ class Explainer:
         if budget != Budget():
             self._complete()
         fitted = self._fitted
-        recorded = {key: fitted.recorded[key] for key in OF_THE_ROWS if key in fitted.recorded}
+        snapshot = {key: fitted.snapshot[key] for key in OF_THE_ROWS if key in fitted.snapshot}
         single = copy.copy(self)
-        single._result = replace(smaller(fitted, budget, self._settings), recorded=recorded)
+        single._result = replace(smaller(fitted, budget, self._settings), snapshot=snapshot)
         return single
 
     @property
@@ -117,25 +113,8 @@ class Explainer:
         """The number of weights and biases in the small network."""
         return self._fitted.best.structure.size
 
-    def _with_trusted_estimate(self, fitted: Fitted) -> Fitted:
-        """Where leave-one-out cannot be trusted, a short table is cross-validated in its place."""
-        if "cross-validated" in fitted.cache or not fitted.has_rows:
-            return fitted
-        fitted.cache["cross-validated"] = None
-        if not doubt_of_leave_one_out(fitted) or fitted.stopped_early:
-            return fitted
-        if not fitted.keeps_all_rows or len(fitted.sample.weight) > _REFITTED_ROWS:
-            return fitted
-        parameters = self._parameters | {"random_state": 0, "device": "cpu"}
-        # Too few rows for folds, or a prior whose code is not here, leave the figure withheld.
-        with suppress(ValueError):
-            tested = cross_validated(intake_of(fitted), parameters, _FOLDS, budget=fitted.budget)
-            fitted.cache["cross-validated"] = tested.network
-        return fitted
-
     def _blocks(self, details: bool = False) -> list[text.Block]:
-        fitted = self._with_trusted_estimate(self._weighed if details else self._fitted)
-        return summary.blocks(fitted, details)
+        return summary.blocks(self._weighed if details else self._fitted, details)
 
     def _times(self, times: Any) -> np.ndarray:
         """Numbers or durations, in the units in which the target was read."""
@@ -176,11 +155,8 @@ class Explainer:
         rates or times is the custom, it is given too. A mean time is restricted to the `horizon`.
         A column of groups gets its variance. `attrs` says which rows were used.
         """
-        recorded = self._fitted.recorded.get("effects")
-        if recorded and (coverage, steps, horizon, corrected) == (0.95, None, None, True):
-            table = pd.DataFrame(recorded["rows"], columns=recorded["columns"]).set_index("input")
-            table.attrs = dict(recorded["attrs"])
-            return table
+        if (coverage, steps, horizon, corrected) == (0.95, None, None, True):
+            return average_effects.usual_effects(self._fitted, range(len(self._fitted.names)))
         rows = self._population(horizon)
         return average_effects.effects(
             rows, coverage, corrected, average_effects.steps_by_id(rows, steps)
@@ -211,17 +187,17 @@ class Explainer:
         self._complete()
         fitted = self._staked
         if rows and not fitted.all_rows:
-            return fitted
+            return replace(fitted, snapshot=check_snapshot(fitted)) if fitted.validated else fitted
         if not fitted.has_rows:
             return without_rows(fitted)
-        recorded = fitted.recorded or recorded_answers(self._with_trusted_estimate(fitted))
+        snapshot = snapshot_of(fitted)
         if rows:
-            return replace(fitted, recorded=recorded)
+            return replace(fitted, snapshot=snapshot)
         sample = fitted.all_rows or fitted.sample
         # With many columns for its rows, a linear model's slopes would give the targets back.
         is_coarse = _ROWS_A_SLOPE * sum(fitted.predictor.encoder.widths) <= len(sample.weight)
         linear = linear_beside(fitted, without_rare_levels(fitted, sample)) if is_coarse else None
-        return replace(without_rows(fitted), recorded=recorded, linear=linear)
+        return replace(without_rows(fitted), snapshot=snapshot, linear=linear)
 
     def interactions(self, coverage: float = 0.95, *, unclear: bool = False) -> pd.DataFrame:
         """The pairs among the eight largest inputs that clearly act together, strongest first.
@@ -283,4 +259,4 @@ class Explainer:
 
         outputs.check(path, outputs.REPORT, force)
         self._complete()
-        write_atomically(path, page(self._with_trusted_estimate(self._staked)).encode())
+        write_atomically(path, page(self._staked).encode())

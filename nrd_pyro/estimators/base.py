@@ -17,10 +17,20 @@ from nrd_pyro.core.score import Score
 from nrd_pyro.estimators.answers import Explainer
 from nrd_pyro.explain.explainer import ShapleyExplainer
 from nrd_pyro.explain.explanation import Explanation
+from nrd_pyro.fit.class_weights import class_factors, class_weighted
+from nrd_pyro.fit.intake import class_codes, has_class, real_values
+from nrd_pyro.fit.recipe import STORED_ROWS
+from nrd_pyro.fit.refitting import Tested, cross_validated, intake_of, linear_beside
+from nrd_pyro.fit.selection.probability import discoveries
+from nrd_pyro.fit.table import fit_table
 from nrd_pyro.nrd.posterior import Posterior
 from nrd_pyro.nrd.structure import Structure
+from nrd_pyro.predict.fitted import NEEDS_ROWS, Fitted
+from nrd_pyro.predict.held_out import on_new_rows
+from nrd_pyro.predict.sample import Sample, chosen_rows
 from nrd_pyro.progress import progress_bar
 from nrd_pyro.report import text
+from nrd_pyro.report.snapshot import OF_THE_CHECK
 from nrd_pyro.report.validation import resampled, validation_table
 from nrd_pyro.search.trials import Move
 from nrd_pyro.search.watch import Watch
@@ -34,19 +44,6 @@ from nrd_pyro.tables.row_facts import (
     row_weights,
     times_and_censoring,
 )
-from nrd_pyro.tabular.class_weights import class_factors, class_weighted
-from nrd_pyro.tabular.intake import class_codes, has_class, real_values
-from nrd_pyro.tabular.prediction.fitted import NEEDS_ROWS, Fitted, Sample, chosen_rows
-from nrd_pyro.tabular.prediction.held_out import on_new_rows
-from nrd_pyro.tabular.recipe import STORED_ROWS
-from nrd_pyro.tabular.refitting import (
-    Tested,
-    cross_validated,
-    intake_of,
-    linear_beside,
-)
-from nrd_pyro.tabular.selection.probability import discoveries
-from nrd_pyro.tabular.table import fit_table
 
 _READ_CELLS = 2**20
 
@@ -252,15 +249,7 @@ class Estimator(Explainer, BaseEstimator):
     def _tested(self, x: Any, y: Any, weight: Any, censored: Any, folds: int) -> Tested:
         fitted = self._fitted
         if x is None:
-            parameters = dict(self._parameters)
-            parameters["random_state"] = parameters["random_state"] or 0
-            return cross_validated(
-                intake_of(fitted),
-                parameters,
-                whole("folds", folds, 2, 1000),
-                bool(self._lagging),
-                fitted.budget,
-            )
+            return self._cross_validate(whole("folds", folds, 2, 1000), Watch())
         sample = self._sample(x, y, censored)
         sample = sample._replace(weight=row_weights(weight, pd.RangeIndex(len(sample.weight))))
         sample = class_weighted(sample, fitted.class_factors)
@@ -272,6 +261,17 @@ class Estimator(Explainer, BaseEstimator):
             message = "The model was saved without its rows, so no linear model stands beside it."
             warnings.warn(message, TableWarning, stacklevel=3)
         return Tested(network, linear.on(sample) if linear else None)
+
+    def _cross_validate(self, folds: int, watch: Watch) -> Tested:
+        """The summary shows the result from then on, unless the `watch` cut it short."""
+        fitted = self._fitted
+        parameters = self._parameters | {"random_state": self._parameters["random_state"] or 0}
+        series = bool(self._lagging)
+        tested = cross_validated(intake_of(fitted), parameters, folds, series, fitted.budget, watch)
+        if not watch.expired():
+            others = {n: kept for n, kept in fitted.snapshot.items() if n not in OF_THE_CHECK}
+            self._result = fitted.with_cache(validated=tested.network, snapshot=others)
+        return tested
 
     def _validation(self, tested: Tested, coverage: float, x: Any) -> pd.DataFrame:
         fitted = self._fitted
@@ -299,7 +299,8 @@ class Estimator(Explainer, BaseEstimator):
 
         Each has an `estimate`, with `lower` and `upper` from resampling the rows or the groups.
         `linear` is a plain linear model's, fitted on the same rows. The measure `coverage` is that
-        of 90% prediction intervals.
+        of 90% prediction intervals. Where leave-one-out cannot be trusted, the summary shows the
+        cross-validated figures once this has run.
         """
         tails(coverage)
         if X is None and y is not None:

@@ -33,7 +33,7 @@ from nrd_pyro.search.trials import Move
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.storage import model_file, outputs
 from nrd_pyro.storage.causes import causes_data
-from nrd_pyro.storage.writing import write_atomically
+from nrd_pyro.storage.outputs import write_atomically
 from nrd_pyro.tables.errors import TableWarning, as_list
 from nrd_pyro.tables.frames import as_frame, has_names
 from nrd_pyro.tables.items import Items

@@ -10,6 +10,8 @@ from nrd_pyro.estimators.causes import BeliefNetwork, BoltzmannMachine
 from nrd_pyro.estimators.classifier import NRDClassifier
 from nrd_pyro.estimators.exporting import OWN
 from nrd_pyro.estimators.regressor import NRDRegressor
+from nrd_pyro.fit.intake import Intake
+from nrd_pyro.fit.settings import Settings
 from nrd_pyro.likelihoods import Likelihood
 from nrd_pyro.storage import model_file
 from nrd_pyro.storage.causes import causes_from
@@ -20,8 +22,6 @@ from nrd_pyro.tables.columns import first_stray
 from nrd_pyro.tables.errors import as_list
 from nrd_pyro.tables.frames import as_frame, target_frame
 from nrd_pyro.tables.schema import typed
-from nrd_pyro.tabular.intake import Intake
-from nrd_pyro.tabular.settings import Settings
 
 Model = NRDRegressor | NRDClassifier
 

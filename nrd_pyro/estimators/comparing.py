@@ -10,15 +10,15 @@ import pandas as pd
 from nrd_pyro.core.arguments import whole
 from nrd_pyro.core.workers import in_parallel
 from nrd_pyro.estimators.choosing import taken_in
+from nrd_pyro.fit.intake import Intake
+from nrd_pyro.fit.refitting import Split, fitted_fold, splits, workers_for
+from nrd_pyro.fit.settings import Settings
+from nrd_pyro.fit.table import fitted_on
 from nrd_pyro.nrd.priors import Prior, as_prior
+from nrd_pyro.predict.held_out import Checked, error_of, joined, losses, on_new_rows
 from nrd_pyro.predict.measures import mean_and_error
 from nrd_pyro.report.findings import warped
 from nrd_pyro.search.watch import Watch
-from nrd_pyro.tabular.intake import Intake
-from nrd_pyro.tabular.prediction.held_out import Checked, error_of, joined, losses, on_new_rows
-from nrd_pyro.tabular.refitting import Split, fitted_fold, splits, workers_for
-from nrd_pyro.tabular.settings import Settings
-from nrd_pyro.tabular.table import fitted_on
 
 
 def _described(settings: Settings, intake: Intake) -> dict[str, Any]:

@@ -13,22 +13,22 @@ from sklearn.exceptions import ConvergenceWarning
 
 from nrd_pyro.core.arguments import one_of, whole
 from nrd_pyro.estimators.base import Estimator
+from nrd_pyro.fit.exact import sampled_exactly
 from nrd_pyro.likelihoods import Likelihood
 from nrd_pyro.nrd.priors import Prior
+from nrd_pyro.predict.anonymous import anonymous_predictor, unlabelled
+from nrd_pyro.predict.as_module import PredictingModule
+from nrd_pyro.predict.sample import Sample
 from nrd_pyro.progress import progress_bar
+from nrd_pyro.report.to_pyro import PyroFit, as_pyro
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.storage import model_file, outputs
 from nrd_pyro.storage.classes import classes_data
 from nrd_pyro.storage.format1.committee import Committee
 from nrd_pyro.storage.onnx import onnx_bytes
+from nrd_pyro.storage.outputs import write_atomically
 from nrd_pyro.storage.tables import fitted_data
-from nrd_pyro.storage.writing import write_atomically
 from nrd_pyro.tables.errors import TableWarning, as_list
-from nrd_pyro.tabular.exact import sampled_exactly
-from nrd_pyro.tabular.prediction.anonymous import anonymous_predictor, unlabelled
-from nrd_pyro.tabular.prediction.as_module import PredictingModule
-from nrd_pyro.tabular.prediction.fitted import Sample
-from nrd_pyro.tabular.prediction.to_pyro import PyroFit, as_pyro
 
 # In a model file, this stands for a likelihood that was given as an object.
 OWN = "(own)"

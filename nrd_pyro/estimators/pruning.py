@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from nrd_pyro.core.arguments import one_of, seconds, seed_of, tails, whole
 from nrd_pyro.core.isolation import seeded
 from nrd_pyro.likelihoods import Likelihood
-from nrd_pyro.likelihoods.observation import drawn_latents, gamma_draws
+from nrd_pyro.likelihoods.base import drawn_latents, gamma_draws
 from nrd_pyro.modules.anatomy import Anatomy
 from nrd_pyro.modules.data import Data, data_for
 from nrd_pyro.modules.guide import ModuleGuide
@@ -28,7 +28,6 @@ from nrd_pyro.modules.recipe import FRESH, Pruning, pruned
 from nrd_pyro.modules.space import Cut
 from nrd_pyro.modules.start import Start, start_from
 from nrd_pyro.nrd.priors import Prior, as_prior
-from nrd_pyro.predict.draws import Draws
 from nrd_pyro.predict.general import mixture_of
 from nrd_pyro.predict.mixture import Mixture, NumberMixture
 from nrd_pyro.predict.parts import Parts, as_constants
@@ -36,6 +35,7 @@ from nrd_pyro.progress import progress_bar
 from nrd_pyro.report.text import Facts, Grid, as_html, as_text
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tables.errors import TableWarning, listed
+from nrd_pyro.wide.draws import Draws
 
 _DRAWS = 50
 _ROWS = 1000

@@ -1,6 +1,7 @@
 """Sampled paths of a series. Feeding the mean back would give intervals far too narrow."""
 
 import warnings
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,12 @@ import pandas as pd
 from scipy import special
 
 from nrd_pyro.estimators.regressor import NRDRegressor
+from nrd_pyro.fit.views import canonical
+from nrd_pyro.predict.held_out import training_rows_left_out
 from nrd_pyro.tables.errors import TableWarning
 from nrd_pyro.tables.series import Series
 from nrd_pyro.tables.smoothing import Smoothing
 from nrd_pyro.tables.trends import Trend, trend_of
-from nrd_pyro.tabular.prediction.held_out import training_rows_left_out
-from nrd_pyro.tabular.views import canonical
 
 # Each path keeps to one of this many draws of the network.
 _DRAWS = 50
@@ -55,6 +56,7 @@ class Simulator:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*(look grouped|repeat another)", TableWarning)
             self.models = [NRDRegressor(**options).fit(x, y[name]) for name in y]
+        self._first_column = self.trends[0].forward(series.values.to_numpy()[:, 0])
         self.smoothed_share = self._smoothed_share(series, series.places(x.index))
 
     @property
@@ -62,8 +64,9 @@ class Simulator:
         """The number of last steps that a path starts from."""
         return self.lags + any(trend.differenced for trend in self.trends)
 
-    def _smoothing(self, past: np.ndarray) -> Smoothing:
-        return Smoothing.of(self.trends[0].forward(past[:, 0]), self.period)
+    @cached_property
+    def _smoothing(self) -> Smoothing:
+        return Smoothing.of(self._first_column, self.period)
 
     def _smoothed_share(self, series: Series, places: np.ndarray) -> float:
         """The share of the paths that smoothing gives, by one-step errors at these places."""
@@ -71,7 +74,7 @@ class Simulator:
         is_real = fitted.predictor.likelihood.is_real
         if not is_real or len(places) < _LEAST_TO_SMOOTH or fitted.stopped_early:
             return 0.0
-        smoothed = self._smoothing(series.values.to_numpy()).errors
+        smoothed = self._smoothing.errors
         from_the_end = places - len(series.values)
         of_smoothing = smoothed[from_the_end[from_the_end >= -len(smoothed)]]
         rows = canonical(fitted.sample).take(slice(_JUDGED_STEPS))
@@ -90,7 +93,8 @@ class Simulator:
         smoothed = round(self.smoothed_share * count)
         parts = []
         if smoothed:
-            drawn = self._smoothing(past).paths(steps, smoothed, rng)
+            smoothing = self._smoothing.continued(self.trends[0].forward(past[:, 0]))
+            drawn = smoothing.paths(steps, smoothed, rng)
             with np.errstate(over="ignore"):
                 parts.append(self.trends[0].inverse(drawn).clip(-_FINITE, _FINITE))
         if smoothed < count:

@@ -6,9 +6,10 @@ import numpy as np
 
 from nrd_pyro.core.arguments import whole
 from nrd_pyro.estimators.choosing import taken_in
+from nrd_pyro.fit.refitting import Tested, cross_validated
+from nrd_pyro.predict.held_out import Checked, error_of, losses
 from nrd_pyro.report.validation import resampled, validation_table
-from nrd_pyro.tabular.prediction.held_out import Checked, error_of, losses
-from nrd_pyro.tabular.refitting import Tested, cross_validated
+from nrd_pyro.search.watch import Watch
 
 
 def _thirds(checked: Checked, target: int, seen: np.ndarray) -> list[dict[str, float]]:
@@ -57,7 +58,7 @@ def check(
 ) -> dict[str, Any]:
     """Cross-validate a table. The key `validation` holds a DataFrame."""
     intake, options = taken_in(x, y, classify, parameters)
-    tested = cross_validated(intake, options, whole("folds", folds, 2, 1000), series)
+    tested = cross_validated(intake, options, whole("folds", folds, 2, 1000), series, None, Watch())
     sample = tested.network.sample
     group = sample.codes[:, intake.groups[0]] if intake.groups else None
     weights = resampled(sample.weight, group, options["weight_kind"] != "survey")

@@ -9,11 +9,11 @@ import pandas as pd
 from scipy.stats import qmc
 
 from nrd_pyro.experiments.equalities import Equalities
+from nrd_pyro.predict.fitted import Fitted
 from nrd_pyro.report.effects import input_id
 from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.errors import TableError, TableWarning, listed
 from nrd_pyro.tables.schema import NO_LEVEL
-from nrd_pyro.tabular.prediction.fitted import Fitted
 
 Where = Callable[[pd.DataFrame], Any] | str | None
 

@@ -11,10 +11,10 @@ from scipy import stats
 from nrd_pyro.core.arguments import tails
 from nrd_pyro.experiments.region import Region
 from nrd_pyro.experiments.surface import target_place
+from nrd_pyro.predict.fitted import Fitted
 from nrd_pyro.report.effects import input_id, quantiles_of
 from nrd_pyro.report.probe import distinct_rows
 from nrd_pyro.tables.errors import TableError, TableWarning
-from nrd_pyro.tabular.prediction.fitted import Fitted
 
 _DRAWS = 64
 # Each of the two designs has 2**power rows: fewer with many inputs, which each cost one more.

@@ -9,8 +9,8 @@ from nrd_pyro.core.arguments import tails
 from nrd_pyro.experiments import acquisition
 from nrd_pyro.experiments.region import Region
 from nrd_pyro.experiments.surface import Score, Surface, searched
+from nrd_pyro.predict.sample import chosen_rows
 from nrd_pyro.tables.errors import TableError
-from nrd_pyro.tabular.prediction.fitted import chosen_rows
 
 MOST_RUNS = 50
 _SEED_ROWS = 300

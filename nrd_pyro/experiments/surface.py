@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from nrd_pyro.experiments.region import Region
+from nrd_pyro.predict.fitted import Fitted
 from nrd_pyro.predict.mixture import Mixture, by_target
 from nrd_pyro.predict.real import RealMixture
 from nrd_pyro.tables.errors import TableError, find_column
-from nrd_pyro.tabular.prediction.fitted import Fitted
 
 GOALS = ("max", "min", "learn")
 _DRAWS = 200

@@ -7,9 +7,11 @@ import numpy as np
 from scipy import stats
 
 from nrd_pyro.explain.shapley import contributions, herded, orders_for, stratified
-from nrd_pyro.tabular.prediction.anonymous import stand_ins_for
-from nrd_pyro.tabular.prediction.fitted import Fitted, Sample
-from nrd_pyro.tabular.prediction.predictor import Functions
+from nrd_pyro.predict.anonymous import stand_ins_for
+from nrd_pyro.predict.answers import kept_as
+from nrd_pyro.predict.fitted import Fitted
+from nrd_pyro.predict.predictor import Functions
+from nrd_pyro.predict.sample import Sample
 
 # The draws fall into teams, and each team meets its own few background rows. The teams' mean has
 # seen every draw and background, at a fraction of the cost of all pairs.
@@ -29,10 +31,9 @@ class Shares(NamedTuple):
     half_widths: np.ndarray
 
 
+@kept_as("mean", np.array)
 def average_prediction(fitted: Fitted) -> np.ndarray:
     """Of each target or class, on the training rows."""
-    if "mean" in fitted.recorded:
-        return np.array(fitted.recorded["mean"])
     rows = fitted.typical
     return np.asarray(np.average(fitted.predictor.means(rows.codes, rows.given), 1, rows.weight))
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
+import numpy as np
 import pyro.distributions as dist
 import torch
 from torch import Tensor
 
 from nrd_pyro.likelihoods.expectations import Expectations
 from nrd_pyro.likelihoods.observation import first_latents
-from nrd_pyro.likelihoods.values import Latents, Parameter, elementwise
-from nrd_pyro.likelihoods.wording import Wording
+from nrd_pyro.likelihoods.values import Latents, Noise, Parameter, Wording, elementwise
 
 
 @dataclass(frozen=True)
@@ -114,3 +114,22 @@ class Likelihood:
         targets = self.observe(output, 0 * output, latents, None)[0]
         codes = torch.arange(count).to(output)[:, None, None]
         return torch.stack([targets.log_prob(self.encode(code, count)) for code in codes], -1)
+
+
+def gamma_draws(shape: Tensor, rate: Tensor, count: int, rng: np.random.Generator) -> Tensor:
+    return torch.from_numpy(rng.gamma(shape.numpy(), size=(count, len(shape)))) / rate
+
+
+def drawn_latents(
+    likelihood: Likelihood, noise: Noise, count: int, rng: np.random.Generator
+) -> Latents:
+    """Draws of those that have a posterior, and copies of the others."""
+    latents = {
+        name: value.expand(count, -1)
+        for name, value in likelihood.expectations.latents(noise).items()
+    }
+    for name, posterior in likelihood.expectations.latent_posteriors(noise).items():
+        latents[name] = gamma_draws(
+            elementwise(posterior).concentration, elementwise(posterior).rate, count, rng
+        )
+    return latents

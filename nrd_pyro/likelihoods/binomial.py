@@ -11,8 +11,7 @@ from torch import Tensor
 from nrd_pyro.core.gamma import HyperPrior
 from nrd_pyro.likelihoods.base import Likelihood
 from nrd_pyro.likelihoods.digamma import digamma
-from nrd_pyro.likelihoods.values import MOST_LOG, Latents, Parameter, elementwise
-from nrd_pyro.likelihoods.wording import Wording
+from nrd_pyro.likelihoods.values import MOST_LOG, Latents, Parameter, Wording, elementwise
 
 # Past this many trials, the cdf comes from draws and not from a sum.
 _MOST_SUMMED = 300

@@ -13,8 +13,7 @@ from nrd_pyro.core.lanes import exp
 from nrd_pyro.likelihoods.base import Likelihood
 from nrd_pyro.likelihoods.expectations import Expectations
 from nrd_pyro.likelihoods.quadrature import mirrored_points
-from nrd_pyro.likelihoods.values import Latents, Marginals, Noise, Terms
-from nrd_pyro.likelihoods.wording import Wording
+from nrd_pyro.likelihoods.values import Latents, Marginals, Noise, Terms, Wording
 
 
 class CategoricalForms(Expectations):

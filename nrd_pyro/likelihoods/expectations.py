@@ -1,6 +1,6 @@
 """A likelihood's part of the variational objective. Tensors are outputs × rows."""
 
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import pyro.distributions as dist
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 from nrd_pyro.core import gamma
 from nrd_pyro.likelihoods.observation import first_latents
 from nrd_pyro.likelihoods.quadrature import normal_points
-from nrd_pyro.likelihoods.values import Latents, Marginals, Noise, Terms
+from nrd_pyro.likelihoods.values import Latents, Marginals, Noise, Observer, Terms
 
 # In `Noise`, a parameter's name holds its guide's mean, and the name with this ending its shape.
 SHAPE = "_concentration"
@@ -19,10 +19,6 @@ _POINTS = 10
 _LEAST_VARIANCE = 1e-8
 # A parameter's logarithm moves by at most this in one Newton step.
 _LONGEST_STEP = 0.7
-
-
-if TYPE_CHECKING:
-    from nrd_pyro.likelihoods.base import Likelihood
 
 
 class Expectations:
@@ -36,7 +32,7 @@ class Expectations:
     # Whether its methods take NumPy's arrays too, on which a small sweep is several times quicker.
     takes_arrays: ClassVar[bool] = False
 
-    def __init__(self, likelihood: "Likelihood") -> None:
+    def __init__(self, likelihood: Observer) -> None:
         self.likelihood = likelihood
 
     @property

@@ -15,8 +15,7 @@ from nrd_pyro.core.gamma import HyperPrior
 from nrd_pyro.core.lanes import exp
 from nrd_pyro.likelihoods.base import Likelihood
 from nrd_pyro.likelihoods.expectations import Expectations
-from nrd_pyro.likelihoods.values import Latents, Marginals, Noise, Parameter, Terms
-from nrd_pyro.likelihoods.wording import Wording
+from nrd_pyro.likelihoods.values import Latents, Marginals, Noise, Parameter, Terms, Wording
 
 # The rate floors the noise at sd(y)·√(2·rate/N). The shape keeps prior draws of y usable.
 NOISE_HYPER_PRIOR = HyperPrior(0.15, 1e-6)

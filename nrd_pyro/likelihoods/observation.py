@@ -1,20 +1,13 @@
 """A likelihood's sites in the Pyro model, and the check of its targets."""
 
-from typing import TYPE_CHECKING
-
-import numpy as np
 import pyro
 import pyro.distributions as dist
-import torch
 from torch import Tensor
 
-from nrd_pyro.likelihoods.values import Latents, Noise, elementwise
-
-if TYPE_CHECKING:
-    from nrd_pyro.likelihoods.base import Likelihood
+from nrd_pyro.likelihoods.values import Latents, Observer
 
 
-def sample_latents(likelihood: "Likelihood", ones: Tensor) -> Latents:
+def sample_latents(likelihood: Observer, ones: Tensor) -> Latents:
     """Run the model's Pyro site for each parameter. `ones` has a 1 for each output."""
     latents = {}
     for name, parameter in likelihood.parameters(len(ones)).items():
@@ -26,13 +19,13 @@ def sample_latents(likelihood: "Likelihood", ones: Tensor) -> Latents:
     return latents
 
 
-def first_latents(likelihood: "Likelihood", output: Tensor) -> Latents:
+def first_latents(likelihood: Observer, output: Tensor) -> Latents:
     """Each parameter at its first value, for an `output` of rows × outputs."""
     parameters = likelihood.parameters(output.shape[-1]).items()
     return {name: output.new_full((size,), first) for name, (first, _, size) in parameters}
 
 
-def check_targets(likelihood: "Likelihood", outputs: int, y: Tensor) -> None:
+def check_targets(likelihood: Observer, outputs: int, y: Tensor) -> None:
     """Refuse a y of rows × columns that the model would. Compiled kernels check nothing."""
     zeros = y.new_zeros(1, outputs)
     latents = first_latents(likelihood, zeros)
@@ -54,22 +47,3 @@ def check_targets(likelihood: "Likelihood", outputs: int, y: Tensor) -> None:
             f"y is {y[row].tolist()} on row {row}, which the {likelihood.name} likelihood "
             "does not allow"
         )
-
-
-def gamma_draws(shape: Tensor, rate: Tensor, count: int, rng: np.random.Generator) -> Tensor:
-    return torch.from_numpy(rng.gamma(shape.numpy(), size=(count, len(shape)))) / rate
-
-
-def drawn_latents(
-    likelihood: "Likelihood", noise: Noise, count: int, rng: np.random.Generator
-) -> Latents:
-    """Draws of those that have a posterior, and copies of the others."""
-    latents = {
-        name: value.expand(count, -1)
-        for name, value in likelihood.expectations.latents(noise).items()
-    }
-    for name, posterior in likelihood.expectations.latent_posteriors(noise).items():
-        latents[name] = gamma_draws(
-            elementwise(posterior).concentration, elementwise(posterior).rate, count, rng
-        )
-    return latents

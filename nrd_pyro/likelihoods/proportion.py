@@ -13,8 +13,7 @@ from nrd_pyro.core.gamma import HyperPrior
 from nrd_pyro.likelihoods.base import Likelihood
 from nrd_pyro.likelihoods.digamma import digamma
 from nrd_pyro.likelihoods.inflated import NEVER, Inflated
-from nrd_pyro.likelihoods.values import MOST_LOG, Latents, Parameter, by_scipy, elementwise
-from nrd_pyro.likelihoods.wording import Wording
+from nrd_pyro.likelihoods.values import MOST_LOG, Latents, Parameter, Wording, by_scipy, elementwise
 
 _ODDS = Parameter(0.1, HyperPrior(0.3, 0.1))
 

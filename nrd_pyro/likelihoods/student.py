@@ -12,8 +12,7 @@ from nrd_pyro.core.gamma import HyperPrior
 from nrd_pyro.core.lanes import exp
 from nrd_pyro.likelihoods.expectations import FIRST_SHAPE, SHAPE
 from nrd_pyro.likelihoods.gaussian import Gaussian, GaussianForms, noise_scale
-from nrd_pyro.likelihoods.values import Latents, Marginals, Noise, Parameter
-from nrd_pyro.likelihoods.wording import Wording
+from nrd_pyro.likelihoods.values import Latents, Marginals, Noise, Parameter, Wording
 
 FREEDOM_RANGE = (1.0, 200.0)
 _FREEDOM_STEPS = (1.0, 1 / 1.6, 1 / 1.1, 1.1, 1.6)

@@ -10,8 +10,7 @@ from torch import Tensor
 
 from nrd_pyro.core.gamma import HyperPrior
 from nrd_pyro.likelihoods.base import Likelihood
-from nrd_pyro.likelihoods.values import MOST_LOG, Latents, Parameter
-from nrd_pyro.likelihoods.wording import Wording
+from nrd_pyro.likelihoods.values import MOST_LOG, Latents, Parameter, Wording
 
 # Below this shape, a Weibull's moments overflow.
 _LEAST_SHAPE = 0.1

@@ -1,6 +1,6 @@
 """What a likelihood is handed, and what it hands back."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -45,6 +45,21 @@ class Parameter(NamedTuple):
     size: int = 1
 
 
+class Observer(Protocol):
+    """As much of a `Likelihood` as its sites and its expectations need."""
+
+    conditioned: ClassVar[bool]
+
+    @property
+    def name(self) -> str: ...
+
+    def parameters(self, outputs: int) -> dict[str, Parameter]: ...
+
+    def observe(
+        self, output: Tensor, spread: Tensor, latents: Latents, y: Tensor | None
+    ) -> tuple[Any, Any]: ...
+
+
 def elementwise(distribution: Any) -> Any:
     return (
         distribution.base_dist
@@ -56,3 +71,31 @@ def elementwise(distribution: Any) -> Any:
 def by_scipy(function: Any, *arguments: Tensor) -> Tensor:
     """For the special functions that torch lacks, or has too slowly."""
     return torch.as_tensor(function(*(argument.numpy() for argument in arguments)))
+
+
+class Wording(NamedTuple):
+    """The mean is a constant times the inverse of each output's link: "log" or "logit".
+
+    Under "identity" it is the output itself, and with no `links` the formula gives the outputs.
+    Effects are customarily a `ratio` of "odds", "rate", "time" or "mean". A `title` may have a
+    parameter's name in braces.
+    """
+
+    links: tuple[str, ...] = ()
+    ratio: str | None = None
+    title: str = ""
+
+    @property
+    def is_of_times(self) -> bool:
+        return self.ratio == "time"
+
+    def described(self, name: str, latents: Latents) -> str:
+        """The title, or else the name with each parameter's values."""
+        values = {
+            key: ", ".join(f"{value:.3g}" for value in each.tolist())
+            for key, each in latents.items()
+            if len(each)
+        }
+        if self.title:
+            return self.title.format(**values)
+        return "; ".join([name, *(f"{key} {words}" for key, words in values.items())])

@@ -25,8 +25,8 @@ from nrd_pyro.nrd.priors import as_in_the_paper
 from nrd_pyro.nrd.sweep.elbo import as_rows, has_closed_form
 from nrd_pyro.nrd.sweep.optimiser import Fit
 from nrd_pyro.nrd.sweep.rows import Rows
-from nrd_pyro.search.growth import grow_and_prune
 from nrd_pyro.search.protocol import PRUNABLE, F
+from nrd_pyro.search.pruning import grow_and_prune
 from nrd_pyro.search.schedule import DEFAULT, PAPER, SAMPLED, THOROUGH_GROWTH, Schedule, work_for
 from nrd_pyro.search.stakes import stakes
 from nrd_pyro.search.trials import Search, Trial

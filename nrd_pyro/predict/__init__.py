@@ -1,1 +1,1 @@
-"""Draws and predictive distributions, for any network."""
+"""A finished fit: one mixture of components, which answers every question."""

@@ -1,6 +1,6 @@
 """The average effect of each input on the mean, in the population that the rows came from."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +8,8 @@ import pandas as pd
 from scipy import stats
 
 from nrd_pyro.core.arguments import tails
+from nrd_pyro.predict.fitted import NEEDS_ROWS, Fitted
+from nrd_pyro.predict.sample import chosen_rows
 from nrd_pyro.report.changes import Change, Record, about_each_row, between, changes_of
 from nrd_pyro.report.correction import (
     Correction,
@@ -24,9 +26,8 @@ from nrd_pyro.report.effects import (
     points,
     quantiles_of,
 )
-from nrd_pyro.report.population import Population
+from nrd_pyro.report.population import Population, population_of
 from nrd_pyro.tables.errors import TableError
-from nrd_pyro.tabular.prediction.fitted import NEEDS_ROWS, chosen_rows
 
 _MOST_WITHIN = 50
 # A group's level is judged on so many rows, for at most so many groups.
@@ -119,9 +120,10 @@ def recorded_effects(rows: Population, id: int) -> list[Record]:
 
 def _shares_of_recorded(rows: Population, change: Change) -> list[tuple[float, Record]]:
     """Multiples of the recorded changes that add up to this one."""
-    records = rows.fitted.recorded.get("usual", {}).get(str(change.id))
-    if records is None or rows.horizon != rows.fitted.recorded.get("horizon"):
+    snapshot = rows.fitted.snapshot
+    if "usual" not in snapshot or rows.horizon != snapshot.get("horizon"):
         raise ValueError(NEEDS_ROWS)
+    records = snapshot["usual"].get(str(change.id), [])
     if records and not rows.fitted.schema.columns[change.id].levels and not change.involves_gaps:
         return [(change.step / records[0]["step"], records[0])]
     ends = [(1.0, change.after), (-1.0, change.before)]
@@ -342,6 +344,26 @@ def effects(
     last = ["rows", "share", "count", "reference_count", "direction"]
     ratios = [name for name in table if name not in _COLUMNS + last]
     return _described(table.reindex(columns=_COLUMNS + ratios + last).set_index("input"), rows)
+
+
+def usual_effects(
+    fitted: Fitted, ids: Sequence[int], most_levels: int | None = None, shared: bool = False
+) -> pd.DataFrame:
+    """`effects` at its defaults. The snapshot has them for all but the least of many inputs."""
+    kept = fitted.snapshot.get("effects")
+    if kept is None:
+        return effects(population_of(fitted), 0.95, ids=ids, most_levels=most_levels, shared=shared)
+    whole = pd.DataFrame(kept["rows"], columns=kept["columns"]).set_index("input")
+    tables = []
+    for id in ids:
+        table = whole[whole.index == fitted.names[id]]
+        if table.empty:
+            table = effects(population_of(fitted), 0.95, False, ids=[id])
+        commonest = table.sort_values("count", ascending=False, kind="stable")["change"].unique()
+        tables.append(table[table["change"].isin(commonest[:most_levels])])
+    table = pd.concat(tables) if tables else whole[:0]
+    table.attrs = dict(kept["attrs"])
+    return table
 
 
 def contrast(

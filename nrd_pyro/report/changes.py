@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nrd_pyro.report.effects import USUAL, points, usual_step
+from nrd_pyro.predict.answers import kept_as, remembered
+from nrd_pyro.predict.fitted import Fitted
+from nrd_pyro.predict.stand_ins import LEAST_AVERAGED
+from nrd_pyro.report.effects import points, usual_step
 from nrd_pyro.report.population import Population
-from nrd_pyro.report.probe import probe, remembered
 from nrd_pyro.tables.errors import TableError
 from nrd_pyro.tables.schema import NO_LEVEL
-from nrd_pyro.tabular.prediction.fitted import Fitted
-from nrd_pyro.tabular.prediction.stand_ins import LEAST_AVERAGED
 
 # A number's gaps get an effect of their own from so many.
 _LEAST_GAPS = 10
@@ -65,11 +65,10 @@ def about_each_row(rows: Population, id: int, step: float) -> Change:
     return Change(id, start, start + step, step)
 
 
+@kept_as("counts")
 @remembered
 def level_counts(fitted: Fitted, id: int) -> list[float]:
     """The rows at each of an input's `points`. For any other number, the known and the missing."""
-    if "counts" in fitted.recorded:
-        return list(fitted.recorded["counts"][str(id)])
     sample = fitted.all_rows or fitted.typical
     codes = sample.codes[:, id]
     if named := points(fitted, id):
@@ -86,7 +85,7 @@ def _words(change: str, step: float, count: float = np.nan, reference: float = n
 def _of_a_number(rows: Population, id: int, step: float | None) -> Iterator[tuple[Record, Change]]:
     fitted = rows.fitted
     column = fitted.schema.columns[id]
-    step = step or usual_step(probe(fitted, *USUAL), id)
+    step = step or usual_step(fitted, id)
     unit = " days" if column.dated else " s" if column.reading.kind == "duration" else ""
     yield _words(f"+{step:g}{unit}", step), about_each_row(rows, id, step)
     if points(fitted, id):

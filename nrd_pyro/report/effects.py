@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from nrd_pyro.report.probe import Probe, distinct_rows, probe, recorded_as, remembered
+from nrd_pyro.predict.answers import kept_as, remembered
+from nrd_pyro.predict.fitted import Fitted
+from nrd_pyro.report.probe import distinct_rows, probe
 from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.errors import TableError, find_column, listed
 from nrd_pyro.tables.schema import NO_LEVEL
-from nrd_pyro.tabular.prediction.fitted import Fitted
 
 # Rows and draws: for curves and steps, and for sizes alone.
 USUAL = 400, 300
@@ -65,11 +66,11 @@ def _rounded(value: float) -> float:
     return float(f"{value:.2g}")
 
 
-def usual_step(seen: Probe, id: int) -> float:
+@kept_as("steps")
+def usual_step(fitted: Fitted, id: int) -> float:
     """The quartiles' distance, less as far as the other inputs hold this one in place."""
-    if step := seen.fitted.recorded.get("steps", {}).get(str(id)):
-        return float(step)
-    least, low, high, most = _quantiles(seen.fitted, id, [0.02, 0.25, 0.75, 0.98])
+    seen = probe(fitted, *USUAL)
+    least, low, high, most = _quantiles(fitted, id, [0.02, 0.25, 0.75, 0.98])
     coder = seen.predictor.encoder.coders[id]
     column = seen.starts[id]
     width = (high - low) or (most - least) or (coder.high - coder.low)  # type: ignore[union-attr]
@@ -104,7 +105,7 @@ def code_of(fitted: Fitted, id: int, value: Any) -> float:
     return float(code)
 
 
-@recorded_as("sizes", np.array)
+@kept_as("sizes", np.array)
 @remembered
 def sizes(fitted: Fitted) -> np.ndarray:
     """The root of half the mean squared change when an input is shuffled among like rows.
@@ -130,12 +131,13 @@ def sizes(fitted: Fitted) -> np.ndarray:
     return by_input
 
 
+@kept_as("tied")
 def tied_sets(fitted: Fitted) -> list[tuple[int, ...]]:
     """Inputs that determine each other."""
     return probe(fitted, *_ROUGH).tied_sets
 
 
-@recorded_as("importances", np.array)
+@kept_as("importances", np.array)
 def importances(fitted: Fitted) -> np.ndarray:
     """The sizes, with each tied set's shared out by its inputs' slopes, so that they add up."""
     by_input = np.array(sizes(fitted))

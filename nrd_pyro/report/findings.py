@@ -4,15 +4,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
+from nrd_pyro.fit.views import canonical
+from nrd_pyro.predict.answers import kept_as, remembered
+from nrd_pyro.predict.diagnostics import Mixing, mixing_of
+from nrd_pyro.predict.fitted import Fitted, Relevance
+from nrd_pyro.predict.held_out import Checked, scores, training_rows_left_out
 from nrd_pyro.report.effects import sizes
-from nrd_pyro.report.probe import distinct_rows, probe, recorded_as, remembered, representative
+from nrd_pyro.report.probe import distinct_rows, probe, representative
+from nrd_pyro.report.text import figure
+from nrd_pyro.report.validation import measures_for
 from nrd_pyro.tables.encoding import NumberCoder
 from nrd_pyro.tables.repeats import repeat_notice
 from nrd_pyro.tables.subjects import is_lagged, subjects_of
-from nrd_pyro.tabular.prediction.fitted import Fitted, Relevance
-from nrd_pyro.tabular.prediction.held_out import Checked, scores, training_rows_left_out
-from nrd_pyro.tabular.views import canonical
 
 CHECKED_ROWS = 2000
 # Leave-one-out is not trusted once this share of rows sway the fit, or with more columns than this.
@@ -38,7 +43,7 @@ def relevance_table(fitted: Fitted) -> pd.DataFrame:
     return table if varying else table.drop(columns=["noise_factor", "noise_nats"])
 
 
-@recorded_as("noise_sd", np.array)
+@kept_as("noise_sd", np.array)
 def noise_sd(fitted: Fitted) -> np.ndarray:
     """For each target, the median over training rows of the small network's noise scale."""
     sample = representative(distinct_rows(fitted), CHECKED_ROWS)
@@ -58,6 +63,7 @@ def left_out(fitted: Fitted) -> Checked:
     )
 
 
+@kept_as("held_out")
 def held_out(fitted: Fitted) -> dict[str, Any]:
     """`method` is None where the figures are not to be trusted."""
     if not fitted.has_rows:
@@ -66,6 +72,7 @@ def held_out(fitted: Fitted) -> dict[str, Any]:
     return scores(rows, bool(fitted.predictor.targets.classes)) | {"method": method}
 
 
+@kept_as("closeness")
 @remembered
 def closeness(fitted: Fitted) -> float:
     """The share of the variance in the predictions that the small network reproduces."""
@@ -104,6 +111,7 @@ def held_out_as(fitted: Fitted) -> str | None:
     return None if subjects_of(sample.codes) is None else "new subjects, as repeated inputs suggest"
 
 
+@remembered
 def doubt_of_leave_one_out(fitted: Fitted) -> str | None:
     """Why the estimate that needs no refit cannot be trusted, if it cannot."""
     sample = distinct_rows(fitted)
@@ -124,17 +132,16 @@ def doubt_of_leave_one_out(fitted: Fitted) -> str | None:
 
 def best_check(fitted: Fitted) -> tuple[Checked, str | None]:
     """Training rows as predicted without them, and the method, or None if it is unsafe."""
-    if checked_by_folds := fitted.cache.get("cross-validated"):
-        return checked_by_folds, "cross-validated"
-    return left_out(fitted), None if doubt_of_leave_one_out(fitted) else "leave-one-out"
+    if not doubt_of_leave_one_out(fitted):
+        return left_out(fitted), "leave-one-out"
+    return (fitted.validated, "cross-validated") if fitted.validated else (left_out(fitted), None)
 
 
+@kept_as("caution")
 def poor_summary(fitted: Fitted) -> str | None:
     """A caution, where the small network has missed most of what the fit knows."""
     if fitted.predictor.network.structure == fitted.best.structure or not fitted.names:
         return None
-    if "data" in fitted.recorded:
-        return fitted.recorded["data"]["caution"]
     share = closeness(fitted)
     if share > _LEAST_CLOSENESS or not knows_something(fitted):
         return None
@@ -154,3 +161,66 @@ def knows_something(fitted: Fitted) -> bool:
         (output.mean(0) ** 2 @ seen.share).sum()
         > _CLEAR_SIGNAL * (output.var(0) @ seen.share).sum()
     )
+
+
+def each_of(values: Any, form: Any = figure) -> str:
+    return ", ".join(map(form, values))
+
+
+def _measured(fitted: Fitted, rows: Checked) -> str:
+    """The measures that suit the target, in words."""
+    targets = fitted.predictor.targets
+    figures = scores(rows, bool(targets.classes))
+    suited = measures_for(rows, targets.names, fitted.predictor.likelihood.wording.is_of_times)
+
+    def measure(name: str) -> float:
+        with np.errstate(all="ignore"):
+            return float(np.nan_to_num(suited[name](rows.sample.weight[None])[0], nan=0.5))
+
+    if len(targets.classes) == 2:
+        share = np.average(rows.sample.values[:, 0], weights=rows.sample.weight)
+        guessing = -special.xlogy([share, 1 - share], [share, 1 - share]).sum()
+        return (
+            f"AUC {measure('auc'):.2f}; log loss {measure('log_loss'):.3f}, "
+            f"against {guessing:.3f} with no input"
+        )
+    if targets.classes:
+        return (
+            f"{figures['accuracy']:.0%} right, against {figures['commonest_share']:.0%} "
+            f"for the commonest class; log loss {measure('log_loss'):.3f}"
+        )
+    if orders := [name for name in suited if name.endswith("concordance")]:
+        return f"concordance {each_of(map(measure, orders), '{:.2f}'.format)}, where chance is 0.50"
+    return (
+        f"R² {each_of(figures['r2'], '{:.2f}'.format)}; error {each_of(figures['rmse'])}; "
+        f"90% intervals cover {each_of(figures['coverage'], '{:.0%}'.format)}"
+    )
+
+
+@kept_as("held_out_words")
+def held_out_words(fitted: Fitted) -> str:
+    """The figures and how they were had, or why there are none."""
+    if not fitted.has_rows:
+        return "unknown without the rows; validate(X, y) tests new ones"
+    rows, method = best_check(fitted)
+    if method is None:
+        doubt = doubt_of_leave_one_out(fitted)
+        return f"withheld, as {doubt}; validate() or `nrd check` cross-validates"
+    held = held_out_as(fitted) or "for another row like these"
+    return f"{_measured(fitted, rows)} ({method}; {held})"
+
+
+@kept_as("events")
+def events_and_censored(fitted: Fitted) -> list[int] | None:
+    """For a model of times that has its rows."""
+    if not (fitted.predictor.likelihood.wording.is_of_times and fitted.has_rows):
+        return None
+    sample = fitted.all_rows or fitted.sample
+    events = round(sample.weight @ sample.given)
+    return [events, round(sample.weight.sum()) - events]
+
+
+@kept_as("mixing", Mixing._make)
+@remembered
+def mixing(fitted: Fitted) -> Mixing | None:
+    return mixing_of(fitted.predictor, fitted.typical)

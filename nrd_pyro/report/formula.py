@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
+from nrd_pyro.predict.fitted import Fitted
 from nrd_pyro.report.expressions import call
 from nrd_pyro.report.formula_builder import Builder, Formula, Step, Terms, in_terms, typical_rows
 from nrd_pyro.report.formula_endings import ending, ending_names
 from nrd_pyro.report.formula_means import noise_inputs, output_weights, real_mean
-from nrd_pyro.tables.printing import printable
-from nrd_pyro.tabular.prediction.fitted import Fitted
+from nrd_pyro.tables.errors import printable
 
 
 def node_words(fitted: Fitted) -> list[str]:

@@ -10,12 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from nrd_pyro.core.graph import Node
+from nrd_pyro.predict.fitted import Fitted
+from nrd_pyro.predict.sample import Sample
 from nrd_pyro.report.expressions import Expression, Name, call, evaluated
 from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.encoding import LevelCoder, NumberCoder
 from nrd_pyro.tables.scaling import Bend
 from nrd_pyro.tables.schema import NO_LEVEL, Column, level_values
-from nrd_pyro.tabular.prediction.fitted import Fitted, Sample
 
 # The formula's own functions, and C's words and macros.
 _WORDS = """

@@ -7,11 +7,11 @@ from nrd_pyro.likelihoods import Ordinal, Proportion
 from nrd_pyro.nrd.activation import activation
 from nrd_pyro.nrd.sweep.joint import output_jacobians
 from nrd_pyro.nrd.sweep.rows import Batch, narrowing
+from nrd_pyro.predict.fitted import Fitted
+from nrd_pyro.predict.networks import Variational
 from nrd_pyro.report.expressions import Expression, Name, call
 from nrd_pyro.report.formula_builder import Builder, Input, Terms, in_terms
 from nrd_pyro.tables.schema import Column
-from nrd_pyro.tabular.prediction.fitted import Fitted
-from nrd_pyro.tabular.prediction.networks import Variational
 
 # Doubt about a logarithm raises its mean. Lines are added until it is right to this share.
 _CLOSE_ENOUGH = 0.005

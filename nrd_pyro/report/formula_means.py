@@ -5,11 +5,11 @@ import math
 import numpy as np
 from scipy import optimize
 
+from nrd_pyro.predict.anonymous import stand_ins_for
+from nrd_pyro.predict.fitted import Fitted
 from nrd_pyro.report.expressions import Expression, call
 from nrd_pyro.report.formula_builder import Builder, Terms, in_terms
 from nrd_pyro.tables.scaling import Bend, Scale
-from nrd_pyro.tabular.prediction.anonymous import stand_ins_for
-from nrd_pyro.tabular.prediction.fitted import Fitted
 
 # In the output's standard units: the bias that matches two averages lies within this of the fit's.
 _BRACKET = 20.0

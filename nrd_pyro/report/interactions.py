@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from nrd_pyro.core.arguments import tails
+from nrd_pyro.predict.answers import kept_as, remembered
+from nrd_pyro.predict.fitted import Fitted
 from nrd_pyro.report.effects import outcomes, quantiles_of, sizes
-from nrd_pyro.report.probe import Probe, probe, recorded_as, remembered
-from nrd_pyro.tabular.prediction.fitted import Fitted
+from nrd_pyro.report.probe import Probe, probe
 
 _ROWS_AND_DRAWS = 400, 120
 _MOST_INPUTS = 8
@@ -43,11 +44,10 @@ def _is_clear(strengths: np.ndarray, spread: np.ndarray) -> np.ndarray:
     return np.asarray(np.quantile(share, _DISSENTING_DRAWS, axis=0) > _LEAST_SHARE)
 
 
+@kept_as("interactions", lambda columns: pd.DataFrame(columns).astype({"clear": bool}))
 @remembered
 def interactions(fitted: Fitted, coverage: float) -> pd.DataFrame:
     """A pair is `clear` only if it is so in the user's units and on the network's own scale."""
-    if coverage == 0.95 and "interactions" in fitted.recorded:
-        return pd.DataFrame(fitted.recorded["interactions"]).astype({"clear": bool})
     seen = probe(fitted, *_ROWS_AND_DRAWS)
     rows = []
     levels = tails(coverage)
@@ -71,7 +71,7 @@ def interactions(fitted: Fitted, coverage: float) -> pd.DataFrame:
     return table.astype({"clear": bool}).sort_values("strength", ascending=False, ignore_index=True)
 
 
-@recorded_as("additive", float)
+@kept_as("additive", float)
 @remembered
 def additive_share(fitted: Fitted) -> float:
     """The adjusted R² of a sum of one curve for each input, fitted to the network's outputs."""

@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from nrd_pyro.predict.fitted import Fitted
 from nrd_pyro.report.expressions import Language
 from nrd_pyro.report.findings import poor_summary
 from nrd_pyro.report.formula import formula
 from nrd_pyro.report.formula_builder import Formula
 from nrd_pyro.tables.encoding import NumberCoder
-from nrd_pyro.tables.errors import TableWarning
-from nrd_pyro.tables.printing import printable
-from nrd_pyro.tabular.prediction.fitted import Fitted
+from nrd_pyro.tables.errors import TableWarning, printable
 
 # Rounding is reported once it moves a prediction by this share of the predictions' sd.
 _NOTICEABLE = 0.005

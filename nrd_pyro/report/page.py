@@ -9,6 +9,9 @@ from functools import partial
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from nrd_pyro.fit.views import SEARCH_ROWS
+from nrd_pyro.predict.anonymous import unlabelled
+from nrd_pyro.predict.fitted import Fitted
 from nrd_pyro.report import summary
 from nrd_pyro.report.effects import USUAL, input_id, outcomes
 from nrd_pyro.report.findings import CHECKED_ROWS, best_check
@@ -16,9 +19,6 @@ from nrd_pyro.report.interactions import interactions
 from nrd_pyro.report.languages import written
 from nrd_pyro.report.plots import effects, predictions, sizes, structure, survival
 from nrd_pyro.report.text import as_html, escaped
-from nrd_pyro.tabular.prediction.anonymous import unlabelled
-from nrd_pyro.tabular.prediction.fitted import Fitted
-from nrd_pyro.tabular.views import SEARCH_ROWS
 
 _MOST_EFFECTS = 12
 _MOST_PAIRS = 3

@@ -9,8 +9,12 @@ import numpy as np
 import torch
 from scipy import special
 
+from nrd_pyro.fit.views import canonical
+from nrd_pyro.predict.answers import kept_as, remembered
+from nrd_pyro.predict.fitted import Fitted
 from nrd_pyro.predict.general import observed
 from nrd_pyro.predict.parts import Parts
+from nrd_pyro.predict.sample import chosen_rows
 from nrd_pyro.report.correction import (
     Arm,
     Residuals,
@@ -19,11 +23,9 @@ from nrd_pyro.report.correction import (
     overlapping,
     ridge_coefficients,
 )
-from nrd_pyro.report.probe import probe, remembered
+from nrd_pyro.report.probe import probe
 from nrd_pyro.tables.scaling import Scale
 from nrd_pyro.tables.schema import NO_LEVEL
-from nrd_pyro.tabular.prediction.fitted import Fitted, chosen_rows
-from nrd_pyro.tabular.views import canonical
 
 # Draws × rows × outputs that one response may cost, and the draws that it always has.
 _CELLS = 400_000
@@ -65,10 +67,9 @@ class Response(NamedTuple):
     link: np.ndarray
 
 
+@kept_as("horizon")
 def usual_horizon(fitted: Fitted) -> float:
     """A round time that a tenth of the rows outlast, so that the data still say something of it."""
-    if "horizon" in fitted.recorded:
-        return float(fitted.recorded["horizon"])
     times = fitted.stored.values[:, 0]
     return min(float(f"{np.quantile(times, 0.9):.2g}"), float(times.max()))
 

@@ -1,18 +1,18 @@
 """Questions put to the network's draws, on training rows with one input or two changed."""
 
-from collections.abc import Callable
-from functools import cached_property, wraps
-from typing import Any, NamedTuple, TypeVar
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.distance import cdist
 from sklearn.covariance import ledoit_wolf
 
-from nrd_pyro.core.isolation import one_thread
+from nrd_pyro.fit.views import canonical
+from nrd_pyro.predict.answers import remembered
+from nrd_pyro.predict.fitted import Fitted
+from nrd_pyro.predict.sample import Sample
 from nrd_pyro.tables.dependence import determined_sets
 from nrd_pyro.tables.encoding import NumberCoder
-from nrd_pyro.tabular.prediction.fitted import Fitted, Sample
-from nrd_pyro.tabular.views import canonical
 
 # The steepest so many inputs are measured against each other's correlations.
 _MOST_CORRELATED = 300
@@ -20,35 +20,6 @@ _NEIGHBOURS = 20
 # So are those of at most so many columns, on so many rows.
 _MOST_WIDTH = 12
 _CORRELATED_ROWS = 2000
-_Result = TypeVar("_Result")
-
-
-def remembered(function: Callable[..., _Result]) -> Callable[..., _Result]:
-    """Worked out once for each fitted model and arguments."""
-
-    @wraps(function)
-    def wrapper(fitted: Fitted, *given: Any) -> Any:
-        key = (function.__name__, *given)
-        if key not in fitted.cache:
-            # These arrays are small, and on a busy machine a second thread is mostly waited for.
-            with one_thread():
-                fitted.cache[key] = function(fitted, *given)
-        return fitted.cache[key]
-
-    return wrapper
-
-
-def recorded_as(key: str, rebuild: Callable[[Any], Any]) -> Callable[..., Any]:
-    """The fit's own answer, where a model file has recorded it, in place of the stand-ins'."""
-
-    def decorate(function: Callable[[Fitted], _Result]) -> Callable[[Fitted], _Result]:
-        @wraps(function)
-        def wrapper(fitted: Fitted) -> Any:
-            return rebuild(fitted.recorded[key]) if key in fitted.recorded else function(fitted)
-
-        return wrapper
-
-    return decorate
 
 
 @remembered

@@ -9,7 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nrd_pyro.core.graph import Node
+from nrd_pyro.predict.diagnostics import mixing_of_each
+from nrd_pyro.predict.fitted import Fitted
 from nrd_pyro.predict.mixture import NumberMixture, by_target
+from nrd_pyro.predict.networks import Sampled
+from nrd_pyro.predict.sample import Sample, chosen_rows
 from nrd_pyro.report.inference_data import Labelled, assembled, by_row, implied, row_groups
 from nrd_pyro.report.to_arviz import (
     constant_data,
@@ -18,9 +22,6 @@ from nrd_pyro.report.to_arviz import (
     table_coords,
 )
 from nrd_pyro.tables.errors import listed
-from nrd_pyro.tabular.prediction.diagnostics import mixing_of_each
-from nrd_pyro.tabular.prediction.fitted import Fitted, Sample, chosen_rows
-from nrd_pyro.tabular.prediction.networks import Sampled
 
 # Chains go on until they pass the checks of Vehtari et al. (2021), which ArviZ recommends.
 _GOOD_R_HAT = 1.01

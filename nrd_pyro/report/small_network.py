@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from nrd_pyro.tabular.prediction.fitted import Fitted, NodeRecord
-from nrd_pyro.tabular.projection.path import front
-from nrd_pyro.tabular.selection.relevance import node_records
+from nrd_pyro.fit.projection.path import front
+from nrd_pyro.fit.selection.relevance import node_records
+from nrd_pyro.predict.fitted import Fitted, NodeRecord
 
 
 def path_table(fitted: Fitted) -> pd.DataFrame:

@@ -3,69 +3,33 @@
 from typing import Any
 
 import numpy as np
-from scipy import special
 
-from nrd_pyro.report.average_effects import effects
+from nrd_pyro.predict.answers import kept_as, remembered
+from nrd_pyro.predict.diagnostics import poor_mixing
+from nrd_pyro.predict.fitted import Fitted
+from nrd_pyro.report.average_effects import usual_effects
 from nrd_pyro.report.effects import outcomes, sizes, tied_sets
 from nrd_pyro.report.findings import (
-    best_check,
     closeness,
-    doubt_of_leave_one_out,
+    each_of,
+    events_and_censored,
     held_out,
-    held_out_as,
+    held_out_words,
+    mixing,
     noise_sd,
     poor_summary,
     warped,
 )
 from nrd_pyro.report.interactions import additive_share, interactions
 from nrd_pyro.report.population import population_of
-from nrd_pyro.report.probe import remembered
-from nrd_pyro.report.text import Block, Facts, Grid, figure, from_plain_data
-from nrd_pyro.report.validation import measures_for
+from nrd_pyro.report.text import Block, Facts, Grid, figure
 from nrd_pyro.tables.errors import listed
-from nrd_pyro.tabular.prediction.diagnostics import Mixing, mixing_of, poor_mixing
-from nrd_pyro.tabular.prediction.fitted import Fitted
-from nrd_pyro.tabular.prediction.held_out import Checked, scores
 
 _MOST_INPUTS = 15
 _MOST_LEVELS = 5
 _MOST_CLASSES = 4
 _OVERLAP = "overlap"
 _RATIOS = {"odds": "odds ratio", "rate": "rate ratio", "time": "hazard ratio", "mean": "ratio"}
-
-
-def _each(values: Any, form: Any = figure) -> str:
-    return ", ".join(map(form, values))
-
-
-def _measured(fitted: Fitted, rows: Checked) -> str:
-    """The measures that suit the target, in words."""
-    targets = fitted.predictor.targets
-    figures = scores(rows, bool(targets.classes))
-    suited = measures_for(rows, targets.names, fitted.predictor.likelihood.wording.is_of_times)
-
-    def measure(name: str) -> float:
-        with np.errstate(all="ignore"):
-            return float(np.nan_to_num(suited[name](rows.sample.weight[None])[0], nan=0.5))
-
-    if len(targets.classes) == 2:
-        share = np.average(rows.sample.values[:, 0], weights=rows.sample.weight)
-        guessing = -special.xlogy([share, 1 - share], [share, 1 - share]).sum()
-        return (
-            f"AUC {measure('auc'):.2f}; log loss {measure('log_loss'):.3f}, "
-            f"against {guessing:.3f} with no input"
-        )
-    if targets.classes:
-        return (
-            f"{figures['accuracy']:.0%} right, against {figures['commonest_share']:.0%} "
-            f"for the commonest class; log loss {measure('log_loss'):.3f}"
-        )
-    if orders := [name for name in suited if name.endswith("concordance")]:
-        return f"concordance {_each(map(measure, orders), '{:.2f}'.format)}, where chance is 0.50"
-    return (
-        f"R² {_each(figures['r2'], '{:.2f}'.format)}; error {_each(figures['rmse'])}; "
-        f"90% intervals cover {_each(figures['coverage'], '{:.0%}'.format)}"
-    )
 
 
 def _headline(fitted: Fitted) -> Facts:
@@ -81,24 +45,9 @@ def _headline(fitted: Fitted) -> Facts:
         )
     elif targets.classes:
         lines.append(("Classes", listed(targets.classes, 12)))
-    if not fitted.has_rows:
-        return Facts(
-            [*lines, ("Held out", "unknown without the rows; validate(X, y) tests new ones")]
-        )
-    rows, method = best_check(fitted)
-    if method is None:
-        reason = doubt_of_leave_one_out(fitted)
-        words = f"withheld, as {reason}; validate() or `nrd check` cross-validates"
-    elif whole := held_out_as(fitted):
-        words = f"{_measured(fitted, rows)} ({method}; {whole})"
-    else:
-        words = f"{_measured(fitted, rows)} ({method}; for another row like these)"
-    lines.append(("Held out", words))
-    if predictor.likelihood.wording.is_of_times:
-        sample = fitted.all_rows or fitted.sample
-        events = round(sample.weight @ sample.given)
-        censored = round(sample.weight.sum()) - events
-        lines.append(("Times", f"{events:,} events, and {censored:,} censored rows"))
+    lines.append(("Held out", held_out_words(fitted)))
+    if counts := events_and_censored(fitted):
+        lines.append(("Times", "{:,} events, and {:,} censored rows".format(*counts)))
     return Facts(lines)
 
 
@@ -148,9 +97,7 @@ def _inputs(fitted: Fitted, shared: bool) -> Grid:
     several = len(outcomes(fitted)) > 1
     lines = []
     for id in shown_inputs(fitted):
-        table = effects(
-            population_of(fitted), 0.95, ids=[id], most_levels=_MOST_LEVELS, shared=shared
-        )
+        table = usual_effects(fitted, [id], _MOST_LEVELS, shared)
         if len(outcomes(fitted)) > _MOST_CLASSES:
             table = table.iloc[np.sort(np.argsort(-table["estimate"].abs().to_numpy())[:2])]
         for number, row in enumerate(table.itertuples()):
@@ -177,16 +124,22 @@ def _inputs(fitted: Fitted, shared: bool) -> Grid:
     return Grid(header, lines, [at for at, name in enumerate(header) if name not in words])
 
 
+@kept_as("has_gaps")
+def lacks_kept_inputs(fitted: Fitted) -> bool:
+    rows = population_of(fitted)
+    return any(not rows.is_known(id).all() for id in fitted.best.structure.inputs)
+
+
 def _legend(fitted: Fitted) -> list[tuple[str, str]]:
     if not fitted.names:
         return []
-    rows = population_of(fitted)
-    mean = f"mean time up to {rows.horizon:g}" if rows.horizon else "mean"
+    said = usual_effects(fitted, []).attrs
+    mean = f"mean time up to {said['horizon']:g}" if "horizon" in said else "mean"
     lines = [
         ("Size", "how far the prediction moves with an input, in any direction"),
-        ("Effect", f"the average change in the {mean}, over {rows.described()}"),
+        ("Effect", f"the average change in the {mean}, over {said['averaged_over']}"),
     ]
-    if any(not rows.is_known(id).all() for id in fitted.best.structure.inputs):
+    if lacks_kept_inputs(fitted):
         lines.append(("", "each leaves out the rows that lack its input or a likely confounder"))
     for members in tied_sets(fitted)[:3]:
         names = listed((fitted.names[id] for id in members), 6)
@@ -207,12 +160,14 @@ def _overlap(inputs: Grid) -> list[tuple[str, str]]:
 def _together(fitted: Fitted) -> list[tuple[str, str]]:
     if len(fitted.names) < 2 or (len(fitted.kept) < 2 and not poor_summary(fitted)):
         return []
+    if (additive := additive_share(fitted)) is None:
+        return []
     table = interactions(fitted, 0.95).query("clear").drop_duplicates(["first", "second"])
     pairs = listed((f"{row.first} with {row.second}" for row in table.itertuples()), 3)
     return [
         (
             "Together",
-            f"{pairs or 'no clear pair'}; {additive_share(fitted):.0%} of the fit is additive",
+            f"{pairs or 'no clear pair'}; {additive:.0%} of the fit is additive",
         )
     ]
 
@@ -250,19 +205,14 @@ def _noise(fitted: Fitted) -> list[tuple[str, str]]:
     if fitted.predictor.targets.classes:
         lines = [("Likelihood", words)]
     else:
-        lines = [("Noise", f"{words}; typical size {_each(noise_sd(fitted))}")]
+        lines = [("Noise", f"{words}; typical size {each_of(noise_sd(fitted))}")]
     if logged := [name for names in warped(fitted) for name in names]:
         lines.append(("Log scale", listed(logged, 12)))
     return lines
 
 
-@remembered
-def _mixing(fitted: Fitted) -> Mixing | None:
-    return mixing_of(fitted.predictor, fitted.typical)
-
-
 def _draws(fitted: Fitted) -> list[tuple[str, str]]:
-    chains = _mixing(fitted)
+    chains = mixing(fitted)
     if chains is None:
         return []
     agreement = (
@@ -295,8 +245,8 @@ def _predicting(fitted: Fitted) -> list[tuple[str, str]]:
             + fitted.predictor.described(),
         )
     )
-    if fitted.kept:
-        lines.append(("", f"the small network gives {closeness(fitted):.0%} of their variance"))
+    if fitted.kept and (share := closeness(fitted)) is not None:
+        lines.append(("", f"the small network gives {share:.0%} of their variance"))
     return lines
 
 
@@ -347,8 +297,6 @@ def notes(fitted: Fitted) -> list[str]:
 
 def answer(fitted: Fitted, shared: bool = False) -> list[Block]:
     """One that is `shared` gives away no subject and no single row."""
-    if "answer" in fitted.recorded:
-        return from_plain_data(fitted.recorded["answer"])
     more = len(fitted.names) - len(shown_inputs(fitted))
     rest = [("Also", f"{more:,} smaller inputs; `nrd effects` lists all")] if more else []
     inputs = _inputs(fitted, shared)
@@ -357,14 +305,10 @@ def answer(fitted: Fitted, shared: bool = False) -> list[Block]:
 
 
 def workings(fitted: Fitted) -> Block:
-    if "workings" in fitted.recorded:
-        return from_plain_data(fitted.recorded["workings"])[0]
     return Facts([*_smallest(fitted), *_noise(fitted), *_draws(fitted)])
 
 
 def details(fitted: Fitted) -> Block:
-    if "details" in fitted.recorded:
-        return from_plain_data(fitted.recorded["details"])[0]
     return Facts([*_predicting(fitted), *_evidence(fitted).lines])
 
 
@@ -374,12 +318,10 @@ def blocks(fitted: Fitted, with_details: bool) -> list[Block]:
 
 
 def as_data(fitted: Fitted) -> dict[str, Any]:
-    if "data" in fitted.recorded:
-        return dict(fitted.recorded["data"]) | {"notes": [note.text for note in fitted.notes]}
     targets = fitted.predictor.targets
     structure = fitted.best.structure
     logged_targets, logged_inputs = warped(fitted)
-    chains = _mixing(fitted)
+    chains = mixing(fitted)
     inputs = zip(fitted.names, sizes(fitted).tolist(), fitted.relevance, strict=True)
     return {
         "rows": fitted.unweighted_rows,

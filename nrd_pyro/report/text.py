@@ -2,9 +2,9 @@
 
 import html
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from nrd_pyro.tables.printing import printable
+from nrd_pyro.tables.errors import printable
 
 
 class Text(str):
@@ -87,13 +87,3 @@ def _html(block: Block) -> str:
 def as_html(blocks: Sequence[Block]) -> str:
     # The classes keep a notebook's MathJax away from dollar signs in names.
     return f"<div class='tex2jax_ignore mathjax_ignore'>{''.join(map(_html, blocks))}</div>"
-
-
-def as_plain_data(blocks: Sequence[Block]) -> list[list[Any]]:
-    """For a model file: each block after the name of its kind."""
-    return [[type(block).__name__, block] for block in blocks]
-
-
-def from_plain_data(data: list[list[Any]]) -> list[Block]:
-    kinds: dict[str, Any] = {"Facts": Facts._make, "Grid": Grid._make, "list": list}
-    return [kinds[kind](block) for kind, block in data]

@@ -10,23 +10,24 @@ import torch
 
 from nrd_pyro.core.graph import Node
 from nrd_pyro.core.isolation import seeded
+from nrd_pyro.fit.process import with_longer_chains
+from nrd_pyro.fit.views import View
 from nrd_pyro.nrd.model import Network
 from nrd_pyro.nrd.precisions import Precisions
-from nrd_pyro.predict.draws import Draws
+from nrd_pyro.predict.fitted import Fitted
+from nrd_pyro.predict.networks import FiniteNetwork, GuideDraws, WeightDraws
+from nrd_pyro.predict.predictor import Predictor
+from nrd_pyro.predict.process import Infinite, gaussian_parts
 from nrd_pyro.predict.real import RealMixture
+from nrd_pyro.predict.sample import Sample
 from nrd_pyro.report.inference_data import Labelled, assembled, implied, row_groups
 from nrd_pyro.tables.encoding import LevelCoder
-from nrd_pyro.tabular.infinite.covariance import Scales, noise_variance
-from nrd_pyro.tabular.infinite.functions import FUNCTIONS_EACH, InfiniteFit, prior_draws
-from nrd_pyro.tabular.infinite.inference import SCHEDULE
-from nrd_pyro.tabular.infinite.joining import with_longer_chains
-from nrd_pyro.tabular.prediction.fitted import Fitted, Sample
-from nrd_pyro.tabular.prediction.infinite import Infinite, gaussian_parts
-from nrd_pyro.tabular.prediction.networks import FiniteNetwork, GuideDraws, WeightDraws
-from nrd_pyro.tabular.prediction.predictor import Predictor
-from nrd_pyro.tabular.sampling.nuts import run_chain
-from nrd_pyro.tabular.views import View
+from nrd_pyro.wide.draws import Draws
 from nrd_pyro.wide.network import WideStructure
+from nrd_pyro.wide.process.covariance import Scales, noise_variance
+from nrd_pyro.wide.process.functions import FUNCTIONS_EACH, InfiniteFit, prior_draws
+from nrd_pyro.wide.process.inference import SCHEDULE
+from nrd_pyro.wide.sampling.nuts import run_chain
 
 
 def column_labels(fitted: Fitted, inputs: tuple[int, ...]) -> list[str]:

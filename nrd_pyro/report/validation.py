@@ -10,8 +10,8 @@ import pandas as pd
 
 from nrd_pyro.core.arguments import tails
 from nrd_pyro.predict import measures
+from nrd_pyro.predict.held_out import Checked
 from nrd_pyro.tables.errors import TableWarning, listed
-from nrd_pyro.tabular.prediction.held_out import Checked
 
 # Resamples × rows at the most, and the resamples at the least and the most.
 _CELLS = 4_000_000

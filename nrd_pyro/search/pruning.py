@@ -1,6 +1,10 @@
-"""Remove many parts at once: a local estimate proposes, and a short refit decides."""
+"""The default search: prune, then add parts and prune again, until that stops paying.
+
+Many parts go at once: a local estimate proposes them, and a short refit decides.
+"""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from nrd_pyro.core.graph import SKIP, Part
 from nrd_pyro.search.protocol import PRUNABLE, F
@@ -59,3 +63,30 @@ def _spare(search: Search[F], fit: F, kind: str, refused: set[Part]) -> list[Par
         kind in search.schedule.always_tried or gains[ranked[0]] > -search.schedule.slack
     )
     return together or (ranked[:1] if worth_a_trial else [])
+
+
+def try_adding(search: Search[F], fit: F, added: Sequence[Part], start: F) -> F:
+    """Refit `start`, prune it, and keep the result if it beats `fit`."""
+    # The verdict waits for the pruning, since each idle new part has its price.
+    aside = replace(search, trials=[], watch=replace(search.watch, listener=None))
+    trial = prune(aside, aside.refit(start, search.schedule.growth))
+    search.work = aside.work
+    return search.judge("grow", added, fit, trial)
+
+
+def grow_and_prune(search: Search[F], start: F) -> F:
+    schedule = search.schedule
+    space = search.space
+    fit = search.refit(start, schedule.first)
+    fit = try_empty(search, prune(search, fit, schedule.first_patience))
+    failures = 0
+    limit = search.work + search.budget
+    while failures < schedule.failed_rounds and search.work < limit and not search.watch.expired():
+        if not (proposal := space.grown(fit)):
+            break
+        before = fit
+        fit = try_adding(search, fit, *proposal)
+        same = space.label(fit) == space.label(before)
+        needed = schedule.least_gain_at_one_size if same else schedule.least_gain
+        failures = 0 if search.merit(fit) > search.merit(before) + needed else failures + 1
+    return fit if search.watch.expired() else prune(search, search.settled(fit))

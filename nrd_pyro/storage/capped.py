@@ -9,10 +9,10 @@ from torch import Tensor
 from nrd_pyro.core.arrays import Array
 from nrd_pyro.predict.mixture import Mixture
 from nrd_pyro.predict.parts import Parts
+from nrd_pyro.predict.predictor import Predictor
 from nrd_pyro.predict.real import RealMixture
 from nrd_pyro.tables.scaling import MARGIN, Scale
 from nrd_pyro.tables.targets import Targets
-from nrd_pyro.tabular.prediction.predictor import Predictor
 
 # On a log scale, a mean counted its tail up to so many lengths of the training range.
 _REACH = 3.0

@@ -15,7 +15,7 @@ import numpy as np
 from nrd_pyro.causes.fitted import STOPPED
 from nrd_pyro.storage import format2, format3, format4, outputs
 from nrd_pyro.storage.format1 import migration as format1
-from nrd_pyro.storage.writing import write_atomically
+from nrd_pyro.storage.outputs import write_atomically
 
 FORMAT = "nrd_pyro model"
 VERSION = 5

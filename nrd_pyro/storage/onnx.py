@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from nrd_pyro.tabular.prediction.as_module import PredictingModule
+from nrd_pyro.predict.as_module import PredictingModule
 
 _ARITHMETIC = re.compile(r"_*r?(add|sub|mul|div|truediv|clamp|clip|where|eq|ne|lt|le|gt|ge)_*")
 

@@ -7,6 +7,8 @@ import csv
 import errno
 import os
 import re
+import shutil
+import uuid
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -96,3 +98,25 @@ def check(path: str | os.PathLike[str], kind: Kind, force: bool) -> None:
     if not force and target.is_file() and target.stat().st_size and not kind.recognises(target):
         reason = f"It is not an earlier {kind.name}. To replace it, give force=True or --force"
         raise FileExistsError(errno.EEXIST, reason, str(path))
+
+
+def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
+    target = Path(path)
+    if target.exists() and not target.is_file() and not target.is_dir():
+        # A device or a pipe must be written to, not replaced.
+        target.write_bytes(data)
+        return
+    target = target.resolve()
+    draft = target.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        with draft.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if target.is_file():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        draft.unlink(missing_ok=True) if draft.parent.is_dir() else None

@@ -13,8 +13,15 @@ from nrd_pyro.core.score import Score
 from nrd_pyro.likelihoods import BUILT_IN, Likelihood
 from nrd_pyro.nrd.model import Network
 from nrd_pyro.nrd.posterior import Posterior, block_shapes
-from nrd_pyro.predict.draws import Draws
+from nrd_pyro.predict.component import Component, Weighted
+from nrd_pyro.predict.fitted import Budget, Fitted, NodeRecord, Note, Relevance, Student
+from nrd_pyro.predict.linear import LinearModel
 from nrd_pyro.predict.mixture import Skew
+from nrd_pyro.predict.networks import Sampled, Variational
+from nrd_pyro.predict.predictor import Predictor
+from nrd_pyro.predict.process import Infinite
+from nrd_pyro.predict.sample import Sample
+from nrd_pyro.predict.unusual import Correlations, Neighbourhood
 from nrd_pyro.search.trials import Move
 from nrd_pyro.storage.capped import Capped, Caps, with_caps
 from nrd_pyro.storage.format1.committee import Committee
@@ -25,24 +32,10 @@ from nrd_pyro.tables.readings import Reading
 from nrd_pyro.tables.scaling import Bend, Scale
 from nrd_pyro.tables.schema import Column, Schema
 from nrd_pyro.tables.targets import Targets
-from nrd_pyro.tabular.infinite.covariance import Inputs
-from nrd_pyro.tabular.infinite.functions import InfiniteFit
-from nrd_pyro.tabular.prediction.component import Component, Weighted
-from nrd_pyro.tabular.prediction.fitted import (
-    Budget,
-    Fitted,
-    NodeRecord,
-    Note,
-    Relevance,
-    Sample,
-    Student,
-)
-from nrd_pyro.tabular.prediction.infinite import Infinite
-from nrd_pyro.tabular.prediction.linear import LinearModel
-from nrd_pyro.tabular.prediction.networks import Sampled, Variational
-from nrd_pyro.tabular.prediction.predictor import Predictor
-from nrd_pyro.tabular.prediction.unusual import Correlations, Neighbourhood
+from nrd_pyro.wide.draws import Draws
 from nrd_pyro.wide.network import WideStructure, network_of
+from nrd_pyro.wide.process.covariance import Inputs
+from nrd_pyro.wide.process.functions import InfiniteFit
 from nrd_pyro.wide.steps import Step
 
 _SHARP = 1e9
@@ -284,7 +277,7 @@ def fitted_data(fitted: Fitted) -> Data:
         sample=fitted.sample,
         stand_ins=fitted.stand_ins,
         linear=fitted.linear and _linear_data(fitted.linear),
-        recorded=fitted.recorded,
+        snapshot=fitted.snapshot,
         budget=fitted.budget,
         searched=fitted.searched and _posterior_data(fitted.searched),
         path=[
@@ -320,7 +313,7 @@ def fitted_from(data: Data, users_likelihood: Likelihood | None) -> Fitted:
         sample=Sample(*data["sample"]),
         stand_ins=data["stand_ins"] and Sample(*data["stand_ins"]),
         linear=data["linear"] and _linear(data["linear"]),
-        recorded=data["recorded"],
+        snapshot=data["snapshot"],
         searched=data["searched"] and _posterior(data["searched"], users_likelihood),
         path=tuple(
             Student(_posterior(each, users_likelihood), extra, _skew(skew))

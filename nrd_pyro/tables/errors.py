@@ -44,3 +44,8 @@ def find_column(name: object, names: Sequence[str]) -> str:
     close = difflib.get_close_matches(wanted, names, 1)
     hint = f"Did you mean {close[0]!r}?" if close else f"It has {listed(map(repr, names))}."
     raise TableError(f"The table has no column {wanted!r}. {hint}")
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

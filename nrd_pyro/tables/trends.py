@@ -1,5 +1,6 @@
 """Whether a series is better told by its changes, on a log scale, and with a season."""
 
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ _STATIONARY = 0.347
 _USUAL_PERIODS = (4, 7, 12, 24)
 _LEAST_ROWS = 12
 _CLEAR_NATS = 2.0
+_ROUNDING = 1e-12
 
 
 class Trend(NamedTuple):
@@ -32,40 +34,36 @@ class Trend(NamedTuple):
         )
 
 
-def _regression(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, float]:
-    """The coefficients' t values, and the residual variance."""
-    inverse = np.linalg.pinv(x)
-    variance = float(np.sum((y - x @ (inverse @ y)) ** 2)) / max(1, len(y) - x.shape[1]) + 1e-24
-    return inverse @ y / np.sqrt(variance * (inverse**2).sum(1) + 1e-300), variance
-
-
-def _dickey_fuller(values: np.ndarray, period: int) -> float:
-    """The augmented statistic."""
-    lags = int(len(values) ** (1 / 3))
-    changes = np.diff(values)
-    rows = np.arange(lags, len(changes))
-    x = [values[rows], *(changes[rows - lag] for lag in range(1, lags + 1))]
-    t = _regression(np.column_stack([*x, np.eye(period)[rows % period]]), changes[rows])[0]
-    return float(t[0])
-
-
-def _kpss(values: np.ndarray, period: int) -> float:
+def _by_season(values: np.ndarray, period: int) -> np.ndarray:
+    """Less the mean of each place in the season."""
     season = np.arange(len(values)) % period
-    count = len(values)
-    centred = values - (np.bincount(season, values) / np.bincount(season))[season]
-    lags = np.arange(int(3 * count**0.5 / 13) + 1)
-    products = np.array([centred[lag:] @ centred[: count - lag] for lag in lags])
-    long_run = 2 * products @ (1 - lags / len(lags)) - products[0]
-    return float(np.sum(centred.cumsum() ** 2) / (count * long_run + 1e-300))
+    return np.asarray(values - (np.bincount(season, values) / np.bincount(season))[season])
+
+
+def _variance_of_changes(values: np.ndarray, period: int) -> float:
+    return float(np.mean(_by_season(np.diff(values), period) ** 2)) + 1e-24
+
+
+def _is_stationary(values: np.ndarray, period: int) -> bool:
+    """Whether the augmented Dickey-Fuller test or KPSS finds it so."""
+    from statsmodels.tsa.stattools import adfuller, kpss
+
+    centred = _by_season(values, period)
+    if np.ptp(centred) < _ROUNDING:
+        return True
+    # KPSS warns whenever its statistic is past the end of its table.
+    with warnings.catch_warnings(action="ignore"):
+        unit_root = adfuller(centred, int(len(values) ** (1 / 3)), autolag=None)[0]
+        wandering = kpss(centred, nlags=int(3 * len(values) ** 0.5 / 13))[0]
+    return bool(unit_root < _UNIT_ROOT or wandering < _STATIONARY)
 
 
 def _season(values: np.ndarray, known: int | None) -> int:
     """The period whose means explain the changes best by the BIC."""
-    changes = np.diff(values)
     rows = np.arange(len(values) - 1)
 
     def cost(period: int) -> float:
-        variance = _regression(np.eye(period)[rows % period], changes)[1] * (1 - period / len(rows))
+        variance = _variance_of_changes(values, period)
         return float(len(rows) * np.log(variance) + period * (2 if known else np.log(len(rows))))
 
     periods = [
@@ -76,11 +74,9 @@ def _season(values: np.ndarray, known: int | None) -> int:
 
 def _grows_with_level(values: np.ndarray, period: int) -> bool:
     """Whether changes of the logarithm are clearly likelier. A wrong log scale runs away."""
-    season = np.eye(period)[np.arange(len(values) - 1) % period]
-    plain, logged = (_regression(season, np.diff(form))[1] for form in (values, np.log(values)))
-    return bool(
-        len(season) * (np.log(plain / logged) / 2 - np.log(values[1:]).mean()) > _CLEAR_NATS
-    )
+    plain, logged = (_variance_of_changes(form, period) for form in (values, np.log(values)))
+    gain = np.log(plain / logged) / 2 - np.log(values[1:]).mean()
+    return bool((len(values) - 1) * gain > _CLEAR_NATS)
 
 
 def trend_of(values: np.ndarray, period: int | None) -> Trend:
@@ -94,6 +90,6 @@ def trend_of(values: np.ndarray, period: int | None) -> Trend:
     period = max(
         _season(form, period) for form in ([values, np.log(values)] if positive else [values])
     )
-    if _dickey_fuller(values, period) < _UNIT_ROOT or _kpss(values, period) < _STATIONARY:
+    if _is_stationary(values, period):
         return Trend(period=period)
     return Trend(True, positive and _grows_with_level(values, period), period)

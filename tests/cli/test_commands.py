@@ -12,6 +12,7 @@ import pytest
 
 import nrd_pyro
 from nrd_pyro.cli import commands, flags
+from nrd_pyro.fit.settings import EFFORTS
 from nrd_pyro.likelihoods import FOR_CLASSES, FOR_NUMBERS
 from nrd_pyro.nrd.posterior import FAMILIES
 from nrd_pyro.nrd.priors import PRIORS
@@ -20,7 +21,6 @@ from nrd_pyro.report.languages import LANGUAGES
 from nrd_pyro.report.page import picture
 from nrd_pyro.search.trials import Search
 from nrd_pyro.storage import outputs
-from nrd_pyro.tabular.settings import EFFORTS
 
 SUNSPOTS = Path(nrd_pyro.__file__).parent / "data" / "sunspots.csv"
 QUICK = "--effort quick --likelihood gaussian"

@@ -30,7 +30,7 @@ def test_partitions_match_memory_even_if_a_worker_ends(client, quick, monkeypatc
     import dask.array as da
     import dask.dataframe as dd
 
-    from nrd_pyro.tabular.partitions import PartitionedRows
+    from nrd_pyro.fit.partitions import PartitionedRows
 
     rng = np.random.default_rng(0)
     x = rng.normal(size=(70_000, 2))
@@ -109,7 +109,7 @@ def test_the_chains_stream_every_partition(quick, monkeypatch):
     """The rows are sorted, so chains that saw only some partitions would miss the curve."""
     import dask.array as da
 
-    from nrd_pyro.tabular.sampling.compiled_engine import CompiledEngine
+    from nrd_pyro.wide.sampling.compiled_engine import CompiledEngine
 
     rng = np.random.default_rng(0)
     x = np.sort(rng.uniform(-2, 2, (70_000, 1)), 0)
@@ -123,7 +123,7 @@ def test_the_chains_stream_every_partition(quick, monkeypatch):
         original(engine, x, y, weight)
 
     monkeypatch.setattr(CompiledEngine, "read", read)
-    monkeypatch.setattr("nrd_pyro.tabular.partitions._PAGE_ROWS", 20_000)
+    monkeypatch.setattr("nrd_pyro.fit.partitions._PAGE_ROWS", 20_000)
     model = quick(n_jobs=1).fit(da.from_array(x, chunks=10_000), da.from_array(y, chunks=10_000))
     assert len(seen) == len(x)
     assert np.abs(model.predict(x[::500]) - np.sin(2 * x[::500, 0])).max() < 0.03

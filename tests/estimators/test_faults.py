@@ -29,7 +29,7 @@ def test_units_change_only_the_units(factor, origin, curve):
 
 
 @pytest.mark.parametrize("case", ["constant target", "every input pruned", "no usable input"])
-def test_an_empty_network_does_everything(case, curve, tmp_path, no_refits):
+def test_an_empty_network_does_everything(case, curve, tmp_path):
     x = np.ones((60, 2)) if case == "no usable input" else curve[0]
     y = np.full(60, 7.0) if case == "constant target" else np.random.default_rng(5).normal(7, 1, 60)
     model = NRDRegressor(effort="quick", random_state=0).fit(x, y)

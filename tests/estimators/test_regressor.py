@@ -7,7 +7,7 @@ from sklearn.linear_model import RidgeCV
 
 from nrd_pyro import NRDRegressor, TableError, TableWarning, compare_priors, lagged, sunspots
 from nrd_pyro.estimators import comparing
-from nrd_pyro.tabular.prediction.diagnostics import mixing_of, poor_mixing
+from nrd_pyro.predict.diagnostics import mixing_of, poor_mixing
 
 
 def test_a_table_as_it_comes(house_model):

@@ -9,8 +9,8 @@ from scipy.special import expit
 import nrd_pyro
 from nrd_pyro import NRDClassifier, NRDRegressor, TableError, TableWarning
 from nrd_pyro.estimators.choosing import taken_in
+from nrd_pyro.fit.refitting import splits
 from nrd_pyro.report.formula import formula
-from nrd_pyro.tabular.refitting import splits
 
 
 def study(kind, rows=300, sample=0):

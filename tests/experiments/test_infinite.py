@@ -12,9 +12,9 @@ import nrd_pyro
 from benchmarks.simulators import borehole
 from nrd_pyro import NRDRegressor
 from nrd_pyro.core.isolation import seeded
-from nrd_pyro.tabular.infinite.covariance import Inputs
-from nrd_pyro.tabular.infinite.inference import Density, scales_at
-from nrd_pyro.tabular.infinite.model import InfiniteNetwork
+from nrd_pyro.wide.process.covariance import Inputs
+from nrd_pyro.wide.process.inference import Density, scales_at
+from nrd_pyro.wide.process.model import InfiniteNetwork
 
 
 def test_the_fast_density_and_its_gradient_are_the_pyro_models():

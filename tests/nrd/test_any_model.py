@@ -16,7 +16,7 @@ from nrd_pyro.core.isolation import seeded
 from nrd_pyro.nrd.model import checked_rows
 from nrd_pyro.nrd.moves.any_model import ModelSpace
 from nrd_pyro.search.schedule import Pace
-from nrd_pyro.tabular.sampling.compiled_engine import CompiledEngine
+from nrd_pyro.wide.sampling.compiled_engine import CompiledEngine
 
 NETWORK = Network(Structure.full(3, 3))
 

@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import cross_validate
 
 from nrd_pyro import NRDRegressor, load
-from nrd_pyro.tabular.settings import EFFORTS
+from nrd_pyro.fit.settings import EFFORTS
 
 OLD = az.__version__.startswith("0.")
 pytestmark = pytest.mark.filterwarnings("ignore:Estimated shape parameter")
@@ -56,7 +56,7 @@ def test_chains_are_real_and_everything_is_labelled(data, house_model, houses):
 
 def test_it_warns_when_it_has_only_some_rows(quick, curve, monkeypatch):
     for module in ("recipe", "table"):
-        monkeypatch.setattr(f"nrd_pyro.tabular.{module}.STORED_ROWS", 20)
+        monkeypatch.setattr(f"nrd_pyro.fit.{module}.STORED_ROWS", 20)
     with pytest.warns(UserWarning, match="only 20 of its training rows"):
         data = quick(hidden=1).fit(*curve).to_arviz(network="wide")
     assert np.array_equal(data.observed_data["y"], curve[1][data.observed_data["row"]])
@@ -167,8 +167,8 @@ def test_the_default_posterior_passes_arviz_checks(weak_and_idle, tmp_path):
 def little_work(monkeypatch):
     for name, effort in EFFORTS.items():
         monkeypatch.setitem(EFFORTS, name, effort._replace(exact_work=0))
-    monkeypatch.setattr("nrd_pyro.tabular.exact._WARM_UP", 20)
-    monkeypatch.setattr("nrd_pyro.tabular.exact._FIRST_LENGTH", 20)
+    monkeypatch.setattr("nrd_pyro.fit.exact._WARM_UP", 20)
+    monkeypatch.setattr("nrd_pyro.fit.exact._FIRST_LENGTH", 20)
 
 
 def test_chains_that_disagree_are_named_whatever_the_table(

@@ -7,9 +7,9 @@ from scipy.special import expit
 from sklearn.model_selection import cross_val_score
 
 from nrd_pyro import NRDClassifier, NRDRegressor, TableWarning, forecast
+from nrd_pyro.predict.held_out import training_rows_left_out
 from nrd_pyro.tables.smoothing import Smoothing
 from nrd_pyro.tables.subjects import is_lagged, subjects_of
-from nrd_pyro.tabular.prediction.held_out import training_rows_left_out
 
 QUICK = {"effort": "quick", "random_state": 0, "n_jobs": 1}
 

@@ -107,7 +107,7 @@ def test_a_failed_save_leaves_the_old_file(flower_model, path, monkeypatch):
 @pytest.mark.parametrize(
     "name", ["table", "outputs", "paper", "own-prior", "binary", "classes", "series"]
 )
-def test_models_of_format_1_open_whole(name, no_refits):
+def test_models_of_format_1_open_whole(name):
     """These files are never regenerated. A new format adds its own beside them."""
     model = nrd_pyro.load(SAVED / f"1-{name}.nrd")
     record = json.loads((SAVED / f"1-{name}.json").read_text())
@@ -133,7 +133,7 @@ def test_saving_keeps_a_files_permissions(house_model, path):
 
 
 @pytest.mark.parametrize("path", sorted(SAVED.glob("[234]-*.nrd")), ids=lambda path: path.stem)
-def test_models_of_later_formats_open_whole(path, no_refits):
+def test_models_of_later_formats_open_whole(path):
     model, record = nrd_pyro.load(path), json.loads(path.with_suffix(".json").read_text())
     x = pd.DataFrame(record["x"])
     if "scores" in record:

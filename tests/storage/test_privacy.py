@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 import nrd_pyro
 from nrd_pyro import NRDRegressor
-from nrd_pyro.tabular.infinite.anchoring import _mean_maps
-from nrd_pyro.tabular.prediction.anonymous import anonymous_predictor
-from nrd_pyro.tabular.prediction.stand_ins import made_up_rows
+from nrd_pyro.predict.anonymous import anonymous_predictor
+from nrd_pyro.predict.stand_ins import made_up_rows
+from nrd_pyro.wide.process.anchoring import _mean_maps
 
 SAVED = Path(__file__).parent / "saved"
 WILD = 98765.4
@@ -159,7 +159,7 @@ def test_a_hashed_subject_is_still_known(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["1-table", "2-table", "3-student", "3-infinite"])
-def test_an_old_file_that_is_saved_again_loses_its_rows(name, tmp_path, no_refits):
+def test_an_old_file_that_is_saved_again_loses_its_rows(name, tmp_path):
     old = nrd_pyro.load(SAVED / f"{name}.nrd")
     old.save(tmp_path / "new.nrd")
     text, arrays = opened(tmp_path / "new.nrd")

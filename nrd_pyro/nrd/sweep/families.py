@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nrd_pyro.likelihoods.observation import drawn_latents
+from nrd_pyro.likelihoods.base import drawn_latents
 from nrd_pyro.likelihoods.values import Latents
 from nrd_pyro.nrd.model import Network
 from nrd_pyro.nrd.posterior import Posterior

@@ -6,11 +6,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
+from nrd_pyro.predict.fitted import Fitted
+from nrd_pyro.predict.sample import chosen_rows
 from nrd_pyro.report.effects import curve, points, quantiles_of
 from nrd_pyro.report.plots.style import BLUE, GREEN, ORANGE, labelled, short
 from nrd_pyro.report.probe import probe
 from nrd_pyro.tables.dates import dates_of
-from nrd_pyro.tabular.prediction.fitted import Fitted, chosen_rows
 
 PAIR_ROWS = 150
 _BAND = (0.025, 0.975)

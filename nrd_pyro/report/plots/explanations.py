@@ -5,9 +5,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from nrd_pyro.explain.explanation import Explanation
+from nrd_pyro.predict.sample import chosen_rows
 from nrd_pyro.report.plots.style import BLUE, GREY, ORANGE, labelled, named_rows, short
 from nrd_pyro.report.text import figure
-from nrd_pyro.tabular.prediction.fitted import chosen_rows
 
 _MOST_POINTS = 1000
 

@@ -6,10 +6,10 @@ from matplotlib.axes import Axes
 from scipy import stats
 
 from nrd_pyro.predict import measures
+from nrd_pyro.predict.held_out import Checked
 from nrd_pyro.report.plots.style import BLUE, GREY, ORANGE, labelled, named_rows, short
 from nrd_pyro.report.validation import resampled
 from nrd_pyro.tables.targets import Targets
-from nrd_pyro.tabular.prediction.held_out import Checked
 
 
 def predictions(checked: Checked, targets: Targets, target: int, rows: str, ax: Axes) -> Axes:

@@ -3,9 +3,9 @@
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
+from nrd_pyro.predict.fitted import Fitted
 from nrd_pyro.report.plots.style import BLUE, GREY, ORANGE, labelled, remark, short
 from nrd_pyro.report.small_network import node_table, path_table
-from nrd_pyro.tabular.prediction.fitted import Fitted
 
 # Errors are on a straight scale up to this share, and on a log scale past it.
 _STRAIGHT = 0.1

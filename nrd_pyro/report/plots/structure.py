@@ -9,6 +9,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
 
 from nrd_pyro.core.graph import Node
+from nrd_pyro.predict.fitted import Fitted
 from nrd_pyro.report.effects import sizes
 from nrd_pyro.report.plots.style import (
     BLUE,
@@ -20,7 +21,6 @@ from nrd_pyro.report.plots.style import (
     remark,
     short,
 )
-from nrd_pyro.tabular.prediction.fitted import Fitted
 
 _MOST_ROWS = 20
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from matplotlib.axes import Axes
 
-from nrd_pyro.tables.printing import printable
+from nrd_pyro.tables.errors import printable
 
 # Told apart with any kind of colour vision (Okabe and Ito).
 BLUE, ORANGE, GREEN, GREY = "#0072b2", "#d55e00", "#009e73", "#a8a8a8"

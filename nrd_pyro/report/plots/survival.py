@@ -3,10 +3,10 @@
 import numpy as np
 from matplotlib.axes import Axes
 
+from nrd_pyro.fit.views import canonical
+from nrd_pyro.predict.fitted import Fitted
 from nrd_pyro.predict.measures import kaplan_meier
 from nrd_pyro.report.plots.style import BLUE, GREEN, ORANGE, labelled, short
-from nrd_pyro.tabular.prediction.fitted import Fitted
-from nrd_pyro.tabular.views import canonical
 
 _ROWS = 1500
 

@@ -11,13 +11,13 @@ from nrd_pyro.core.arrays import Array
 from nrd_pyro.likelihoods import Categorical, Gaussian
 from nrd_pyro.likelihoods.values import Marginals
 from nrd_pyro.nrd.posterior import Posterior
+from nrd_pyro.predict.component import Component
 from nrd_pyro.predict.general import mixture_of
 from nrd_pyro.predict.mixture import Mixture, Moments, Skew
+from nrd_pyro.predict.networks import Variational
 from nrd_pyro.predict.parts import Parts
 from nrd_pyro.predict.real import GAUSSIAN_FREEDOM, LEAST_FREEDOM, RealMixture
 from nrd_pyro.storage.capped import Capped, most_variance, output_limits
-from nrd_pyro.tabular.prediction.component import Component
-from nrd_pyro.tabular.prediction.networks import Variational
 
 _DOUBT_GAIN = 1.5
 _MOST_DOUBT = 1.5

@@ -1,0 +1,1 @@
+"""From a table to a finished fit. Start at `recipe.py`."""

@@ -1,0 +1,223 @@
+"""The wide network's outputs as targets, on training rows and on made-up rows between them.
+
+Fitted to noisy targets, a small network spends its weights on finding the signal. Fitted to these,
+it only has to draw it (Piironen and Vehtari 2017; Buciluă et al. 2006).
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from scipy import special
+from scipy.spatial.distance import cdist
+from torch import Tensor
+
+from nrd_pyro.core.gamma import HyperPrior
+from nrd_pyro.likelihoods import Bernoulli, Categorical, Gaussian
+from nrd_pyro.likelihoods.base import Likelihood
+from nrd_pyro.likelihoods.soft import SoftBernoulli, SoftCategorical
+from nrd_pyro.nrd.model import Network
+from nrd_pyro.nrd.posterior import Posterior, shared_places
+from nrd_pyro.nrd.sweep.joint import settled_about_the_mean
+from nrd_pyro.nrd.sweep.optimiser import Fit
+from nrd_pyro.nrd.sweep.rows import Rows
+from nrd_pyro.predict.held_out import training_rows_left_out
+from nrd_pyro.predict.parts import Constants, Parts
+from nrd_pyro.predict.predictor import Predictor
+from nrd_pyro.predict.sample import Sample
+from nrd_pyro.tables.encoding import NumberCoder, on_grid
+
+_JUDGED_ROWS = 1000
+_ERROR_ROWS = 600
+_NEIGHBOURS = 20
+# A made-up row lies on the line through two neighbours, this far about its middle as an sd.
+_SPREAD = 0.5
+# In this share of the made-up rows, each input has a place of its own on that line.
+_CROSSED = 0.7
+# A number of up to so many values is taken whole from one of the two.
+_FEW_VALUES = 10
+# A copy need be no closer than this share of the wide network's own error variance.
+_CLOSE_ENOUGH = 0.08
+# A probability carries no sampling noise, so it counts as so many rows of observed classes.
+_ROWS_A_PROBABILITY = 8.0
+# Rows count by their squared slope to the user's units, plus this share of its mean.
+_EVEN_SHARE = 0.25
+
+
+def between_neighbours(
+    wide: Predictor, sample: Sample, slopes: np.ndarray, count: int, rng: np.random.Generator
+) -> Sample:
+    """Made-up rows. Two rows are near if they are so in the columns of steepest `slopes`."""
+    x = wide.encoded(sample.codes) * slopes
+    apart = cdist(x, x, "sqeuclidean")
+    reach = min(_NEIGHBOURS, len(x) - 1)
+    nearest = np.argpartition(apart, reach, 1)[:, : reach + 1]
+    first = rng.choice(len(x), count, p=sample.weight / sample.weight.sum())
+    second = nearest[first, rng.integers(reach + 1, size=count)]
+    is_crossed = rng.random((count, 1)) < _CROSSED
+    places = rng.normal(0.5, _SPREAD, (count, sample.codes.shape[1]))
+    places = np.where(is_crossed, places, places[:, :1])
+    made = sample.take(first)
+    for id, (coder, along) in enumerate(zip(wide.encoder.coders, places.T, strict=True)):
+        values = sample.codes[:, id]
+        made.codes[:, id] = values[np.where(along < 0.5, first, second)]
+        if isinstance(coder, NumberCoder) and len(np.unique(values)) > _FEW_VALUES:
+            mixed = (1 - along) * values[first] + along * values[second]
+            inside = mixed.clip(coder.low, coder.high)
+            made.codes[:, id] = np.where(np.isnan(mixed), made.codes[:, id], inside)
+    return made._replace(weight=np.full(count, sample.weight.mean()))
+
+
+def _wide_error(wide: Predictor, sample: Sample) -> np.ndarray:
+    """By leave-one-out: the log loss, or each target's mean squared error in its own spread."""
+    checked = training_rows_left_out(wide, sample)
+    if wide.targets.classes:
+        return np.array([-np.average(checked.log_density, weights=sample.weight)])
+    errors = (checked.mean - sample.values.T) / _units(wide)
+    seen = sample.weight * (sample.given > 0) + 1e-300
+    return np.asarray(np.average(errors**2, 1, seen) + 1e-12)
+
+
+def _units(wide: Predictor) -> np.ndarray:
+    return np.array(wide.targets.units)[:, None]
+
+
+def _joined(first: Sample, second: Sample) -> Sample:
+    return Sample._make(map(np.concatenate, zip(first, second, strict=True)))
+
+
+def _expected(wide: Predictor, usual: Constants, outputs: Tensor, given: np.ndarray) -> np.ndarray:
+    """Targets, or classes, × rows, for one set of outputs and the likelihood's usual constants."""
+    return wide.of_parts(Parts.of_draws(outputs[None], usual), given).mean()
+
+
+def _lesson(
+    wide: Predictor, usual: Constants, sample: Sample, outputs: np.ndarray
+) -> tuple[Likelihood, np.ndarray, np.ndarray]:
+    """The likelihood by which the outputs are copied, its y, and the rows' weights."""
+    weight = sample.weight / sample.weight.mean()
+    if isinstance(wide.likelihood, Bernoulli | Categorical):
+        chances = wide.mixture(sample.codes).mean().T
+        if outputs.shape[1] == 1:
+            return SoftBernoulli(), chances[:, 1:], _ROWS_A_PROBABILITY * weight
+        return SoftCategorical(), chances, _ROWS_A_PROBABILITY * weight
+    at, above = (
+        _expected(wide, usual, torch.from_numpy(outputs + d), sample.given) for d in (0, 0.01)
+    )
+    rises = np.abs(above - at) / (np.abs(above - at).max(1, keepdims=True) + 1e-300)
+    squares = (rises**2).sum(0) + 1e-300
+    weight = weight * (squares / squares.mean() + _EVEN_SHARE) / (1 + _EVEN_SHARE)
+    return Gaussian(), outputs, weight
+
+
+@dataclass(frozen=True)
+class Teacher:
+    """`rows` are to be fitted under `likelihood`. `x` and `outputs` are the same, as arrays.
+
+    `judged` are other rows, on which the wide network has these `means`. `error` is its own.
+    """
+
+    wide: Predictor
+    usual: Constants
+    likelihood: Likelihood
+    rows: Rows
+    x: np.ndarray
+    outputs: np.ndarray
+    slopes: np.ndarray
+    judged: Sample
+    judged_x: Tensor
+    means: np.ndarray
+    error: np.ndarray
+
+    @classmethod
+    def of(cls, wide: Predictor, sample: Sample, count: int, rng: np.random.Generator) -> "Teacher":
+        """On `count` rows, from the shuffled training rows. Every row is of a new group."""
+        some = sample.take(slice(_JUDGED_ROWS))
+        error = _wide_error(wide, sample.take(slice(_ERROR_ROWS)))
+        slopes = wide.column_slopes(wide.encoder.for_training(some.codes).T)
+        slopes = slopes * ~wide.encoder.marks_groups
+        real = sample.take(slice(count))
+        judged = sample.take(slice(count, count + 2 * _JUDGED_ROWS))
+        lacking = count - len(real.weight)
+        if len(judged.weight) < 2 * _JUDGED_ROWS:
+            made = between_neighbours(wide, some, slopes, lacking + _JUDGED_ROWS, rng)
+            judged = _joined(made.take(slice(lacking, None)), some)
+            real = _joined(real, made.take(slice(lacking)))
+        is_group = np.array([getattr(coder, "grouping", False) for coder in wide.encoder.coders])
+        real, judged = (s._replace(codes=np.where(is_group, -1, s.codes)) for s in (real, judged))
+
+        x = wide.encoder.for_training(real.codes).T
+        outputs = on_grid(wide.mean_output(x).numpy())
+        usual = wide.parts(x[:1]).collapsed().constants
+        likelihood, y, weight = _lesson(wide, usual, real, outputs)
+        judged_x = wide.encoder.for_training(judged.codes).T
+        if wide.targets.classes:
+            means = wide.mixture(judged.codes).mean()
+        else:
+            means = _expected(wide, usual, wide.mean_output(judged_x), judged.given)
+        if isinstance(likelihood, Gaussian):
+            unexplained = _unexplained(wide, means, error)
+            least_variance = _CLOSE_ENOUGH * unexplained * (outputs.var(0).mean() + 1e-12)
+            likelihood = Gaussian(hyper=HyperPrior(1.0, count / 2 * least_variance))
+        rows = Rows.of(torch.from_numpy(x), torch.from_numpy(y), torch.from_numpy(on_grid(weight)))
+        return cls(
+            wide,
+            usual,
+            likelihood,
+            rows,
+            x,
+            outputs,
+            slopes,
+            judged,
+            torch.from_numpy(judged_x),
+            means,
+            error,
+        )
+
+    def extra_error(self, student: Posterior) -> float:
+        """The share by which its error is expected to exceed the wide network's.
+
+        What the student misses is taken to be independent of what the wide network does.
+        """
+        outputs = student.model.function(student.mean, self.judged_x)[0]
+        means = _expected(self.wide, self.usual, outputs, self.judged.given)
+        if self.wide.targets.classes:
+            lost = special.rel_entr(self.means, means).sum(0, keepdims=True)
+        else:
+            lost = ((means - self.means) / _units(self.wide)) ** 2
+        weight = self.judged.weight
+        # Made-up rows lack the real ones' extremes, and the real ones may have been fitted.
+        parts = slice(_JUDGED_ROWS), slice(_JUDGED_ROWS, None)
+        worse = np.max([np.average(lost[:, part], 1, weight[part]) for part in parts], 0)
+        share = worse.clip(min=0) / self.error
+        return float(share[0] if self.wide.targets.classes else np.sqrt(1 + share).mean() - 1)
+
+
+def _unexplained(wide: Predictor, means: np.ndarray, error: np.ndarray) -> float:
+    """The wide network's error variance, over the variance of its predictions."""
+    if wide.targets.classes:
+        return float(error[0])
+    return float(np.min(error / ((means / _units(wide)).var(1) + 1e-12)).round(9) + 1e-9)
+
+
+_SWEEPS = 5
+
+
+def on_real_rows(student: Posterior, searched: Posterior, rows: Rows, varies: bool) -> Fit:
+    """The student's weights, with their covariance, biases and noise from the real rows.
+
+    If the noise `varies`, it does so as in the searched network.
+    """
+    likelihood = searched.model.likelihood
+    if isinstance(likelihood, Gaussian) and not varies:
+        likelihood = replace(likelihood, varying=False)
+    structure = replace(student.structure, spread=searched.structure.spread if varies else ())
+    model = Network(structure, searched.model.prior, likelihood)
+    start = student.moved(model, np.random.default_rng(0))
+    here, there = shared_places(searched.structure.weights, structure.weights)
+    drives_noise = there >= len(student.mean)
+    start.mean[there[drives_noise]] = searched.mean[here[drives_noise]]
+    start = replace(start, noise=searched.noise)
+    # A copy of probabilities has the classes' shares already. A copy of outputs favours large rows.
+    moves_biases = isinstance(student.model.likelihood, Gaussian)
+    return Fit(*settled_about_the_mean(start, rows, _SWEEPS, moves_biases))

@@ -1,0 +1,92 @@
+"""Which networks predict, by each row's density when it is left out (Yao et al. 2018)."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import stats
+
+from nrd_pyro.likelihoods import Categorical
+from nrd_pyro.nrd.posterior import Posterior
+from nrd_pyro.predict.component import Weighted
+from nrd_pyro.predict.held_out import left_out_densities, training_rows_left_out
+from nrd_pyro.predict.measures import mean_and_error
+from nrd_pyro.predict.networks import Variational
+from nrd_pyro.predict.predictor import Predictor
+from nrd_pyro.predict.process import Infinite
+from nrd_pyro.predict.sample import Sample
+from nrd_pyro.tables.targets import heavily_tied
+from nrd_pyro.wide.process.functions import InfiniteFit
+
+_ROWS = 1000
+# The shares that are tried. A Beta prior of this shape pulls them towards a half.
+_SHARES = np.linspace(0.025, 0.975, 20)
+_SHARE_PRIOR = 2.0
+# A network with less than this share is left out of the predictions.
+_LEAST_SHARE = 0.2
+# A searched network's leave-one-out flatters it, so it must lead by so many nats for each of its
+# weights, and be this sure to.
+_NATS_A_WEIGHT = 1.0
+_CLEARLY = 0.977
+# The powers that may sharpen the chances of many classes. Leave-one-out flatters a higher one, so
+# the gain must be this many standard errors.
+_POWERS = (1.25, 1.5, 1.75)
+_POWER_ERRORS = 4.0
+
+
+def _mixed(share: np.ndarray | float, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Log densities, where the first has this share."""
+    with np.errstate(divide="ignore"):
+        return np.asarray(np.logaddexp(np.log(share) + first, np.log1p(-share) + second))
+
+
+def _infinite_share(of_infinite: np.ndarray, of_sampled: np.ndarray, influential: float) -> float:
+    """The sampled network's figure flatters a row that sways it, so it loses those rows' share."""
+    log_posterior = _mixed(_SHARES[:, None], of_infinite, of_sampled).sum(1)
+    log_posterior += (_SHARE_PRIOR - 1) * np.log(_SHARES * (1 - _SHARES))
+    posterior = np.exp(log_posterior - log_posterior.max())
+    share = 1 - (1 - posterior @ _SHARES / posterior.sum()) * (1 - influential)
+    return 0.0 if share < _LEAST_SHARE else 1.0 if share > 1 - _LEAST_SHARE else float(share)
+
+
+def _leads_clearly(lead: np.ndarray, weight: np.ndarray, weights: int, rows: float) -> bool:
+    """`lead` is each row's, in nats, for a network of so many `weights` fitted on `rows`."""
+    mean, error = mean_and_error(lead, weight)
+    errors = stats.t.ppf(_CLEARLY, max(1, len(lead) - weights))
+    return bool(mean > _NATS_A_WEIGHT * weights / rows + errors * error)
+
+
+def _sharpened(wide: Predictor, sample: Sample) -> Predictor:
+    """Short chains disagree about classes that are well apart, so their average is too unsure."""
+    chances = training_rows_left_out(wide, sample).mean
+    observed = sample.values[:, 0].astype(int), np.arange(len(sample.weight))
+    gains = {1.0: 0.0}
+    for power in _POWERS:
+        sharper = chances**power / (chances**power).sum(0)
+        gain, error = mean_and_error(np.log(sharper / chances)[observed], sample.weight)
+        if gain > _POWER_ERRORS * error:
+            gains[power] = gain
+    return replace(wide, power=max(gains, key=gains.__getitem__))
+
+
+def stacked(
+    wide: Predictor, infinite: InfiniteFit | None, small: Posterior, sample: Sample
+) -> Predictor:
+    """The wide network, mixed with any infinite one; or the small one, where it clearly wins."""
+    rows = sample.weight.sum()
+    sample = sample.take(slice(_ROWS))
+    if isinstance(wide.likelihood, Categorical):
+        wide = _sharpened(wide, sample)
+    densities, influential = left_out_densities(wide, sample)
+    if infinite:
+        rival = Infinite(infinite)
+        of_infinite = left_out_densities(wide.alone(rival), sample)[0]
+        if share := _infinite_share(of_infinite, densities, influential):
+            components = Weighted(1 - share, wide.network), Weighted(share, rival)
+            wide = replace(wide, components=components)
+            densities = _mixed(share, of_infinite, densities)
+    if wide.likelihood.is_real and heavily_tied(sample.values):
+        # A network that passes through the tied rows leads without limit, whatever else it does.
+        return wide
+    alone = wide.alone(Variational(small))
+    lead = left_out_densities(alone, sample)[0] - densities
+    return alone if _leads_clearly(lead, sample.weight, small.structure.size, rows) else wide

@@ -1,1 +1,0 @@
-"""The network for tables. A whole fit is in `recipe`."""

@@ -1,1 +1,0 @@
-"""From a fitted network to means, intervals, densities and flags."""
