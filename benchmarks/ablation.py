@@ -1,4 +1,4 @@
-"""Does each rule of the default search pay? Each is switched off in turn."""
+"""Does each rule of the default search, and each part of the wide network, pay? Each is switched off in turn."""
 
 import time
 import warnings
@@ -12,7 +12,9 @@ from benchmarks.harness import Record, arguments, friedman, geometric_mean, run,
 from benchmarks.splits import split, tables_of
 from benchmarks.suite import error
 from nrd_pyro import NRDClassifier, NRDRegressor
+from nrd_pyro.fit.projection.path import Projector
 from nrd_pyro.nrd.select import PROCEDURES
+from nrd_pyro.wide.effort import SHORT
 
 # A split on which no figure is reported, and every third table of the suite.
 SPLIT = 5
@@ -20,10 +22,24 @@ EVERY = 3
 SAMPLES = 4
 
 
-def _without_growth():
+def _schedule(**changes):
     usual = PROCEDURES["grow"]
-    never = usual._replace(schedule=replace(usual.schedule, failed_rounds=0))
-    return patch.dict(PROCEDURES, grow=never)
+    changed = usual._replace(schedule=replace(usual.schedule, **changes))
+    return lambda: patch.dict(PROCEDURES, grow=changed)
+
+
+def _wide(**changes):
+    return lambda: patch.dict(SHORT, normal=replace(SHORT["normal"], **changes))
+
+
+def _skipped(name):
+    """For a step that takes a search and a fit, and returns a fit."""
+    return lambda: patch(f"nrd_pyro.{name}", lambda search, fit: fit)
+
+
+def _dense_path_alone():
+    usual = Projector.paths
+    return patch.object(Projector, "paths", lambda *given: usual(*given)[:1])
 
 
 def _random_inputs(structure, rows):
@@ -38,7 +54,17 @@ RULES = {
     "screens of residuals": lambda: patch(
         "nrd_pyro.nrd.moves.proposals.readmitted", lambda *given: []
     ),
-    "growth": _without_growth,
+    "growth": _schedule(failed_rounds=0),
+    "a second round of growth": _schedule(failed_rounds=1),
+    "a second refusal": _schedule(first_patience=1),
+    "the empty network's trial": _skipped("search.pruning.try_empty"),
+    "more lines, for classes": _skipped("fit.selection.restart._with_more_lines"),
+    "the path from a line": _dense_path_alone,
+    "the second layer": _wide(deep=0),
+    "rectifiers": _wide(ramps=0),
+    "steps": _wide(steps=0),
+    "curves": _wide(curves=0),
+    "longer chains": _wide(rounds=1),
 }
 SYNTHETIC = (
     "Friedman 300×100",
@@ -85,27 +111,50 @@ def measure(rule: str, name: str, task: str, number: int) -> Record:
         "seconds": time.process_time() - start,
         "error": error(getattr(model, method)(new), y, truth),
         "small": error(getattr(model.best_network(), method)(new), y, truth),
+        "size": model.n_weights_,
     }
 
 
 def main() -> None:
     tables = [(name, task, SPLIT) for name, task in tables_of("suite")[1::EVERY]]
     tables += [(name, "regression", sample) for name in SYNTHETIC for sample in range(SAMPLES)]
+    options = arguments(__doc__, rules=RULES, tables=["real", "synthetic"])
+    rules = list(dict.fromkeys(["nothing", *options.rules]))
+    tables = [
+        each
+        for each in tables
+        if ("synthetic" if each[0] in SYNTHETIC else "real") in options.tables
+    ]
     cases = [
         {"rule": rule, "name": name, "task": task, "number": number}
-        for rule in RULES
+        for rule in rules
         for name, task, number in tables
     ]
-    results = run("ablation", measure, cases, arguments(__doc__).jobs, warm=True)
+    results = run("ablation", measure, cases, options.jobs, warm=True)
+    results = results.reindex(
+        columns=["rule", "name", "seconds", "error", "small", "size", "exact"]
+    )
     real = results.dropna(subset="error").set_index(["rule", "name"])
     exact = results.groupby(["rule", "name"]).exact.sum()
-    words = {"error": "error", "small": "small network's error", "seconds": "time"}
+    words = {
+        "error": "error",
+        "small": "small network's error",
+        "size": "its size",
+        "seconds": "time",
+    }
     rows = []
-    for rule in RULES:
+    for rule in rules:
         row = {"switched off": rule}
         for column, word in words.items():
             row[word] = f"{geometric_mean(real[column][rule] / real[column]['nothing']):.3f}"
-        rows.append(row | {name: f"{exact[rule, name]:.0f} of {SAMPLES}" for name in SYNTHETIC})
+        rows.append(
+            row
+            | {
+                name: f"{exact[rule, name]:.0f} of {SAMPLES}"
+                for name in SYNTHETIC
+                if (rule, name) in exact
+            }
+        )
     show("Ratios on real tables, and samples with exactly the true inputs", rows)
 
 

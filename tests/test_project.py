@@ -1,4 +1,5 @@
 import re
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -47,16 +48,26 @@ NUMBER = re.compile(r"(?<![\w.])[-+]?\d[\d,]*\.?\d*(?:e[-+]?\d+)?")
 
 
 def line_agrees(shown, printed):
-    """The same words, and numbers as near as another machine's chains would leave them."""
+    """The same words, and numbers as near as another machine's chains would leave them.
+
+    That is a tenth of each number, and one unit of its last digit.
+    """
     words = [NUMBER.sub(" # ", line).split() for line in (shown, printed)]
     if words[0] != words[1]:
         return False
     old, new = (
-        np.array([float(number.replace(",", "")) for number in NUMBER.findall(line)])
-        for line in (shown, printed)
+        [Decimal(n.replace(",", "")) for n in NUMBER.findall(line)] for line in (shown, printed)
     )
-    typical = np.median(np.abs(old)) if len(old) else 0
-    return np.allclose(new, old, rtol=0.15, atol=0.1 * typical + 0.011)
+    return all(
+        abs(a - b) <= abs(a) / 10 + Decimal(10) ** a.as_tuple().exponent
+        for a, b in zip(old, new, strict=True)
+    )
+
+
+def test_a_large_number_does_not_excuse_a_small_one():
+    shown = "R² 0.87; error 2.82; 90% intervals cover 90%"
+    assert line_agrees(shown, "R² 0.86; error 2.9; 90% intervals cover 92%")
+    assert not line_agrees(shown, "R² -3.00; error 7.50; 90% intervals cover 90%")
 
 
 def agrees(shown, printed):

@@ -1,81 +1,92 @@
-"""Arithmetic as a tree, which can be evaluated or written in any of four languages."""
+"""A formula's arithmetic as SymPy expressions, left as they were built so that no digit is lost."""
 
 from collections.abc import Callable, Mapping
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import sympy
 from scipy import special
 
-
-class Name(NamedTuple):
-    text: str
+Expression = Any  # a SymPy expression, or a float
 
 
-class Call(NamedTuple):
-    """`function` is one of `_FUNCTIONS`."""
+class Level(sympy.Dummy):
+    """A category's level as a user's cell has it: text, a number or a truth value."""
 
-    function: str
-    given: tuple[Any, ...]
+    cell: Any
+
+    @classmethod
+    def of(cls, cell: Any) -> "Level":
+        level = cls()
+        level.cell = cell
+        return level
 
 
-# A str or a bool is a category's level, beside "is".
-Expression = float | Name | Call
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "+": lambda *terms: reduce(np.add, terms),
-    "*": np.multiply,
-    "/": np.divide,
+# The guards, which SymPy has no functions for.
+clip = sympy.Function("clip")
+filled = sympy.Function("filled")
+replaced = sympy.Function("replaced")
+missing = sympy.Function("missing")
+_is = sympy.Function("is")
+
+_ON_ARRAYS: dict[str, Callable[..., Any]] = {
+    "Add": lambda *terms: reduce(np.add, terms),
+    "Mul": lambda *factors: reduce(np.multiply, factors),
+    "Pow": np.float_power,
     "is": lambda values, level: np.equal(values, level).astype(float),
     "missing": lambda values: np.isnan(values).astype(float),
     "filled": lambda values, usual: np.where(np.isnan(values), usual, values),
     "replaced": lambda values, code, usual: np.where(values == code, usual, values),
     "clip": np.clip,
-    "at least": np.maximum,
-    "at most": np.minimum,
     "erf": special.erf,
-    "log": np.log,
-    "exp": np.exp,
+    **{name: getattr(np, name) for name in ("log", "exp", "sin", "cos")},
 }
 
 
-def call(function: str, *given: Any) -> Call:
-    return Call(function, given)
+def is_level(name: sympy.Symbol, cell: Any) -> Expression:
+    return _is(name, Level.of(cell))
 
 
-def evaluated(expression: Any, scope: Mapping[str, Any]) -> Any:
-    if isinstance(expression, Call):
-        return _FUNCTIONS[expression.function](*(evaluated(e, scope) for e in expression.given))
-    return scope[expression.text] if isinstance(expression, Name) else expression
+def total(*terms: Expression) -> Expression:
+    return sympy.Add(*(term for term in terms if term != 0), evaluate=False)
 
 
-class Language(NamedTuple):
-    """A template for each function, and the spelling of names, of numbers and of levels."""
+def product(*factors: Expression) -> Expression:
+    """Numbers are multiplied out, and come first."""
+    flat = [part for factor in factors for part in sympy.Mul.make_args(factor)]
+    number = float(np.prod([float(part) for part in flat if part.is_Number]))
+    others = [part for part in flat if not part.is_Number]
+    leading = [] if number == 1 else [-1 if number == -1 else number]
+    return sympy.Mul(*leading, *others, evaluate=False)
 
-    templates: Mapping[str, str]
-    name: Callable[[str], str]
-    number: Callable[[float], str]
-    level: Callable[[Any], str]
-    brackets: str = "({})"
 
-    def written(self, expression: Any, tight: bool = False) -> str:
-        """`tight` says that a sum needs brackets here."""
-        if isinstance(expression, Name):
-            return self.name(expression.text)
-        if not isinstance(expression, Call):
-            return self.number(expression)
-        function, given = expression
-        if function == "is":
-            kind = "is text" if isinstance(given[1], str) else "is"
-            return self.templates[kind].format(self.written(given[0]), self.level(given[1]))
-        if function == "*" and given[0] in (1, -1):
-            text = self.written(given[1], True)
-            if given[0] == 1:
-                return text
-            return text[1:] if text.startswith("-") else f"-{text}"
-        if function != "+":
-            return self.templates[function].format(
-                *(self.written(e, function in "*/") for e in given)
-            )
-        first, *terms = map(self.written, given)
-        text = first + "".join(f" - {t[1:]}" if t[0] == "-" else f" + {t}" for t in terms)
-        return self.brackets.format(text) if tight and terms else text
+def minus(value: Expression) -> Expression:
+    return product(-1, value)
+
+
+def power(base: Expression, exponent: float) -> Expression:
+    if exponent == 1:
+        return base
+    return sympy.Pow(base, int(exponent) if exponent % 1 == 0 else exponent, evaluate=False)
+
+
+def ratio(above: Expression, below: Expression) -> Expression:
+    return product(above, power(below, -1))
+
+
+def applied(function: str, value: Expression) -> Expression:
+    """erf, log, exp, sin or cos."""
+    return getattr(sympy, function)(value, evaluate=False)
+
+
+def evaluated(expression: Expression, scope: Mapping[str, Any]) -> Any:
+    expression = sympy.sympify(expression, strict=True)
+    if isinstance(expression, Level):
+        return expression.cell
+    if expression.is_Symbol:
+        return scope[expression.name]
+    if expression.is_Number:
+        return float(expression)
+    given = (evaluated(part, scope) for part in expression.args)
+    return _ON_ARRAYS[expression.func.__name__](*given)

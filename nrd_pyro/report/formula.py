@@ -5,7 +5,9 @@ import math
 import numpy as np
 
 from nrd_pyro.predict.fitted import Fitted
-from nrd_pyro.report.expressions import call
+from nrd_pyro.report.expressions import (
+    applied,
+)
 from nrd_pyro.report.formula_builder import Builder, Formula, Step, Terms, in_terms, typical_rows
 from nrd_pyro.report.formula_endings import ending, ending_names
 from nrd_pyro.report.formula_means import noise_inputs, output_weights, real_mean
@@ -58,7 +60,7 @@ def formula(fitted: Fitted, digits: int, ascii_names: bool = False, plain: bool 
         line = builder.line(*in_terms(row * math.sqrt(0.5), [parts[id] for id in structure.fed]))
         nodes.append(
             Terms(
-                [builder.let(f"h{number}", call("erf", line), "" if plain else words)],
+                [builder.let(f"h{number}", applied("erf", line), "" if plain else words)],
                 np.ones((1, 1)),
                 np.zeros(1),
             )

@@ -8,11 +8,24 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from sympy import Symbol
 
 from nrd_pyro.core.graph import Node
 from nrd_pyro.predict.fitted import Fitted
 from nrd_pyro.predict.sample import Sample
-from nrd_pyro.report.expressions import Expression, Name, call, evaluated
+from nrd_pyro.report.expressions import (
+    Expression,
+    applied,
+    clip,
+    evaluated,
+    filled,
+    is_level,
+    missing,
+    product,
+    ratio,
+    replaced,
+    total,
+)
 from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.encoding import LevelCoder, NumberCoder
 from nrd_pyro.tables.scaling import Bend
@@ -95,9 +108,9 @@ class Builder:
         self.taken.add(name)
         return name
 
-    def let(self, wanted: str, expression: Expression, remark: str = "") -> Name:
+    def let(self, wanted: str, expression: Expression, remark: str = "") -> Symbol:
         self.steps.append(Step(self.name(wanted), expression, remark))
-        return Name(self.steps[-1].name)
+        return Symbol(self.steps[-1].name)
 
     def number(self, value: float, beside: float | None = None) -> float:
         """One that is far from zero gets enough digits to resolve the spread `beside` it."""
@@ -109,13 +122,6 @@ class Builder:
         )
         return float(f"{value:.{min(17, self.digits + extra)}g}")
 
-    def clipped(
-        self, value: Expression, low: float, high: float, beside: float | None = None
-    ) -> Expression:
-        ends = {"at least": low, "at most": high}
-        ends = {side: self.number(end, beside) for side, end in ends.items() if np.isfinite(end)}
-        return call("clip" if len(ends) == 2 else next(iter(ends)), value, *ends.values())
-
     def line(
         self,
         constant: float,
@@ -124,10 +130,9 @@ class Builder:
         beside: float | None = None,
     ) -> Expression:
         pairs = zip(slopes.tolist(), terms, strict=True)
-        return call(
-            "+",
+        return total(
             self.number(constant, beside),
-            *(call("*", self.number(w), t) for w, t in pairs if w),
+            *(product(self.number(w), t) for w, t in pairs if w),
         )
 
     def _level_terms(self, id: int, name: str, coder: LevelCoder) -> Terms:
@@ -143,7 +148,7 @@ class Builder:
         )
         if self.fitted.best.structure.cut and coder.width > 1 and NO_LEVEL not in column.levels:
             # With no reference level, a weight that was cut leaves no term.
-            each: list[Expression] = [call("is", Name(name), value) for value in values]
+            each: list[Expression] = [is_level(Symbol(name), value) for value in values]
             return Terms(
                 each, coder.gain * np.eye(coder.width), -coder.gain * np.array(coder.shares)
             )
@@ -155,32 +160,32 @@ class Builder:
             if code != reference and level != NO_LEVEL
         ]
         encoded = np.array(coder.encode(np.array([reference, *others], float)))
-        terms: list[Expression] = [call("is", Name(name), values[code]) for code in others]
+        terms: list[Expression] = [is_level(Symbol(name), values[code]) for code in others]
         return Terms(terms, encoded[:, 1:] - encoded[:, :1], encoded[:, 0])
 
-    def _guarded(self, name: str, coder: NumberCoder) -> Name:
+    def _guarded(self, name: str, coder: NumberCoder) -> Symbol:
         """The input under its own name, with gaps filled and within its limits."""
         span = coder.high - coder.low
-        value: Expression = Name(name)
+        value: Expression = Symbol(name)
         if coder.width == 2:
-            value = call("filled", value, self.number(coder.median, span))
+            value = filled(value, self.number(coder.median, span))
         for code in self.missing_codes:
-            value = call("replaced", value, code, self.number(coder.median, span))
+            value = replaced(value, code, self.number(coder.median, span))
         if self.stays_in_range:
             ends = coder.scale.inverse(np.array(coder.limits))
-            value = call("clip", value, *(self.number(end, span) for end in ends))
-        if not isinstance(value, Name):
+            value = clip(value, *(self.number(end, span) for end in ends))
+        if value != Symbol(name):
             self.steps.append(Step(name, value))
-        return Name(name)
+        return Symbol(name)
 
-    def _logarithm(self, value: Name, bend: Bend) -> Expression:
+    def _logarithm(self, value: Symbol, bend: Bend) -> Expression:
         pivot, sign, near, far = bend
-        distance = call("+", call("*", sign, value), self.number(-sign * pivot, near))
+        distance = total(product(sign, value), self.number(-sign * pivot, near))
         if self.plain:
-            return call("log", distance)
-        inside = call("clip", distance, self.number(near), self.number(far))
+            return applied("log", distance)
+        inside = clip(distance, self.number(near), self.number(far))
         return self.let(
-            f"log_{value.text}", call("+", call("log", inside), call("/", distance, inside), -1.0)
+            f"log_{value.name}", total(applied("log", inside), ratio(distance, inside), -1.0)
         )
 
     def _uses_gaps(self, id: int) -> bool:
@@ -193,8 +198,8 @@ class Builder:
         )
         gaps: list[Expression] = [0.0] * (coder.width - 1)
         if self._uses_gaps(id):
-            coded = (call("is", Name(name), code) for code in self.missing_codes)
-            gaps = [self.let(f"{name}_missing", call("+", call("missing", Name(name)), *coded))]
+            coded = (is_level(Symbol(name), code) for code in self.missing_codes)
+            gaps = [self.let(f"{name}_missing", total(missing(Symbol(name)), *coded))]
         scale = coder.scale
         guarded = self._guarded(name, coder)
         value = self._logarithm(guarded, scale.bend) if scale.bend else guarded
@@ -203,7 +208,7 @@ class Builder:
         spread = sign * scale.spread
         if abs(centre) > _FAR_FROM_ZERO * abs(spread):
             origin = round(centre, -math.floor(math.log10(abs(spread))))
-            value = call("+", value, -origin)
+            value = total(value, -origin)
             centre = centre - origin
         slopes = np.diag([1 / spread, 1.0][: coder.width])
         offset = np.array([-centre / spread, -coder.share_missing][: coder.width])

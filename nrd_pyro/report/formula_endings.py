@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from sympy import Symbol
 
 from nrd_pyro.likelihoods import Ordinal, Proportion
 from nrd_pyro.nrd.activation import activation
@@ -9,7 +10,14 @@ from nrd_pyro.nrd.sweep.joint import output_jacobians
 from nrd_pyro.nrd.sweep.rows import Batch, narrowing
 from nrd_pyro.predict.fitted import Fitted
 from nrd_pyro.predict.networks import Variational
-from nrd_pyro.report.expressions import Expression, Name, call
+from nrd_pyro.report.expressions import (
+    Expression,
+    applied,
+    minus,
+    product,
+    ratio,
+    total,
+)
 from nrd_pyro.report.formula_builder import Builder, Input, Terms, in_terms
 from nrd_pyro.tables.schema import Column
 
@@ -34,15 +42,11 @@ def ending_names(fitted: Fitted) -> list[str]:
     return [f"output_{name}" for name in targets.output_names(fitted.best.structure.outputs)]
 
 
-def _minus(value: Expression) -> Expression:
-    return call("*", -1.0, value)
-
-
 def _logistic(value: Expression) -> Expression:
-    return call("/", 1.0, call("+", 1.0, call("exp", _minus(value))))
+    return ratio(1.0, total(1.0, applied("exp", minus(value))))
 
 
-def _ratings(builder: Builder, logit: Name, likelihood: Ordinal) -> list[Expression]:
+def _ratings(builder: Builder, logit: Symbol, likelihood: Ordinal) -> list[Expression]:
     gaps = builder.fitted.best.noise["cut_gaps"].numpy()
     cuts = np.append(0, gaps.cumsum()) - gaps.sum() / 2
     classes = builder.fitted.predictor.targets.classes
@@ -50,10 +54,8 @@ def _ratings(builder: Builder, logit: Name, likelihood: Ordinal) -> list[Express
     for rank, cut in enumerate(cuts):
         point = builder.let(f"cut_{rank + 1}", builder.number(cut))
         name = f"above_{classes[likelihood.ranks.index(rank)]}"
-        above.append(builder.let(name, _logistic(call("+", logit, _minus(point)))))
-    chances = [
-        call("+", upper, _minus(lower)) for upper, lower in zip(above, above[1:], strict=False)
-    ]
+        above.append(builder.let(name, _logistic(total(logit, minus(point)))))
+    chances = [total(upper, minus(lower)) for upper, lower in zip(above, above[1:], strict=False)]
     return [[*chances, above[-1]][rank] for rank in likelihood.ranks]
 
 
@@ -66,8 +68,8 @@ def _classes(builder: Builder, lines: list[Expression]) -> list[Expression]:
         return _ratings(builder, logits[0], likelihood)
     if len(logits) == 1:
         return [_logistic(logits[0])]
-    total = builder.let("total", call("+", *(call("exp", logit) for logit in logits)))
-    return [call("/", call("exp", logit), total) for logit in logits]
+    whole = builder.let("total", total(*(applied("exp", logit) for logit in logits)))
+    return [ratio(applied("exp", logit), whole) for logit in logits]
 
 
 def _share_with_ends(builder: Builder, line: Expression, target: int) -> Expression:
@@ -78,8 +80,8 @@ def _share_with_ends(builder: Builder, line: Expression, target: int) -> Express
         builder.number(float(fitted.best.noise[name][target].log()))
         for name in ("odds_of_zero", "odds_of_one")
     )
-    short_of_one = call("*", _logistic(call("+", -one, _minus(logit))), _logistic(_minus(logit)))
-    return call("*", _logistic(call("+", -zero, logit)), call("+", 1.0, _minus(short_of_one)))
+    short_of_one = product(_logistic(total(-one, minus(logit))), _logistic(minus(logit)))
+    return product(_logistic(total(-zero, logit)), total(1.0, minus(short_of_one)))
 
 
 def _doubt(builder: Builder, output: int, features: list[Terms]) -> tuple[float, list[Expression]]:
@@ -118,7 +120,7 @@ def _doubt(builder: Builder, output: int, features: list[Terms]) -> tuple[float,
         line = builder.let(
             f"doubt{len(squares) + 1}", builder.line(*in_terms(weights, features)), remark
         )
-        squares.append(call("*", line, line))
+        squares.append(product(line, line))
     return float(np.median(left)), squares
 
 
@@ -140,16 +142,13 @@ def _linked(
         if link == "log":
             shift, squares = _doubt(builder, output, features)
             constant *= np.exp(shift)
-            factors.append(call("exp", call("+", lines[output], *squares)))
+            factors.append(applied("exp", total(lines[output], *squares)))
         else:
             constant *= 2
             factors.append(_logistic(lines[output]))
-    product: Expression = builder.number(constant)
-    for factor in factors:
-        product = call("*", product, factor)
     scale = targets.scales[target]
-    return (
-        call("+", builder.number(scale.centre, scale.spread), product) if scale.centre else product
+    return total(
+        builder.number(scale.centre, scale.spread), product(builder.number(constant), *factors)
     )
 
 
@@ -169,4 +168,4 @@ def ending(builder: Builder, lines: list[Expression], features: list[Terms]) -> 
     builder.inputs.append(
         Input(builder.name(targets.given), Column(targets.given), False, builder.rows.given)
     )
-    return [call("*", Name(builder.inputs[-1].name), mean) for mean in means]
+    return [product(Symbol(builder.inputs[-1].name), mean) for mean in means]

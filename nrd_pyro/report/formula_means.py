@@ -7,7 +7,13 @@ from scipy import optimize
 
 from nrd_pyro.predict.anonymous import stand_ins_for
 from nrd_pyro.predict.fitted import Fitted
-from nrd_pyro.report.expressions import Expression, call
+from nrd_pyro.report.expressions import (
+    Expression,
+    applied,
+    clip,
+    product,
+    total,
+)
 from nrd_pyro.report.formula_builder import Builder, Terms, in_terms
 from nrd_pyro.tables.scaling import Bend, Scale
 
@@ -67,12 +73,12 @@ def _exponential(
     """`Scale.inverse`, from the logarithm of the distance to the pivot."""
     pivot = builder.number(bend.pivot, bend.near)
     if builder.plain:
-        return call("+", pivot, call("*", bend.sign, call("exp", value)))
+        return total(pivot, product(bend.sign, applied("exp", value)))
     logged = builder.let(f"log_{name}", value)
     ends = (builder.number(math.log(end), scale.spread) for end in (bend.near, bend.far))
-    inside = call("clip", logged, *ends)
-    size = call("*", call("exp", inside), call("+", 1.0, logged, call("*", -1.0, inside)))
-    return call("+", pivot, call("*", bend.sign, size))
+    inside = clip(logged, *ends)
+    size = product(applied("exp", inside), total(1.0, logged, product(-1.0, inside)))
+    return total(pivot, product(bend.sign, size))
 
 
 def real_mean(
@@ -93,7 +99,7 @@ def real_mean(
         falls = np.append(-fitted.best.layers.spread[target].numpy(), 0)
         exponent = builder.line(*in_terms(falls, [parts[id] for id in noise_inputs(fitted)]))
         remark = "" if builder.plain else "follows the noise, which raises a mean"
-        terms.append(builder.let("noise", call("exp", exponent), remark))
+        terms.append(builder.let("noise", applied("exp", exponent), remark))
         slopes = np.append(slopes, unit * of_noise)
     value = builder.line(constant, slopes, terms, scale.spread)
     return _exponential(builder, name, value, scale, scale.bend)

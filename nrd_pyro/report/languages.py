@@ -3,17 +3,16 @@
 import re
 import warnings
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from nrd_pyro.predict.fitted import Fitted
-from nrd_pyro.report.expressions import Language
+from nrd_pyro.report import printers
 from nrd_pyro.report.findings import poor_summary
 from nrd_pyro.report.formula import formula
 from nrd_pyro.report.formula_builder import Formula
 from nrd_pyro.tables.encoding import NumberCoder
-from nrd_pyro.tables.errors import TableWarning, printable
+from nrd_pyro.tables.errors import TableWarning
 
 # Rounding is reported once it moves a prediction by this share of the predictions' sd.
 _NOTICEABLE = 0.005
@@ -22,11 +21,6 @@ _LEAST_PLAIN_DIGITS = 3
 _LONGEST_CELL = 8192
 # A spreadsheet's serial number for the first day of 1970.
 _EPOCH = 25569
-_PLAIN = {"*": "{}*{}", "/": "{}/{}", "erf": "erf({})", "log": "log({})", "exp": "exp({})"}
-
-
-def _short(value: float) -> str:
-    return repr(float(value)).removesuffix(".0")
 
 
 def _legend(network: Formula) -> list[str]:
@@ -42,13 +36,7 @@ def _legend(network: Formula) -> list[str]:
 
 
 def _python(network: Formula, remarks: list[str], columns: tuple[str, ...]) -> list[str]:
-    conditions = {"is": "({} == {})", "is text": "({} == {})", "missing": "isnan({})"}
-    conditions |= {"filled": "where(isnan({0}), {1}, {0})", "clip": "clip({}, {}, {})"}
-    conditions |= {"replaced": "where({0} == {1}, {2}, {0})"}
-    conditions |= {"at least": "clip({}, {}, None)", "at most": "clip({}, None, {})"}
-    language = Language(
-        _PLAIN | conditions, str, _short, lambda v: _short(v) if isinstance(v, float) else repr(v)
-    )
+    language = printers.Python()
     lines = [f"# {words}" for words in (*remarks, *_legend(network))]
     for name, expression, remark in network.steps:
         lines += [f"# {name} {remark}"] if remark else []
@@ -57,33 +45,10 @@ def _python(network: Formula, remarks: list[str], columns: tuple[str, ...]) -> l
 
 
 def _c(network: Formula, remarks: list[str], columns: tuple[str, ...]) -> list[str]:
-    def level(value: Any) -> str:
-        if not isinstance(value, str):
-            return repr(float(value))
-        return (
-            '"'
-            + "".join(
-                chr(b) if re.match(rb"[\w .,+-]", bytes([b])) else f"\\{b:03o}"
-                for b in value.encode()
-            )
-            + '"'
-        )
-
     def comment(words: str) -> str:
         return f"/* {re.sub(r'[*?]', '.', words)} */"
 
-    conditions = {
-        "is": "({} == {})",
-        "is text": "(strcmp({}, {}) == 0)",
-        "missing": "(isnan({}) ? 1 : 0)",
-    }
-    conditions |= {"filled": "(isnan({0}) ? {1} : {0})", "clip": "fmin(fmax({}, {}), {})"}
-    conditions |= {
-        "replaced": "({0} == {1} ? {2} : {0})",
-        "at least": "fmax({}, {})",
-        "at most": "fmin({}, {})",
-    }
-    language = Language(_PLAIN | conditions, str, lambda value: repr(float(value)), level)
+    language = printers.C()
     given = [
         f"const char *{each.name}" if each.is_text else f"double {each.name}"
         for each in network.inputs
@@ -111,54 +76,16 @@ def _c(network: Formula, remarks: list[str], columns: tuple[str, ...]) -> list[s
 
 
 def _latex(network: Formula, remarks: list[str], columns: tuple[str, ...]) -> list[str]:
-    def text(words: Any) -> str:
-        special = {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
-        special |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
-        return (
-            r"\text{"
-            + re.sub(
-                r"[\\^~#$%&_{}<>|]", lambda m: special.get(m[0], "\\" + m[0]), printable(str(words))
-            )
-            + "}"
-        )
-
-    def number(value: float) -> str:
-        if abs(value) >= 1e300:
-            return r"-\infty" if value < 0 else r"\infty"
-        return re.sub(r"e\+?(-?)0?(\d+)", r" \\times 10^{\1\2}", _short(value))
-
-    templates = {
-        name: rf"\operatorname{{{{{name}}}}}\left({{}}\right)" for name in ("erf", "log", "exp")
-    }
-    templates |= {
-        "*": r"{}\,{}",
-        "/": r"\frac{{{}}}{{{}}}",
-        "is": "[{} = {}]",
-        "is text": "[{} = {}]",
-    }
-    templates |= {
-        "replaced": r"({}\text{{, or in place of }}{}\text{{, }}{})",
-        "missing": r"[{}\text{{ is missing}}]",
-        "filled": r"({}\text{{, or if missing }}{})",
-    }
-    templates |= {"clip": r"\operatorname{{clip}}\left({}, {}, {}\right)"}
-    templates |= {"at least": r"\max\left({}, {}\right)", "at most": r"\min\left({}, {}\right)"}
     shown = {given.name: given.column.name for given in network.inputs}
 
     def name(word: str) -> str:
         return (
             f"h_{{{word[1:]}}}"
             if re.fullmatch(r"h\d+", word) and word not in shown
-            else text(shown.get(word, word))
+            else printers.latex_text(shown.get(word, word))
         )
 
-    language = Language(
-        templates,
-        name,
-        number,
-        lambda v: _short(v) if isinstance(v, float) else text(v),
-        r"\left({}\right)",
-    )
+    language = printers.Latex(name)
     rows = [f"{name(step.name)} &= {language.written(step.expression)}" for step in network.steps]
     remarks = [*remarks, *(f"{step.name} {step.remark}" for step in network.steps if step.remark)]
     return [
@@ -174,27 +101,6 @@ def _letters(number: int) -> str:
 
 
 def _spreadsheet(network: Formula, remarks: list[str], columns: tuple[str, ...]) -> list[str]:
-    def level(value: Any) -> str:
-        return (
-            '"' + value.replace('"', '""') + '"'
-            if isinstance(value, str)
-            else _short(value)
-            if isinstance(value, float)
-            else str(value).upper()
-        )
-
-    templates = {"*": "{}*{}", "/": "{}/{}", "erf": "ERF({})", "log": "LN({})", "exp": "EXP({})"}
-    templates |= {
-        "is": "IF(AND(NOT(ISBLANK({0})),{0}={1}),1,0)",
-        "is text": "IF(EXACT({},{}),1,0)",
-        "missing": "IF(ISNUMBER({}),0,1)",
-    }
-    templates |= {"filled": "IF(ISNUMBER({0}),{0},{1})", "clip": "MIN(MAX({},{}),{})"}
-    templates |= {
-        "replaced": "IF({0}={1},{2},{0})",
-        "at least": "MAX({},{})",
-        "at most": "MIN({},{})",
-    }
     places = {
         given.name: f"{_letters(columns.index(given.column.name))}2" for given in network.inputs
     }
@@ -211,10 +117,9 @@ def _spreadsheet(network: Formula, remarks: list[str], columns: tuple[str, ...])
     named = dict(cells)
     lets = []
     for name, expression, _ in network.steps:
-        inline[name] = Language(templates, inline.__getitem__, _short, level).written(
-            expression, name not in network.outputs
-        )
-        value = Language(templates, named.__getitem__, _short, level).written(expression)
+        whole = printers.Spreadsheet(inline.__getitem__).written(expression)
+        inline[name] = whole if name in network.outputs else f"({whole})"
+        value = printers.Spreadsheet(named.__getitem__).written(expression)
         # The ending keeps a name such as h1 from being a cell's.
         named[name] = f"{name}_"
         lets += [named[name], value]

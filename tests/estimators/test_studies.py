@@ -44,7 +44,7 @@ NAMES = {
 
 
 @pytest.mark.parametrize("kind", NAMES)
-def test_each_kind_of_target_is_whole(kind, tmp_path, wide_predicts):
+def test_each_kind_of_target_is_whole(kind, tmp_path):
     x, y, options, extras, truth = study(kind)
     model = NRDRegressor(effort="quick", random_state=0, **options).fit(x, y, **extras)
     table = model.predict_table(x)

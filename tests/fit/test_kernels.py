@@ -109,6 +109,7 @@ def test_geweke_for_each_prior(name, simulated):
     )
 
 
+@pytest.mark.slow
 def test_geweke_for_each_likelihood(likelihood_and_outputs, simulated):
     likelihood, outputs = likelihood_and_outputs
     varying = likelihood.has_spread
@@ -198,6 +199,7 @@ def test_predictive_uses_each_draws_own_parameters():
 
 
 @pytest.mark.parametrize(("rows", "batch"), [(200, None), (3000, 256)])
+@pytest.mark.slow
 def test_langevins_function_has_the_exact_samplers_mean_and_sd(rows, batch):
     rng = np.random.default_rng(0)
     x = torch.tensor(rng.normal(size=(rows, 3)))
@@ -218,6 +220,7 @@ def test_langevins_function_has_the_exact_samplers_mean_and_sd(rows, batch):
     assert float((approximate.std(0) / sd).median()) == pytest.approx(1, abs=0.2)
 
 
+@pytest.mark.slow
 def test_langevin_matches_the_exact_sampler_with_gates_steps_and_student_noise():
     rng = np.random.default_rng(0)
     x = torch.tensor(rng.normal(size=(120, 3)))

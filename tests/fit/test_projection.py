@@ -73,7 +73,9 @@ def test_budgets(friedman):
     model = friedman[0]
     assert model.best_network(max_inputs=2).get_support().sum() <= 2
     assert model.best_network(within=1.5).n_weights_ < model.best_network(within=0.1).n_weights_
-    with pytest.warns(TableWarning, match="No size comes within 1.0%.* 10 weights|about"):
+    with pytest.warns(
+        TableWarning, match=r"within 1.0% .* nearest has ([1-9]|10) weights, and about"
+    ):
         assert model.best_network(within=0.01, max_weights=10).n_weights_ <= 10
     with pytest.raises(ValueError, match="within must be a share"):
         model.formula(within=-1)

@@ -38,7 +38,9 @@ def test_intervals_and_draws_agree_under_student_noise_in_a_gap(search, quick):
     model = quick(search=search, posterior="joint", likelihood="student").fit(
         x, np.sin(2 * x[:, 0]) + 0.1 * rng.standard_t(2, 100)
     )
-    draws = model.to_arviz(np.zeros((40, 1)), np.zeros(40), draws=2000).posterior_predictive["y"]
+    draws = model.to_arviz(
+        np.zeros((40, 1)), np.zeros(40), draws=2000, network="wide"
+    ).posterior_predictive["y"]
     lower, upper = model.predict_interval([[0.0]])
     assert np.quantile(draws, [0.05, 0.95]) == pytest.approx(
         [*lower, *upper], abs=0.06 * (upper - lower)[0]

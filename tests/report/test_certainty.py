@@ -80,7 +80,10 @@ def test_subjects_are_found_and_chance_makes_none(rng):
 def test_the_summary_scores_new_subjects(rng):
     x = np.repeat(rng.normal(size=(30, 4)), 4, 0)
     y = np.repeat(rng.normal(size=30), 4) + 0.1 * rng.normal(size=120)
-    line = NRDRegressor(**QUICK).fit(x, y).summary().splitlines()[1]
+    model = NRDRegressor(**QUICK).fit(x, y)
+    assert "withheld, as a fair test needs new subjects" in model.summary()
+    model.validate(folds=3)
+    line = next(line for line in model.summary().splitlines() if line.startswith("Held out"))
     assert "new subjects" in line and float(line.split("R² ")[1].split(";")[0]) < 0.3
 
 
@@ -99,11 +102,15 @@ def test_copies_add_no_evidence_unless_they_are_called_repeats(rng):
     assert thrice.predict(x, return_std=True)[1] == pytest.approx(once.predict(x, True)[1], rel=0.1)
 
 
-def test_the_small_network_is_scored_as_itself(curve):
+def test_the_small_network_is_scored_as_itself_and_only_on_request(curve, monkeypatch):
     model = NRDRegressor(**QUICK).fit(*curve)
-    small = model.best_network()
-    errors = [each.validate(folds=2).estimate["rmse"] for each in (model, small)]
-    assert errors[0] != errors[1] and "(cross-validated" in small.summary()
+    constant = model.best_network(max_weights=1)
+    with monkeypatch.context() as patched:
+        patched.setattr("nrd_pyro.fit.refitting.fitted_on", None)
+        assert "withheld" in constant.summary() and "validate()" in constant.summary()
+    wide, small = (each.validate(folds=2).estimate["rmse"] for each in (model, constant))
+    assert wide < 0.3 and small == pytest.approx(curve[1].std(), rel=0.15)
+    assert f"error {small:.3g}; " in constant.summary() and "(cross-validated" in constant.summary()
 
 
 def test_censored_times_are_never_scored_as_events(rng):

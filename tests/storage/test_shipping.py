@@ -25,7 +25,12 @@ def shipped(request, house_model, houses, flower_model, flowers, tmp_path):
         model = NRDRegressor(effort="quick", random_state=0).fit(
             x[:20], np.sqrt(x["floor area"][:20])
         )
-        # The module is the network as a model file holds it, without its rows.
+        # The module lacks the training rows, which moves a mean by a small part of its sd.
+        mean, sd = model.predict(x, return_std=True)
+        module = model.to_torch()
+        shipped_mean, shipped_sd = (t.numpy() for t in module(torch.tensor(as_numbers(module, x))))
+        assert (np.abs(shipped_mean - mean) < 0.2 * sd).all()
+        assert np.median(shipped_sd / sd) == pytest.approx(1, abs=0.2)
         model.save(tmp_path / "m.nrd")
         model = nrd_pyro.load(tmp_path / "m.nrd")
     return model, x, model.predict(x, return_std=True)
