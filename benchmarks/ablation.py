@@ -1,4 +1,4 @@
-"""Does each rule of the default search, and each part of the wide network, pay? Each is switched off in turn."""
+"""Does each rule of the default search, and each part of the wide network, pay?"""
 
 import time
 import warnings
@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks.harness import Record, arguments, friedman, geometric_mean, run, show
 from benchmarks.splits import split, tables_of
 from benchmarks.suite import error
-from nrd_pyro import NRDClassifier, NRDRegressor
+from nrd_pyro import NRDClassifier, NRDRegressor, TableWarning
 from nrd_pyro.fit.projection.path import Projector
 from nrd_pyro.nrd.select import PROCEDURES
 from nrd_pyro.wide.effort import SHORT
@@ -130,6 +130,7 @@ def main() -> None:
         for rule in rules
         for name, task, number in tables
     ]
+    warnings.simplefilter("ignore", TableWarning)
     results = run("ablation", measure, cases, options.jobs, warm=True)
     results = results.reindex(
         columns=["rule", "name", "seconds", "error", "small", "size", "exact"]

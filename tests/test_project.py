@@ -12,7 +12,7 @@ from nrd_pyro.core.isolation import own_store, seeded
 
 ROOT = Path(__file__).resolve().parents[1]
 FAMILIES = ["fit", "modules", "causes"]
-SHARED = ["core", "search", "likelihoods", "nrd", "tables", "wide", "predict"]
+SHARED = ["core", "search", "likelihoods", "nrd", "laws", "tables", "wide", "predict"]
 ORDER = [*SHARED, *FAMILIES, "explain", "report", "experiments", "storage", "estimators", "cli"]
 APART = {"search": {"core"}, "likelihoods": {"core"}, "tables": {"core"}}
 APART |= {"nrd": {"core", "search", "likelihoods"}}

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -86,6 +87,7 @@ def _classes_in_order(column: pd.Series, order: list[str]) -> pd.Series:
 def _problem(options: Options) -> tuple[pd.DataFrame, pd.DataFrame, bool, Options]:
     """The inputs, the targets, whether these are classes, and the further arguments of `fit`."""
     frame = table(options)
+    options["file_columns"] = tuple(frame)
     names = list(dict.fromkeys(find_column(name, list(frame)) for name in options["targets"]))
     named = {"sample_weight": options["weights"], "censored": options["censored"]}
     named = {key: find_column(name, list(frame)) for key, name in named.items() if name}
@@ -186,6 +188,9 @@ def fit(options: Options) -> None:
     def fitted(watch: Watch) -> Model:
         model._fit(x, y, extras.get("sample_weight"), extras.get("censored"), watch)
         model._lagging = options.get("lagging")
+        if not model._lagging:
+            schema = replace(model._fitted.schema, file_columns=options["file_columns"])
+            model._result = model._fitted.with_cache(schema=schema)
         if options["validate"] and not options["max_time"]:
             _validate_if_needed(model, watch)
         return model

@@ -89,13 +89,18 @@ def compiled(function: Callable[..., Any], **options: Any) -> Any:
     if not CAN_COMPILE:
         return function
     # A kernel that was called, and not inlined, would round otherwise once it came from the cache.
-    options |= _OPTIONS | {"forceinline": True, "nogil": True, "no_cfunc_wrapper": True}
+    options = _OPTIONS | {"forceinline": True, "nogil": True, "no_cfunc_wrapper": True} | options
     return _with_cache(numba.njit(**options)(function), function)
 
 
 def compiled_inner(function: Callable[..., Any]) -> Any:
     """`compiled`, for an inner loop that makes no array. It then counts no references to any."""
     return compiled(function, _nrt=False)
+
+
+def compiled_with_nan(function: Callable[..., Any]) -> Any:
+    """`compiled`, for a kernel that must notice when a number is not finite."""
+    return compiled(function, fastmath={"reassoc", "contract", "arcp", "nsz"})
 
 
 def inlined(function: Callable[..., Any]) -> Any:

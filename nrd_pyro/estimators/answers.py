@@ -19,6 +19,7 @@ from nrd_pyro.fit.settings import Settings
 from nrd_pyro.predict.anonymous import without_rare_levels, without_rows
 from nrd_pyro.predict.fitted import Budget, Fitted
 from nrd_pyro.report import average_effects, effects, interactions, languages, summary, text
+from nrd_pyro.report.constants import as_sympy, coefficient_table
 from nrd_pyro.report.findings import relevance_table
 from nrd_pyro.report.population import Population, population_of
 from nrd_pyro.report.small_network import node_table, path_table
@@ -99,7 +100,8 @@ class Explainer:
     def path_(self) -> pd.DataFrame:
         """For each size of small network: `weights`, `inputs`, `hidden` and `extra_error`.
 
-        That is the share by which its error is expected to exceed the wide network's.
+        That is the share by which its error is expected to exceed the wide network's. Each row has
+        its `formula`, and a law has its `probability` among its close rivals.
         """
         return path_table(self._pathed)
 
@@ -110,8 +112,8 @@ class Explainer:
 
     @property
     def n_weights_(self) -> int:
-        """The number of weights and biases in the small network."""
-        return self._fitted.best.structure.size
+        """The number of fitted numbers in the formula."""
+        return self._fitted.formula_size
 
     def _blocks(self, details: bool = False) -> list[text.Block]:
         return summary.blocks(self._weighed if details else self._fitted, details)
@@ -227,6 +229,45 @@ class Explainer:
         by_column = np.array([sizes.get(name, 0.0) for name in fitted.schema.names])
         return np.asarray(by_column / (by_column.sum() or 1.0))
 
+    def _sized(
+        self, within: float | None, max_weights: int | None, max_inputs: int | None
+    ) -> Fitted:
+        """The fit, with the formula that these limits choose."""
+        if checked_budget(within, max_weights, max_inputs) == Budget():
+            return self._fitted
+        return self.best_network(
+            within=within, max_weights=max_weights, max_inputs=max_inputs
+        )._fitted
+
+    def coefficients(
+        self,
+        coverage: float = 0.95,
+        *,
+        within: float | None = None,
+        max_weights: int | None = None,
+        max_inputs: int | None = None,
+    ) -> pd.DataFrame:
+        """Each fitted number of the plain formula, with its `estimate`, `lower` and `upper`.
+
+        The intervals take the formula's form as given. A law's numbers have letters, which
+        `attrs["form"]` shows in place. The other arguments choose the size, as in `best_network`.
+        """
+        return coefficient_table(self._sized(within, max_weights, max_inputs), coverage)
+
+    def sympy(
+        self,
+        *,
+        within: float | None = None,
+        max_weights: int | None = None,
+        max_inputs: int | None = None,
+    ) -> Any:
+        """The plain formula as a SymPy expression, in symbols that have the columns' names.
+
+        A level is a symbol such as `zone=river`, which stands for 1 or 0. Several targets or
+        classes give a tuple. The arguments choose the size, as in `best_network`.
+        """
+        return as_sympy(self._sized(within, max_weights, max_inputs))
+
     def formula(
         self,
         digits: int | None = None,
@@ -239,14 +280,11 @@ class Explainer:
     ) -> str:
         """The small network in the user's units, as "python", "latex", "c" or "spreadsheet".
 
-        The Python calls erf, log, exp, clip, where and isnan. `plain` leaves out the guards, and
-        states the ranges in which the formula holds. By default it has the digits that its accuracy
+        The Python calls erf, log, exp, sin, cos, clip, where and isnan. `plain` leaves out the
+        guards, and states the ranges that were seen. By default it has the digits that its accuracy
         needs. The other arguments choose its size, as in `best_network`.
         """
-        fitted = self._fitted
-        if checked_budget(within, max_weights, max_inputs) != Budget():
-            limits = {"within": within, "max_weights": max_weights, "max_inputs": max_inputs}
-            fitted = self.best_network(**limits)._fitted  # type: ignore[arg-type]
+        fitted = self._sized(within, max_weights, max_inputs)
         digits = None if digits is None else whole("digits", digits, 1, 17)
         return text.Text(languages.written(fitted, digits, language, plain))
 

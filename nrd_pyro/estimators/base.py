@@ -119,7 +119,7 @@ class Estimator(Explainer, BaseEstimator):
     def _codes(self, frame: pd.DataFrame) -> np.ndarray:
         fitted = self._fitted
         read = [id for id in fitted.predictor.inputs if fitted.names[id] in frame]
-        return fitted.schema.codes(frame, sorted({*read, *fitted.best.structure.read}))
+        return fitted.schema.codes(frame, sorted({*read, *fitted.read}))
 
     def _chunks(
         self, frame: pd.DataFrame, size: int | None = None
@@ -127,7 +127,7 @@ class Estimator(Explainer, BaseEstimator):
         """Codes and given values for a stretch of rows, so that memory does not grow with them."""
         fitted = self._fitted
         size = size or fitted.predictor.chunk_rows
-        dropped = set(fitted.predictor.inputs) - set(fitted.best.structure.read)
+        dropped = set(fitted.predictor.inputs) - set(fitted.read)
         if absent := [
             repr(fitted.names[id]) for id in sorted(dropped) if fitted.names[id] not in frame
         ]:
@@ -311,9 +311,7 @@ class Estimator(Explainer, BaseEstimator):
         fitted = self._fitted
         texts = np.full(len(codes), "", object)
         names = np.array(fitted.names, object)
-        flags = fitted.predictor.far(codes, fitted.best.structure.read) & np.isin(
-            names, frame.columns
-        )
+        flags = fitted.predictor.far(codes, fitted.read) & np.isin(names, frame.columns)
         for row in np.flatnonzero(flags.any(1)):
             texts[row] = ", ".join(names[flags[row]])
         return texts
@@ -395,6 +393,9 @@ class Estimator(Explainer, BaseEstimator):
         frame = self._frame(X)
         weight = row_weights(sample_weight, frame.index)
         sample, used = self._with_targets(frame, y, censored, weight > 0)
+        # Predictions read only some inputs, but a refit may want any.
+        present = [id for id, name in enumerate(self._fitted.names) if name in frame]
+        sample = sample._replace(codes=self._fitted.schema.codes(frame.iloc[used], present))
         kind = self._parameters["weight_kind"]
         factors = evidence_factors(sample.codes, sample.values, weight[used], kind)
         sample = sample._replace(weight=factors * weight[used])

@@ -18,6 +18,8 @@ from nrd_pyro.likelihoods import Likelihood
 from nrd_pyro.nrd.priors import Prior
 from nrd_pyro.predict.anonymous import anonymous_predictor, unlabelled
 from nrd_pyro.predict.as_module import PredictingModule
+from nrd_pyro.predict.component import Component
+from nrd_pyro.predict.law import Lawful
 from nrd_pyro.predict.sample import Sample
 from nrd_pyro.progress import progress_bar
 from nrd_pyro.report.to_pyro import PyroFit, as_pyro
@@ -54,6 +56,13 @@ def saved_parameters(parameters: dict[str, Any]) -> dict[str, Any]:
 
 
 class Exporter(Estimator):
+    @property
+    def _exported(self) -> Component:
+        """The network that leads. A law is given only by `best_network()`, where it is alone."""
+        sharing = self._fitted.predictor.sharing
+        networks = [each for each in sharing if not isinstance(each.component, Lawful)] or sharing
+        return max(networks, key=lambda each: each.share).component
+
     def _labelled_rows(self, x: Any, y: Any, censored: Any) -> tuple[Sample, Sequence[Any]]:
         """Given rows that have no target are left out, as in a fit."""
         if x is None:
@@ -96,9 +105,7 @@ class Exporter(Estimator):
         count = whole("draws", draws, 1, 10**6)
         sample, labels = self._labelled_rows(X, y, censored)
         if network == "wide":
-            return exported_component(
-                fitted.predictor.leader, fitted, count, sample, labels, rng, prior
-            )
+            return exported_component(self._exported, fitted, count, sample, labels, rng, prior)
 
         rows = self._training_rows(X, y, censored)
         settings = replace(self._settings, seed=int(rng.integers(2**31)))
@@ -134,7 +141,7 @@ class Exporter(Estimator):
             self._warn_of_stored_rows()
         rng = np.random.default_rng(random_state)
         return as_pyro(
-            self._fitted.predictor,
+            self._fitted.predictor.alone(self._exported),
             self._labelled_rows(X, y, censored)[0],
             whole("draws", draws, 1, 10**6),
             rng,
@@ -175,7 +182,7 @@ class Exporter(Estimator):
         )
         rng = np.random.default_rng(random_state)
         drawn = nuts_draws(fitted, sample, *counts, rng)
-        return exported(fitted, fitted.small, drawn, "sampled", sample, labels, rng)
+        return exported(fitted, fitted.small_network, drawn, "sampled", sample, labels, rng)
 
     def save(
         self, path: str | os.PathLike[str], *, rows: bool = False, force: bool = False

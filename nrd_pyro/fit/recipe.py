@@ -3,7 +3,8 @@
     table → choose the likelihood and the scales
           → side by side: the wide network's chains | the search by evidence, the infinite network
           → stack them, for predictions and effects
-          → project onto the small network, for the formula
+          → search for a law, which joins them and is the formula if it wins
+          → or else project onto the small network, for the formula
           → hold the means to the targets' average
 The paper's procedure has the search alone.
 """
@@ -21,6 +22,7 @@ from nrd_pyro.core.isolation import isolated
 from nrd_pyro.core.workers import worker_count
 from nrd_pyro.fit import wide
 from nrd_pyro.fit.intake import Intake
+from nrd_pyro.fit.laws import may_have_a_law, winning_laws
 from nrd_pyro.fit.process import fit_infinite
 from nrd_pyro.fit.projection.default import can_project, default_student
 from nrd_pyro.fit.projection.teacher import on_real_rows
@@ -31,6 +33,7 @@ from nrd_pyro.fit.selection.restart import full_structure
 from nrd_pyro.fit.selection.small import Small, searched
 from nrd_pyro.fit.settings import Settings, Stream
 from nrd_pyro.fit.views import Everything, canonical
+from nrd_pyro.laws.posterior import Law
 from nrd_pyro.nrd.posterior import Posterior
 from nrd_pyro.nrd.sweep.optimiser import Fit
 from nrd_pyro.predict.fitted import Fitted
@@ -38,7 +41,7 @@ from nrd_pyro.predict.networks import Sampled, Variational
 from nrd_pyro.predict.predictor import Predictor
 from nrd_pyro.predict.sample import Sample, chosen_rows
 from nrd_pyro.predict.skew import with_skews
-from nrd_pyro.predict.stacking import stacked
+from nrd_pyro.predict.stacking import stacked, with_law
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.wide.process.functions import InfiniteFit
 
@@ -88,9 +91,15 @@ def train(
         else:
             networks = Networks(searched(settings, choice.choices, job.sample, everything, watch))
         predictor = _stack(job, choice, networks)
-        projection = _projected(job, networks.small, predictor)
+        if laws := _laws(job, choice, networks.small, predictor):
+            predictor = with_law(predictor, laws[0], job.sample)
+            projection = Projection(networks.small.fit)
+        else:
+            projection = _projected(job, networks.small, predictor)
         stored = given.take(chosen_rows(len(given.weight), STORED_ROWS))
         fitted = _gathered(job, choice, networks.small, projection, predictor, stored)
+        if laws:
+            fitted = replace(fitted, laws=laws).with_law(laws[0])
         return with_skews(fitted, job.sample)
 
 
@@ -139,6 +148,16 @@ def _stack(job: Job, choice: Choice, networks: Networks) -> Predictor:
     if networks.sampled and not job.watch.expired():
         predictor = stacked(predictor, networks.infinite, best, job.sample)
     return predictor.calibrated(view.searched(job.sample).codes)
+
+
+def _laws(job: Job, choice: Choice, small: Small, wide: Predictor) -> tuple[Law, ...]:
+    view = choice.choices.first
+    if job.watch.expired() or not may_have_a_law(job.settings, view, job.sample):
+        return ()
+    some = view.searched(job.sample)
+    merit = small.merit + view.log_jacobian(some)
+    watch = job.watch.share(_SEARCH_SHARE)
+    return winning_laws(job.settings, wide, small.fit.posterior.structure, merit, some, watch)
 
 
 def _projected(job: Job, small: Small, wide: Predictor) -> Projection:

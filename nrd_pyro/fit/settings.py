@@ -30,6 +30,7 @@ class Stream(IntEnum):
     INFINITE = 8
     PROJECTION = 9
     EXACT = 10
+    LAWS = 11
 
 
 class Effort(NamedTuple):
@@ -40,14 +41,15 @@ class Effort(NamedTuple):
     growth: float  # the work that a search may spend on growth at 1,000 rows
     projected_weights: int  # the most that a projection starts from at 1,000 rows
     exact_work: float  # about the microseconds that `to_arviz` may spend on sampling
+    law_rounds: int  # of the search for a law, on precise rows
 
 
 EFFORTS = {
     e.name: e
     for e in (
-        Effort("quick", 1, 100, 80, 5e6),
-        Effort("normal", 1, 300, 200, 26e6),
-        Effort("thorough", 4, THOROUGH_GROWTH, 300, 130e6),
+        Effort("quick", 1, 100, 80, 5e6, 20),
+        Effort("normal", 1, 300, 200, 26e6, 120),
+        Effort("thorough", 4, THOROUGH_GROWTH, 300, 130e6, 500),
     )
 }
 # The family of posterior and the number of restarts, where a user gives none.

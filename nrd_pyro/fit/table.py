@@ -65,11 +65,11 @@ def fit_table(
     whole = intake.sample
     fitted = fitted_on(settings, intake, whole, watch, everything)
     notes = intake.all_notes(fitted.predictor.encoder)
-    outliers = discounted(fitted.small, whole)
+    outliers = discounted(fitted.small_network, whole)
     if len(outliers):
         rows = listed(place(intake.index, at) for at in outliers)
         notes.append(Note.quoting(f"Discounted as outliers ({len(outliers):,})", rows))
-    if len(gross := written_off(fitted.small, whole, outliers)):
+    if len(gross := written_off(fitted.small_network, whole, outliers)):
         rows = listed((place(intake.index, at) for at in gross), len(gross))
         notes.append(Note.quoting(f"Left out of the mean as gross errors ({len(gross)})", rows))
     if intake.class_factors is not None:

@@ -38,6 +38,13 @@ class FunctionSet(ABC):
 
 class Component(ABC):
     name: ClassVar[str]
+    # How many training ranges past the limits its own values are trusted.
+    reach: ClassVar[float] = 0.0
+
+    @property
+    def inputs(self) -> list[int] | None:
+        """Those that it reads, if they are not the finite network's."""
+        return None
 
     @abstractmethod
     def parts(self, x: Array) -> Parts:

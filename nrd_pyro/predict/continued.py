@@ -16,7 +16,7 @@ from torch import Tensor
 
 from nrd_pyro.predict.mixture import Mixture
 from nrd_pyro.predict.parts import Parts, joined
-from nrd_pyro.tables.scaling import MOST_NATS
+from nrd_pyro.tables.scaling import MARGIN, MOST_NATS
 from nrd_pyro.tables.targets import Targets
 
 # A trend is read over this share of an input's range, back from its limit.
@@ -45,6 +45,11 @@ def trend_of(output: Callable[[Tensor], Tensor], x: Tensor, low: Tensor, high: T
     lengths = ranges[:, None] / _WAY_BACK
     inside = edge - over / (lengths + 1e-30)
     return Trend(lengths * (output(edge) - output(inside)), ranges)
+
+
+def trusted_share(ranges: Tensor, reach: float) -> Tensor:
+    """For a component that knows the trend. It takes over at the limits, and fades by its reach."""
+    return torch.minimum(ranges / MARGIN, 2 - 2 * ranges / reach).clamp(0, 1)
 
 
 def _slope_factors(count: int) -> np.ndarray:

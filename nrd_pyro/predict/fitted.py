@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nrd_pyro.core.score import Score
+from nrd_pyro.laws.posterior import Law
 from nrd_pyro.nrd.posterior import Posterior
 from nrd_pyro.predict.held_out import Checked
+from nrd_pyro.predict.law import Lawful
 from nrd_pyro.predict.linear import LinearModel
 from nrd_pyro.predict.mixture import Skew
 from nrd_pyro.predict.networks import Variational
@@ -124,6 +126,8 @@ class Fitted:
     small_skew: Skew | None = field(default=None, repr=False)  # of the best small network
     class_factors: tuple[float, ...] | None = None  # what multiplied each class's rows
     subject_ids: tuple[int, ...] = ()  # inputs that look like subjects, and were not called groups
+    laws: tuple[Law, ...] = field(default=(), repr=False)  # close rivals, if one of them won
+    law: Law | None = field(default=None, repr=False)  # if the formula is a law
     validated: Checked | None = field(default=None, repr=False)  # once `validate` has run
     cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
@@ -172,7 +176,29 @@ class Fitted:
 
     @property
     def small(self) -> Predictor:
-        """The network that the formula writes out."""
+        """What the formula writes out."""
+        network = self.small_network
+        if self.law is None:
+            return network
+        lawful = Lawful(self.law, network.encoder, network.targets.scales[0])
+        return replace(network.alone(lawful), extrapolate=True)
+
+    @property
+    def read(self) -> tuple[int, ...]:
+        """The inputs that the formula reads, for the mean or for the noise."""
+        return tuple(self.law.ids) if self.law else self.best.structure.read
+
+    @property
+    def formula_size(self) -> int:
+        return self.law.weights if self.law else self.best.structure.size
+
+    @property
+    def formula_extra_error(self) -> float | None:
+        return self.law.extra_error if self.law else self.extra_error
+
+    @property
+    def small_network(self) -> Predictor:
+        """The small network of erf nodes, even if a law has beaten it."""
         network = Variational(self.best)
         if self.searched and self.predictor.targets.classes:
             # It copied probabilities that were averaged over the posterior already.
@@ -184,6 +210,11 @@ class Fitted:
         changed = replace(self, **changes)
         changed.cache.update(self.cache)
         return changed
+
+    def with_law(self, law: Law) -> "Fitted":
+        """With this law for its formula."""
+        relevance = (row._replace(kept=id in law.ids) for id, row in enumerate(self.relevance))
+        return replace(self, law=law, relevance=tuple(relevance))
 
     @property
     def keeps_all_rows(self) -> bool:

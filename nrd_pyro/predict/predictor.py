@@ -12,7 +12,7 @@ from torch import Tensor
 from nrd_pyro.core.arrays import Array, like
 from nrd_pyro.likelihoods.base import Likelihood
 from nrd_pyro.predict.component import Component, FunctionSet, Weighted
-from nrd_pyro.predict.continued import continued, trend_of
+from nrd_pyro.predict.continued import continued, trend_of, trusted_share
 from nrd_pyro.predict.general import mixture_of
 from nrd_pyro.predict.left_out import LeftOut, TrainingRows
 from nrd_pyro.predict.mixture import Mixture, NumberMixture, Skew
@@ -87,8 +87,9 @@ class Predictor:
 
     @property
     def inputs(self) -> list[int]:
-        """Those that the network reads."""
-        return sorted({*self.network.structure.inputs, *self.network.structure.spread})
+        """Those that any component reads."""
+        of_network = [*self.network.structure.inputs, *self.network.structure.spread]
+        return sorted({id for _, each in self.sharing for id in each.inputs or of_network})
 
     @property
     def chunk_rows(self) -> int:
@@ -162,6 +163,15 @@ class Predictor:
             *rows.new_tensor(self.limits),
         )
         parts = continued(held, trend, lambda some: self.of_parts(some, given), self.keeps_mean)
+        for _, component in self.sharing:
+            if component.reach:
+                low, high = rows.new_tensor(self.limits)
+                margin = component.reach * (high - low)
+                own = component.parts(
+                    torch.minimum(torch.maximum(rows, low - margin), high + margin)
+                )
+                share = trusted_share(trend.ranges, component.reach)
+                parts = joined([(1 - share, parts), (share, own)])
         return self.of_parts(parts, given)
 
     def mixture_at(self, x: Array, given: Array | None = None) -> Mixture:

@@ -133,9 +133,9 @@ def with_skew(predictor: Predictor, counted: Sample) -> Predictor:
 
 def with_skews(fitted: Fitted, shuffled: Sample) -> Fitted:
     """For the predictions, and for the formula."""
-    counted = counted_rows(fitted.small, shuffled)
+    counted = counted_rows(fitted.small_network, shuffled)
     return replace(
         fitted,
         predictor=with_skew(fitted.predictor, counted),
-        small_skew=with_skew(fitted.small, counted).skew,
+        small_skew=with_skew(fitted.small_network, counted).skew,
     )

@@ -5,10 +5,12 @@ from dataclasses import replace
 import numpy as np
 from scipy import stats
 
+from nrd_pyro.laws.posterior import Law
 from nrd_pyro.likelihoods import Categorical
 from nrd_pyro.nrd.posterior import Posterior
 from nrd_pyro.predict.component import Weighted
 from nrd_pyro.predict.held_out import left_out_densities, training_rows_left_out
+from nrd_pyro.predict.law import Lawful
 from nrd_pyro.predict.measures import mean_and_error
 from nrd_pyro.predict.networks import Variational
 from nrd_pyro.predict.predictor import Predictor
@@ -39,13 +41,17 @@ def _mixed(share: np.ndarray | float, first: np.ndarray, second: np.ndarray) -> 
         return np.asarray(np.logaddexp(np.log(share) + first, np.log1p(-share) + second))
 
 
-def _infinite_share(of_infinite: np.ndarray, of_sampled: np.ndarray, influential: float) -> float:
+def _rivals_share(of_rival: np.ndarray, of_sampled: np.ndarray, influential: float) -> float:
     """The sampled network's figure flatters a row that sways it, so it loses those rows' share."""
-    log_posterior = _mixed(_SHARES[:, None], of_infinite, of_sampled).sum(1)
+    log_posterior = _mixed(_SHARES[:, None], of_rival, of_sampled).sum(1)
     log_posterior += (_SHARE_PRIOR - 1) * np.log(_SHARES * (1 - _SHARES))
     posterior = np.exp(log_posterior - log_posterior.max())
-    share = 1 - (1 - posterior @ _SHARES / posterior.sum()) * (1 - influential)
-    return 0.0 if share < _LEAST_SHARE else 1.0 if share > 1 - _LEAST_SHARE else float(share)
+    return float(1 - (1 - posterior @ _SHARES / posterior.sum()) * (1 - influential))
+
+
+def _infinite_share(of_infinite: np.ndarray, of_sampled: np.ndarray, influential: float) -> float:
+    share = _rivals_share(of_infinite, of_sampled, influential)
+    return 0.0 if share < _LEAST_SHARE else 1.0 if share > 1 - _LEAST_SHARE else share
 
 
 def _leads_clearly(lead: np.ndarray, weight: np.ndarray, weights: int, rows: float) -> bool:
@@ -90,3 +96,13 @@ def stacked(
     alone = wide.alone(Variational(small))
     lead = left_out_densities(alone, sample)[0] - densities
     return alone if _leads_clearly(lead, sample.weight, small.structure.size, rows) else wide
+
+
+def with_law(wide: Predictor, law: Law, sample: Sample) -> Predictor:
+    """The others always keep a share, since a law's form may be wrong where no row has been."""
+    sample = sample.take(slice(_ROWS))
+    lawful = Lawful(law, wide.encoder, wide.targets.scales[0])
+    of_law = left_out_densities(wide.alone(lawful), sample)[0]
+    share = _rivals_share(of_law, left_out_densities(wide, sample)[0], 0.0)
+    others = (Weighted((1 - share) * each.share, each.component) for each in wide.components)
+    return replace(wide, components=(*others, Weighted(share, lawful)))

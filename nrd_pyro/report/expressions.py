@@ -65,10 +65,11 @@ def minus(value: Expression) -> Expression:
     return product(-1, value)
 
 
-def power(base: Expression, exponent: float) -> Expression:
+def power(base: Expression, exponent: Expression) -> Expression:
     if exponent == 1:
         return base
-    return sympy.Pow(base, int(exponent) if exponent % 1 == 0 else exponent, evaluate=False)
+    is_whole = isinstance(exponent, int | float) and exponent % 1 == 0
+    return sympy.Pow(base, int(exponent) if is_whole else exponent, evaluate=False)
 
 
 def ratio(above: Expression, below: Expression) -> Expression:

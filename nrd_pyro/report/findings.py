@@ -1,6 +1,6 @@
 """What a summary says of a fit, as numbers, and whether each is to be trusted."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -140,7 +140,11 @@ def best_check(fitted: Fitted) -> tuple[Checked, str | None]:
 @kept_as("caution")
 def poor_summary(fitted: Fitted) -> str | None:
     """A caution, where the small network has missed most of what the fit knows."""
-    if fitted.predictor.network.structure == fitted.best.structure or not fitted.names:
+    if (
+        fitted.law
+        or fitted.predictor.network.structure == fitted.best.structure
+        or not fitted.names
+    ):
         return None
     share = closeness(fitted)
     if share > _LEAST_CLOSENESS or not knows_something(fitted):
@@ -224,3 +228,30 @@ def events_and_censored(fitted: Fitted) -> list[int] | None:
 @remembered
 def mixing(fitted: Fitted) -> Mixing | None:
     return mixing_of(fitted.predictor, fitted.typical)
+
+
+class Errors(NamedTuple):
+    """The median and the largest. They are shares of the target, if that keeps one sign."""
+
+    typical: float
+    worst: float
+    is_relative: bool
+
+
+@kept_as("formula_errors", Errors._make)
+@remembered
+def formula_errors(fitted: Fitted) -> Errors | None:
+    """On the training rows, for one target of numbers whose times were all seen."""
+    targets = fitted.predictor.targets
+    if not fitted.has_rows or targets.classes or targets.count > 1 or fitted.may_be_censored:
+        return None
+    sample = fitted.stored
+    codes = sample.codes.copy()
+    codes[:, fitted.private_ids] = -1
+    y = sample.values[:, 0]
+    errors = np.abs(fitted.small.means(codes, sample.given)[0] - y)
+    is_relative = bool(y.min() > 0 or y.max() < 0)
+    errors = errors / np.abs(y) if is_relative else errors
+    return Errors(
+        *(float(f"{size:.2g}") for size in (np.median(errors), errors.max())), is_relative
+    )

@@ -8,9 +8,10 @@ from nrd_pyro.predict.fitted import Fitted
 from nrd_pyro.report.expressions import (
     applied,
 )
-from nrd_pyro.report.formula_builder import Builder, Formula, Step, Terms, in_terms, typical_rows
+from nrd_pyro.report.formula_builder import Builder, Formula, Step, Terms, typical_rows
 from nrd_pyro.report.formula_endings import ending, ending_names
-from nrd_pyro.report.formula_means import noise_inputs, output_weights, real_mean
+from nrd_pyro.report.formula_law import law_formula
+from nrd_pyro.report.formula_means import noise_inputs, output_places, output_weights, real_mean
 from nrd_pyro.tables.errors import printable
 
 
@@ -41,8 +42,10 @@ def node_words(fitted: Fitted) -> list[str]:
     return words
 
 
-def formula(fitted: Fitted, digits: int, ascii_names: bool = False, plain: bool = False) -> Formula:
-    builder = Builder(fitted, digits, ascii_names, plain)
+def formula(fitted: Fitted, digits: int, language: str = "python", plain: bool = False) -> Formula:
+    builder = Builder(fitted, digits, language, plain)
+    if fitted.law:
+        return law_formula(builder, fitted.law)
     structure = fitted.best.structure
     likelihood = fitted.best.model.likelihood
     hidden = fitted.best.layers.hidden
@@ -56,8 +59,10 @@ def formula(fitted: Fitted, digits: int, ascii_names: bool = False, plain: bool 
     }
     parts = unread | {id: builder.terms(id, name) for id, name in names.items()}
     nodes = []
+    fed = [parts[id] for id in structure.fed]
+    places = np.arange(hidden.numel()).reshape(hidden.shape)
     for number, (row, words) in enumerate(zip(hidden.numpy(), node_words(fitted), strict=True), 1):
-        line = builder.line(*in_terms(row * math.sqrt(0.5), [parts[id] for id in structure.fed]))
+        line = builder.fitted_line(f"h{number}", places[number - 1], row, math.sqrt(0.5), fed)
         nodes.append(
             Terms(
                 [builder.let(f"h{number}", applied("erf", line), "" if plain else words)],
@@ -71,7 +76,9 @@ def formula(fitted: Fitted, digits: int, ascii_names: bool = False, plain: bool 
             real_mean(builder, name, target, features, parts) for target, name in enumerate(outputs)
         ]
     else:
-        lines = [builder.line(*in_terms(row, features)) for row in output_weights(fitted)]
+        labels = fitted.predictor.targets.output_names(structure.outputs)
+        rows = zip(labels, output_places(fitted), output_weights(fitted), strict=True)
+        lines = [builder.fitted_line(*row, 1.0, features) for row in rows]
         values = ending(builder, lines, features)
     builder.steps += [Step(name, value) for name, value in zip(outputs, values, strict=True)]
-    return Formula(builder.inputs, builder.steps, outputs)
+    return Formula(builder.inputs, builder.steps, outputs, builder.constants)

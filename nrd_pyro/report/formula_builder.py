@@ -5,7 +5,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from sympy import Symbol
@@ -26,6 +26,7 @@ from nrd_pyro.report.expressions import (
     replaced,
     total,
 )
+from nrd_pyro.report.printers import Python
 from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.encoding import LevelCoder, NumberCoder
 from nrd_pyro.tables.scaling import Bend
@@ -33,11 +34,13 @@ from nrd_pyro.tables.schema import NO_LEVEL, Column, level_values
 
 # The formula's own functions, and C's words and macros.
 _WORDS = """
-erf log exp clip where isnan fmin fmax strcmp predict out auto case char const default do double
+erf log exp sin cos pow sqrt cbrt math_errhandling clip where isnan fmin fmax strcmp predict out auto case char const default do double
 enum extern float goto inline int long register restrict short signed sizeof static struct switch
 typedef union unsigned void volatile bool true false asm linux unix NAN INFINITY NULL
 """
 _RESERVED = _WORDS.split()
+# C's headers may define any such name as a macro.
+_C_MACRO = re.compile(r"[A-Z][A-Z0-9]*_\w*[^_]|[A-Z][A-Z0-9]{2,}|_[A-Z_]\w*[^_]")
 # A number this many times its spread from zero is written as a distance from a round origin.
 _FAR_FROM_ZERO = 10
 _MADE_ROWS = 200
@@ -58,10 +61,22 @@ class Step(NamedTuple):
     remark: str = ""
 
 
+class Constant(NamedTuple):
+    """A fitted number of a network's formula. It moves by `slopes` along the weights at
+    `places`.
+    """
+
+    name: str
+    estimate: float
+    places: np.ndarray
+    slopes: np.ndarray
+
+
 class Formula(NamedTuple):
     inputs: list[Input]
     steps: list[Step]
     outputs: list[str]
+    constants: list[Constant]
 
     def values(self) -> np.ndarray:
         """Outputs × training rows."""
@@ -81,32 +96,48 @@ class Terms(NamedTuple):
     offset: np.ndarray
 
 
+def _spellings(column: Column) -> list[tuple[Any, ...]]:
+    """For each level, as the table had it, unless its cells were of mixed kinds or none is
+    known.
+    """
+    tidy = [(value,) for value in level_values(column.levels)]
+    kinds = {type(cell) for cells in column.spellings for cell in cells}
+    if len(kinds) != 1:
+        return tidy
+    return [cells or plain for cells, plain in zip(column.spellings, tidy, strict=True)]
+
+
 class Builder:
-    def __init__(self, fitted: Fitted, digits: int, ascii_names: bool, plain: bool) -> None:
+    def __init__(self, fitted: Fitted, digits: int, language: str, plain: bool) -> None:
         self.fitted = fitted
         self.digits = digits
-        self.ascii_names = ascii_names
+        self.language = language
         self.plain = plain
-        self.stays_in_range = not (fitted.predictor.extrapolate or plain)
+        self.stays_in_range = not (fitted.small.extrapolate or plain)
         self.missing_codes = [] if plain else Codes(fitted.schema.missing).numbers
         self.taken = set(_RESERVED)
         self.rows = typical_rows(fitted)
         self.inputs: list[Input] = []
         self.steps: list[Step] = []
+        self.constants: list[Constant] = []
 
     def name(self, wanted: str) -> str:
         """A free name, as near to the wanted one as can be."""
         letters = unicodedata.normalize("NFKC", wanted)
         plain = "".join(
-            c if f"a{c}".isidentifier() and (c.isascii() or not self.ascii_names) else "_"
+            c if f"a{c}".isidentifier() and (c.isascii() or self.language != "c") else "_"
             for c in letters
         )
         name = plain if plain == wanted else re.sub("_+", "_", plain).strip("_")
         name = name if name.isidentifier() and not keyword.iskeyword(name) else f"_{name}"
-        while name in self.taken:
+        while self._key(name) in self.taken or (self.language == "c" and _C_MACRO.fullmatch(name)):
             name += "_"
-        self.taken.add(name)
+        self.taken.add(self._key(name))
         return name
+
+    def _key(self, name: str) -> str:
+        """A spreadsheet ignores case."""
+        return name.casefold() if self.language == "spreadsheet" else name
 
     def let(self, wanted: str, expression: Expression, remark: str = "") -> Symbol:
         self.steps.append(Step(self.name(wanted), expression, remark))
@@ -135,20 +166,46 @@ class Builder:
             *(product(self.number(w), t) for w, t in pairs if w),
         )
 
+    def fitted_line(
+        self,
+        name: str,
+        places: np.ndarray,
+        weights: np.ndarray,
+        factor: float,
+        parts: Sequence[Terms],
+        shift: float = 0.0,
+        beside: float | None = None,
+    ) -> Expression:
+        """`factor` times one node's `weights`, which are at these `places`, plus a `shift`."""
+        constant, slopes, terms = in_terms(factor * weights, parts)
+        by_weight = [np.append(*in_terms(factor * one, parts)[:2]) for one in np.eye(len(weights))]
+        labels = ["constant", *map(Python().written, terms)]
+        estimates = [constant + shift, *slopes.tolist()]
+        for label, estimate, row in zip(labels, estimates, np.transpose(by_weight), strict=True):
+            if estimate:
+                self.constants.append(Constant(f"{name}: {label}", estimate, places, row))
+        return self.line(constant + shift, slopes, terms, beside)
+
+    def is_at(self, name: str, column: Column, code: int) -> Expression:
+        """1 where the cell is any of the level's spellings."""
+        return total(*(is_level(Symbol(name), cell) for cell in _spellings(column)[code]))
+
+    def add_category(self, id: int, name: str) -> None:
+        column = self.fitted.schema.columns[id]
+        cells = [each[0] for each in _spellings(column)]
+        sample = np.array(cells, object)[self.rows.codes[:, id].astype(int)]
+        self.inputs.append(Input(name, column, isinstance(cells[0], str), sample))
+
     def _level_terms(self, id: int, name: str, coder: LevelCoder) -> Terms:
         if id in self.fitted.private_ids:
             # The formula is for a new subject, since a term for each would list the subjects.
             of_new = np.array(coder.encode(np.array([-1.0])))
             return Terms([], of_new[:, :0], of_new[:, 0])
         column = self.fitted.schema.columns[id]
-        values = level_values(column.levels)
-        codes = self.rows.codes[:, id].astype(int)
-        self.inputs.append(
-            Input(name, column, isinstance(values[0], str), np.array(values, object)[codes])
-        )
+        self.add_category(id, name)
         if self.fitted.best.structure.cut and coder.width > 1 and NO_LEVEL not in column.levels:
             # With no reference level, a weight that was cut leaves no term.
-            each: list[Expression] = [is_level(Symbol(name), value) for value in values]
+            each: list[Expression] = [self.is_at(name, column, code) for code in range(coder.width)]
             return Terms(
                 each, coder.gain * np.eye(coder.width), -coder.gain * np.array(coder.shares)
             )
@@ -160,10 +217,10 @@ class Builder:
             if code != reference and level != NO_LEVEL
         ]
         encoded = np.array(coder.encode(np.array([reference, *others], float)))
-        terms: list[Expression] = [is_level(Symbol(name), values[code]) for code in others]
+        terms: list[Expression] = [self.is_at(name, column, code) for code in others]
         return Terms(terms, encoded[:, 1:] - encoded[:, :1], encoded[:, 0])
 
-    def _guarded(self, name: str, coder: NumberCoder) -> Symbol:
+    def guarded(self, name: str, coder: NumberCoder) -> Symbol:
         """The input under its own name, with gaps filled and within its limits."""
         span = coder.high - coder.low
         value: Expression = Symbol(name)
@@ -201,7 +258,7 @@ class Builder:
             coded = (is_level(Symbol(name), code) for code in self.missing_codes)
             gaps = [self.let(f"{name}_missing", total(missing(Symbol(name)), *coded))]
         scale = coder.scale
-        guarded = self._guarded(name, coder)
+        guarded = self.guarded(name, coder)
         value = self._logarithm(guarded, scale.bend) if scale.bend else guarded
         sign = scale.bend.sign if scale.bend else 1.0
         centre = sign * scale.centre

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 from scipy import optimize
+from sympy import Add
 
 from nrd_pyro.predict.anonymous import stand_ins_for
 from nrd_pyro.predict.fitted import Fitted
@@ -29,6 +30,12 @@ def output_weights(fitted: Fitted) -> np.ndarray:
     return weights
 
 
+def output_places(fitted: Fitted) -> np.ndarray:
+    """Where those weights lie in the flat vector."""
+    hidden, output, _ = fitted.best.layers
+    return hidden.numel() + np.arange(output.numel()).reshape(output.shape)
+
+
 def noise_inputs(fitted: Fitted) -> tuple[int, ...]:
     """Those that move a mean through the noise alone, as they do on a log scale."""
     is_bent = any(scale.bend for scale in fitted.predictor.targets.scales)
@@ -44,7 +51,7 @@ def _mean_coefficients(builder: Builder, target: int) -> np.ndarray:
     rows = stand_ins_for(fitted) if fitted.has_rows and not fitted.stand_ins else builder.rows
     codes = (fitted.stand_ins or rows).codes.copy()
     codes[:, fitted.private_ids] = -1
-    small = fitted.small
+    small = fitted.small_network
     scale = small.targets.scales[target]
     x = small.encoded(codes)
     mean = small.of_parts(small.parts(x)).mean()[target]
@@ -87,19 +94,23 @@ def real_mean(
     """`features` are what the output reads, and `parts` are each input's terms."""
     fitted = builder.fitted
     scale = fitted.predictor.targets.scales[target]
+    places = output_places(fitted)[target]
     if not scale.bend:
-        constant, slopes, terms = in_terms(scale.spread * output_weights(fitted)[target], features)
-        return builder.line(scale.centre + constant, slopes, terms, scale.spread)
+        weights = output_weights(fitted)[target]
+        return builder.fitted_line(
+            name, places, weights, scale.spread, features, scale.centre, scale.spread
+        )
     of_output, of_noise, bias = _mean_coefficients(builder, target)
-    weights = of_output * fitted.best.layers.output[target].numpy()
-    weights[-1] += bias + scale.centre / scale.spread
+    weights = fitted.best.layers.output[target].numpy()
     unit = scale.bend.sign * scale.spread
-    constant, slopes, terms = in_terms(unit * weights, features)
+    shift = unit * bias + scale.bend.sign * scale.centre
+    value = builder.fitted_line(
+        name, places, weights, unit * of_output, features, shift, scale.spread
+    )
     if of_noise:
         falls = np.append(-fitted.best.layers.spread[target].numpy(), 0)
         exponent = builder.line(*in_terms(falls, [parts[id] for id in noise_inputs(fitted)]))
         remark = "" if builder.plain else "follows the noise, which raises a mean"
-        terms.append(builder.let("noise", applied("exp", exponent), remark))
-        slopes = np.append(slopes, unit * of_noise)
-    value = builder.line(constant, slopes, terms, scale.spread)
+        noise = builder.let("noise", applied("exp", exponent), remark)
+        value = total(*Add.make_args(value), product(builder.number(unit * of_noise), noise))
     return _exponential(builder, name, value, scale, scale.bend)

@@ -8,16 +8,19 @@ import numpy as np
 
 from nrd_pyro.predict.fitted import Fitted
 from nrd_pyro.report import printers
-from nrd_pyro.report.findings import poor_summary
+from nrd_pyro.report.findings import formula_errors, poor_summary
 from nrd_pyro.report.formula import formula
 from nrd_pyro.report.formula_builder import Formula
+from nrd_pyro.report.text import figure
 from nrd_pyro.tables.encoding import NumberCoder
 from nrd_pyro.tables.errors import TableWarning
+from nrd_pyro.tables.schema import Column
 
 # Rounding is reported once it moves a prediction by this share of the predictions' sd.
 _NOTICEABLE = 0.005
 _LEAST_DIGITS = 6
 _LEAST_PLAIN_DIGITS = 3
+_RANGE_DIGITS = 4
 _LONGEST_CELL = 8192
 # A spreadsheet's serial number for the first day of 1970.
 _EPOCH = 25569
@@ -150,14 +153,38 @@ LANGUAGES: dict[str, Callable[[Formula, list[str], tuple[str, ...]], list[str]]]
 }
 
 
+def _span(column: Column, low: float, high: float) -> str:
+    """With enough digits to tell the ends apart."""
+    if column.dated:
+        return " to ".join(str(day)[:10] for day in column.cells(np.array([low, high])))
+    spare = np.log10(max(abs(low), abs(high)) / (high - low)) if high > low else 0
+    digits = int(np.clip(_RANGE_DIGITS + spare, _RANGE_DIGITS, 17))
+    return " to ".join(printers.short(float(f"{end:.{digits}g}")) for end in (low, high))
+
+
 def _ranges(fitted: Fitted, network: Formula) -> list[str]:
-    """Where a formula with no guards holds."""
     coders = dict(zip(fitted.names, fitted.predictor.encoder.coders, strict=True))
     return [
-        f"Holds for {given.name} from {coder.low:.6g} to {coder.high:.6g}."
+        f"Fitted on {given.name} from {_span(given.column, coder.low, coder.high)}."
         for given in network.inputs
         if isinstance(coder := coders.get(given.column.name), NumberCoder)
     ]
+
+
+def _errors(fitted: Fitted) -> list[str]:
+    if not (errors := formula_errors(fitted)):
+        return []
+    ends = errors.typical, errors.worst
+    typical, worst = (
+        f"{figure(100 * end)}%" if errors.is_relative else figure(end) for end in ends
+    )
+    return [f"On those rows it typically errs by {typical}, and at worst by {worst}."]
+
+
+def one_line(fitted: Fitted) -> str:
+    """The plain formula in Python, with no remark, and with semicolons between its steps."""
+    lines = written(fitted, None, "python", True).split("\n")
+    return "; ".join(line for line in lines if not line.startswith("#"))
 
 
 def _rounding_error(network: Formula, exact: np.ndarray) -> float:
@@ -180,7 +207,7 @@ def written(fitted: Fitted, digits: int | None, language: str, plain: bool = Fal
         exact = formula(fitted, 17, plain=plain).values()
     least = _LEAST_PLAIN_DIGITS if plain else _LEAST_DIGITS
     for count in [digits] if digits else range(least, 18):
-        network = formula(fitted, count, language == "c", plain)
+        network = formula(fitted, count, language, plain)
         if not (error := _rounding_error(network, exact)):
             break
     if error:
@@ -188,5 +215,8 @@ def written(fitted: Fitted, digits: int | None, language: str, plain: bool = Fal
             f"Rounding to {digits} digits moves predictions by up to {error:.2g}. Ask for more."
         )
         warnings.warn(remarks[-1], TableWarning, stacklevel=3)
-    remarks += _ranges(fitted, network) if plain else []
-    return "\n".join(LANGUAGES[language](network, remarks, fitted.schema.names))
+    if plain or fitted.law:
+        remarks += [*_ranges(fitted, network), *_errors(fitted)]
+    return "\n".join(
+        LANGUAGES[language](network, remarks, fitted.schema.file_columns or fitted.schema.names)
+    )

@@ -116,7 +116,9 @@ class Latex(Printer, LatexPrinter):
         "missing": r"[{}\text{{ is missing}}]",
         "filled": r"({}\text{{, or if missing }}{})",
         "replaced": r"({}\text{{, or in place of }}{}\text{{, }}{})",
-        "exp": r"\exp\left({}\right)",
+        **{name: rf"\{name}\left({{}}\right)" for name in ("exp", "log", "sin", "cos")},
+        "erf": r"\operatorname{{erf}}\left({}\right)",
+        "clip": r"\operatorname{{clip}}\left({}, {}, {}\right)",
     }
     settings = {"order": "none", "mul_symbol": r"\,"}
 

@@ -76,7 +76,7 @@ class Probe:
     def ranked(self) -> list[int]:
         """The inputs, those that the small network keeps first, and then by their slopes."""
         slopes = self.slopes
-        kept = set(self.fitted.best.structure.read)
+        kept = set(self.fitted.read)
         return sorted(range(len(slopes)), key=lambda id: (id not in kept, -slopes[id]))
 
     @cached_property

@@ -1,19 +1,36 @@
 """Tables of the small network: its path of sizes, and its nodes before and after pruning."""
 
+from dataclasses import replace
+
+import numpy as np
 import pandas as pd
 
 from nrd_pyro.fit.projection.path import front
 from nrd_pyro.fit.selection.relevance import node_records
+from nrd_pyro.laws.tree import nodes_of
 from nrd_pyro.predict.fitted import Fitted, NodeRecord
+from nrd_pyro.report.languages import one_line
 
 
 def path_table(fitted: Fitted) -> pd.DataFrame:
-    """A row for each size that beats all smaller ones, the smallest first."""
-    rows = [
-        (each.weights, each.inputs, len(each.posterior.structure.hidden), each.extra_error)
-        for each in front(fitted.path)
-    ]
-    return pd.DataFrame(rows, columns=["weights", "inputs", "hidden", "extra_error"])
+    """A row for each size that beats all smaller ones, and for each close law; the smallest
+    first.
+    """
+    rows = []
+    for each in front(fitted.path):
+        alone = replace(fitted, committee=(each.posterior,), small_skew=each.skew, law=None)
+        # It is only to be written out, which needs no verdict on it.
+        alone = replace(alone, snapshot={"caution": None, "formula_errors": None})
+        hidden = len(each.posterior.structure.hidden)
+        rows.append((each.weights, each.inputs, hidden, each.extra_error, np.nan, one_line(alone)))
+    for law in fitted.laws:
+        hidden = len(list(nodes_of(law.model.tree))) - 1
+        text = one_line(fitted.with_law(law))
+        rows.append((law.weights, law.inputs, hidden, law.extra_error, law.probability, text))
+    columns = ["weights", "inputs", "hidden", "extra_error", "probability", "formula"]
+    return pd.DataFrame(rows, columns=columns).sort_values(
+        "weights", kind="stable", ignore_index=True
+    )
 
 
 def node_table(fitted: Fitted) -> pd.DataFrame:

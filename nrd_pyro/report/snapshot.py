@@ -36,7 +36,7 @@ def snapshot_of(fitted: Fitted) -> dict[str, Any]:
     """It holds no note. Notes are kept apart, where they can be made anonymous."""
     rows = population_of(fitted)
     largest = np.argsort(-sizes(fitted), kind="stable")[:_MOST_EFFECTS].tolist()
-    corrected = sorted({*largest, *shown_inputs(fitted), *fitted.best.structure.read})
+    corrected = sorted({*largest, *shown_inputs(fitted), *fitted.read})
     table = effects(rows, 0.95, ids=corrected, shared=True).reset_index()
     public = [id for id in range(len(fitted.names)) if id not in fitted.private_ids]
     usual = {
@@ -63,6 +63,7 @@ def snapshot_of(fitted: Fitted) -> dict[str, Any]:
         "interactions": {"0.95": interactions(fitted, 0.95).to_dict("list")},
         "additive": additive_share(fitted),
         "noise_sd": None if has_classes else findings.noise_sd(fitted).tolist(),
+        "formula_errors": findings.formula_errors(fitted),
         "events": findings.events_and_censored(fitted),
         "mixing": findings.mixing(fitted),
         "closeness": findings.closeness(fitted),

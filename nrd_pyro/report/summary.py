@@ -21,6 +21,7 @@ from nrd_pyro.report.findings import (
     warped,
 )
 from nrd_pyro.report.interactions import additive_share, interactions
+from nrd_pyro.report.languages import one_line
 from nrd_pyro.report.population import population_of
 from nrd_pyro.report.text import Block, Facts, Grid, figure
 from nrd_pyro.tables.errors import listed
@@ -28,6 +29,10 @@ from nrd_pyro.tables.errors import listed
 _MOST_INPUTS = 15
 _MOST_LEVELS = 5
 _MOST_CLASSES = 4
+_LINE_NUMBERS = 6
+_LINE_LENGTH = 88
+# A formula with this share more error than the wide network is no substitute for it.
+FAR_BEHIND = 0.25
 _OVERLAP = "overlap"
 _RATIOS = {"odds": "odds ratio", "rate": "rate ratio", "time": "hazard ratio", "mean": "ratio"}
 
@@ -176,16 +181,37 @@ def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def _formula_lines(fitted: Fitted) -> list[tuple[str, str]]:
+    """Its size and cost, and the formula itself if that fits on a line."""
+    size = _counted(fitted.formula_size, "fitted number")
+    if (extra := fitted.formula_extra_error) is not None:
+        cost = f"about {abs(extra):.0%} {'less' if extra < 0 else 'more'} error"
+        size += f", for {cost} than the wide network"
+    is_short = fitted.law or (
+        fitted.formula_size <= _LINE_NUMBERS and not fitted.best.structure.hidden
+    )
+    text = one_line(fitted) if is_short else ""
+    lines = [text] if 0 < len(text) <= _LINE_LENGTH and "; " not in text else []
+    lines.append(size)
+    if extra is not None and extra > FAR_BEHIND:
+        lines.append("the formula is far behind the wide network, so predict with the model itself")
+    if fitted.law and len(fitted.laws) > 1:
+        rivals = _counted(len(fitted.laws) - 1, "close rival")
+        lines.append(
+            f"its form has a probability of {fitted.law.probability:.0%}; path_ has {rivals}"
+        )
+    return [("" if number else "Formula", line) for number, line in enumerate(lines)]
+
+
 def _smallest(fitted: Fitted) -> list[tuple[str, str]]:
     structure = fitted.best.structure
+    if fitted.law:
+        return [*_formula_lines(fitted), ("Keeps", listed(fitted.kept, 20))]
     words = (
         f"{structure}: {_counted(len(structure.inputs), 'input')} and "
         f"{_counted(len(structure.hidden), 'hidden node')} ({fitted.best.model.prior.name} prior)"
     )
-    size = _counted(structure.size, "weight")
-    if fitted.extra_error is not None:
-        size += f", for about {fitted.extra_error:.0%} more error than the wide network"
-    lines = [("Structure", words), ("Formula", size)]
+    lines = [("Structure", words), *_formula_lines(fitted)]
     if caution := poor_summary(fitted):
         return [*lines, ("", caution)]
     for_mean = [fitted.names[id] for id in structure.read if id in structure.inputs]
@@ -332,9 +358,9 @@ def as_data(fitted: Fitted) -> dict[str, Any]:
         "structure": str(structure),
         "kept_inputs": fitted.kept,
         "hidden_nodes": len(structure.hidden),
-        "weights": structure.size,
+        "weights": fitted.formula_size,
         "prior": fitted.best.model.prior.name,
-        "extra_error": fitted.extra_error,
+        "extra_error": fitted.formula_extra_error,
         "elbo": fitted.bound and fitted.bound.total,
         "estimate": fitted.estimate,
         "r_hat": chains.r_hat if chains and np.isfinite(chains.r_hat) else None,

@@ -15,11 +15,13 @@ from nrd_pyro.fit.views import View
 from nrd_pyro.nrd.model import Network
 from nrd_pyro.nrd.precisions import Precisions
 from nrd_pyro.predict.fitted import Fitted
+from nrd_pyro.predict.law import LawDraws, Lawful
 from nrd_pyro.predict.networks import FiniteNetwork, GuideDraws, WeightDraws
 from nrd_pyro.predict.predictor import Predictor
 from nrd_pyro.predict.process import Infinite, gaussian_parts
 from nrd_pyro.predict.real import RealMixture
 from nrd_pyro.predict.sample import Sample
+from nrd_pyro.report.constants import constants_of
 from nrd_pyro.report.inference_data import Labelled, assembled, implied, row_groups
 from nrd_pyro.tables.encoding import LevelCoder
 from nrd_pyro.wide.draws import Draws
@@ -206,6 +208,33 @@ def _(
     return assembled(groups, coords | table_coords(fitted, labels), SCHEDULE.chains, "infinite")
 
 
+@exported_component.register
+def _(
+    network: Lawful,
+    fitted: Fitted,
+    count: int,
+    sample: Sample,
+    labels: Sequence[Any],
+    rng: np.random.Generator,
+    with_prior: bool,
+) -> Any:
+    """Independent draws of a law's constants, each with its function's values at the rows."""
+    if with_prior:
+        raise ValueError("Draws from a law's prior overflow, so it has no prior groups")
+    law = network.law
+    weights = law.draws(count, rng)
+    functions = LawDraws(network, np.linalg.solve(law.root, (weights - law.mean).T).T)
+    parts = functions.parts(fitted.predictor.encoder.encode(sample.codes).T)
+    constants = constants_of(fitted.with_law(law), weights)
+    groups: dict[str, Any] = row_groups(fitted.predictor.of_parts(parts), sample.values, rng) | {
+        "posterior": {"constant": (constants.draws, ["constant_name"])},
+        "constant_data": constant_data(sample),
+    }
+    return assembled(
+        groups, table_coords(fitted, labels) | {"constant_name": constants.names}, 1, "law"
+    )
+
+
 def exported(
     fitted: Fitted,
     predictor: Predictor,
@@ -230,6 +259,10 @@ def exported(
         "sample_stats": {"diverging": (draws.diverging.numpy(), [])},
         "constant_data": constant_data(sample),
     }
+    if predictor.leader.name == "variational" and not fitted.law and model is fitted.best.model:
+        constants = constants_of(fitted, draws.weights.numpy())
+        unknowns["constant"] = constants.draws, ["constant_name"]
+        coords["constant_name"] = constants.names
     if with_prior:
         before = draws_from_the_prior(model, len(draws.weights), rng)
         groups["prior"] = labelled_unknowns(fitted, model, before)[0]

@@ -10,9 +10,11 @@ import torch
 from torch import Tensor
 
 from nrd_pyro.fit.views import View
+from nrd_pyro.likelihoods.base import gamma_draws
 from nrd_pyro.nrd.guide import Guide
 from nrd_pyro.nrd.model import Network
 from nrd_pyro.nrd.posterior import Posterior
+from nrd_pyro.predict.law import Lawful
 from nrd_pyro.predict.networks import FiniteNetwork, Variational, linearised
 from nrd_pyro.predict.predictor import Predictor
 from nrd_pyro.predict.process import Infinite
@@ -32,7 +34,7 @@ class PyroFit(NamedTuple):
     x: Tensor
     y: Tensor
     draws: dict[str, Tensor]
-    guide: Guide | None
+    guide: Any
     weight: Tensor | None
     network: str
 
@@ -93,6 +95,24 @@ def _(network: Infinite, rows: Rows, most: int, rng: np.random.Generator) -> Pyr
     }
     model = InfiniteNetwork(fit.inputs, rows if fit.is_anchored else own_rows)
     return PyroFit(model, x, y, draws, None, _unless_ones(weight), network.name)
+
+
+@_as_pyro.register
+def _(network: Lawful, rows: Rows, most: int, rng: np.random.Generator) -> PyroFit:
+    """A law reads its own columns in the user's units, and has its own scale for y."""
+    law = network.law
+    x, y, weight = rows
+    draws = {
+        "weights": torch.tensor(law.draws(most, rng)),
+        "precisions": gamma_draws(torch.tensor(law.shape), torch.tensor(law.rate), most, rng),
+        "noise_precision": gamma_draws(
+            *(torch.tensor(law.noise[n]) for n in ("shape", "rate")), most, rng
+        ),
+    }
+    y = law.model.standard(network.scale.inverse(y[:, 0]))
+    return PyroFit(
+        law.model, network.users_inputs(x), y, draws, law.guide, _unless_ones(weight), network.name
+    )
 
 
 def as_pyro(

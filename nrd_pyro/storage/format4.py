@@ -65,6 +65,7 @@ def migrated(whole: Data) -> Data:
     if whole["kind"] != "table":
         return whole
     old = whole["fitted"]
+    columns = [column | {"spellings": []} for column in old["schema"]["columns"]]
     fitted = old | {
         "components": _components(old["predicts"]),
         "by_committee": old["predicts"]["by"] == "format 1 committee",
@@ -72,7 +73,10 @@ def migrated(whole: Data) -> Data:
         "keeps_mean": True,
         "skew": None,
         "power": 1.0,
-        "snapshot": _snapshot(old["recorded"], [each["name"] for each in old["schema"]["columns"]]),
+        "laws": [],
+        "law": None,
+        "schema": old["schema"] | {"columns": columns, "file_columns": []},
+        "snapshot": _snapshot(old["recorded"], [each["name"] for each in columns]),
         "small_skew": None,
         "path": [[*student, None] for student in old["path"]],
         "class_factors": None,

@@ -15,6 +15,7 @@ from nrd_pyro.nrd.model import Network
 from nrd_pyro.nrd.posterior import Posterior, block_shapes
 from nrd_pyro.predict.component import Component, Weighted
 from nrd_pyro.predict.fitted import Budget, Fitted, NodeRecord, Note, Relevance, Student
+from nrd_pyro.predict.law import Lawful
 from nrd_pyro.predict.linear import LinearModel
 from nrd_pyro.predict.mixture import Skew
 from nrd_pyro.predict.networks import Sampled, Variational
@@ -25,6 +26,7 @@ from nrd_pyro.predict.unusual import Correlations, Neighbourhood
 from nrd_pyro.search.trials import Move
 from nrd_pyro.storage.capped import Capped, Caps, with_caps
 from nrd_pyro.storage.format1.committee import Committee
+from nrd_pyro.storage.laws import law_data, law_from
 from nrd_pyro.storage.model_file import Data, ModelFileError
 from nrd_pyro.storage.priors import prior_data, prior_from
 from nrd_pyro.tables.encoding import Coder, Encoder, LevelCoder, NumberCoder
@@ -47,8 +49,8 @@ _FIELDS: dict[type, tuple[str, ...]] = {
     InfiniteFit: ("x", "y", "weight", "points"),
     NumberCoder: ("low", "high", "median", "share_missing"),
     LevelCoder: ("shown", "shares", "gain", "grouping"),
-    Column: ("name", "levels", "dated", "salt", "ordered"),
-    Schema: ("names", "aside", "missing"),
+    Column: ("name", "levels", "dated", "salt", "ordered", "spellings"),
+    Schema: ("names", "aside", "missing", "file_columns"),
     Targets: ("names", "classes", "given", "given_scale"),
     Neighbourhood: ("slopes", "anchors", "radius", "anchors_are_rows"),
     Fitted: ("start", "rows", "discounted", "stopped_early", "labels", "survey", "extra_error")
@@ -157,7 +159,20 @@ def _(network: Infinite, best: Posterior) -> Data:
     return _plain(network.fit, inputs=network.fit.inputs)
 
 
-def _component(data: Data, best: Posterior, users_likelihood: Likelihood | None) -> Component:
+@_component_data.register
+def _(network: Lawful, best: Posterior) -> Data:
+    return law_data(network.law)
+
+
+def _component(
+    data: Data,
+    best: Posterior,
+    encoder: Encoder,
+    targets: Targets,
+    users_likelihood: Likelihood | None,
+) -> Component:
+    if data["kind"] == Lawful.name:
+        return Lawful(law_from(data), encoder, targets.scales[0])
     if data["kind"] == Infinite.name:
         return Infinite(_built(InfiniteFit, data, inputs=Inputs(*data["inputs"])))
     if data["kind"] == Variational.name:
@@ -236,13 +251,15 @@ def _neighbourhood(data: Data) -> Any:
 def _predictor(
     data: Data, committee: tuple[Posterior, ...], users_likelihood: Likelihood | None
 ) -> Predictor:
+    encoder = Encoder(tuple(map(_coder, data["coders"])))
+    targets = _built(Targets, data["targets"], scales=tuple(map(_scale, data["targets"]["scales"])))
     predictor = Predictor(
-        encoder=Encoder(tuple(map(_coder, data["coders"]))),
-        targets=_built(
-            Targets, data["targets"], scales=tuple(map(_scale, data["targets"]["scales"]))
-        ),
+        encoder=encoder,
+        targets=targets,
         components=tuple(
-            Weighted(each["share"], _component(each, committee[0], users_likelihood))
+            Weighted(
+                each["share"], _component(each, committee[0], encoder, targets, users_likelihood)
+            )
             for each in data["components"]
         ),
         extrapolate=data["extrapolate"],
@@ -284,6 +301,8 @@ def fitted_data(fitted: Fitted) -> Data:
             [_posterior_data(each.posterior), each.extra_error, each.skew] for each in fitted.path
         ],
         first_nodes=fitted.first_nodes,
+        laws=list(map(law_data, fitted.laws)),
+        law=fitted.law and fitted.laws.index(fitted.law),
     )
 
 
@@ -293,6 +312,7 @@ def fitted_from(data: Data, users_likelihood: Likelihood | None) -> Fitted:
         _built(Column, column, reading=Reading(*column["reading"]))
         for column in data["schema"]["columns"]
     )
+    laws = tuple(map(law_from, data["laws"]))
     fitted: Fitted = _built(
         Fitted,
         data,
@@ -320,6 +340,8 @@ def fitted_from(data: Data, users_likelihood: Likelihood | None) -> Fitted:
             for each, extra, skew in data["path"]
         ),
         first_nodes=tuple(NodeRecord(*record) for record in data["first_nodes"]),
+        laws=laws,
+        law=None if data["law"] is None else laws[data["law"]],
         budget=data["budget"] and Budget(*data["budget"]),
     )
     all_missing = np.array([[-1 if column.levels else np.nan for column in columns]], float)

@@ -93,12 +93,16 @@ class Scale:
         furthest = float(np.max(self.bend.sign * (values - self.bend.pivot)))
         return replace(self, bend=self.bend._replace(far=max(self.bend.far, furthest)))
 
+    def slope(self, values: Array) -> Array:
+        """Of `forward`."""
+        if not self.bend:
+            return namespace(values).full_like(values, 1 / self.spread)
+        pivot, sign, near, far = self.bend
+        return 1 / self.spread / (sign * (values - pivot)).clip(near, far)
+
     def log_slope(self, values: np.ndarray) -> np.ndarray:
         """The log Jacobian of `forward`."""
-        if not self.bend:
-            return np.full(np.shape(values), -np.log(self.spread))
-        pivot, sign, near, far = self.bend
-        return -np.log(self.spread) - np.log((sign * (values - pivot)).clip(near, far))
+        return np.asarray(np.log(self.slope(np.asarray(values, float))))
 
 
 def skewness(values: np.ndarray) -> float:

@@ -179,6 +179,8 @@ class Column:
     reading: Reading = Reading("number")
     salt: str = ""
     ordered: bool = False  # whether the levels have an order of their own
+    # For each level, the cells that stood for it in the table, such as " red" or "01".
+    spellings: tuple[tuple[str | float | bool, ...], ...] = ()
 
     def _key(self, text: str) -> str:
         if not self.salt:
@@ -195,7 +197,7 @@ class Column:
         if self.salt:
             return self
         salted = replace(self, salt=secrets.token_hex(8), reading=self.reading._replace(labels=""))
-        return replace(salted, levels=tuple(map(salted._key, self._plain_levels())))
+        return replace(salted, spellings=(), levels=tuple(map(salted._key, self._plain_levels())))
 
     def codes(self, column: pd.Series, missing: Codes) -> np.ndarray:
         if not self.levels:
@@ -237,6 +239,7 @@ class Schema:
     aside: dict[str, str]
     missing: tuple[str, ...] = ()
     others: dict[str, Reading] = field(default_factory=dict)
+    file_columns: tuple[str, ...] = ()  # in the order of the file, targets and all, if one was read
 
     @property
     def readings(self) -> dict[str, Reading]:
@@ -427,4 +430,11 @@ def _category(
         warnings.warn(message, TableWarning, stacklevel=2)
     ordered = has_declared_order or all(map(_IN_ORDER.fullmatch, set(levels) - {NO_LEVEL}))
     reading = Reading("level" if declared else "label")
-    return Column(name, tuple(levels), reading=reading, ordered=ordered)
+    spellings: dict[str, list[Any]] = {level: [] for level in levels}
+    for cell, text in zip(pd.factorize(cells)[1].tolist(), texts, strict=False):
+        is_number = isinstance(cell, int | float) and not isinstance(cell, bool)
+        spellings[text].append(
+            float(cell) if is_number else cell if isinstance(cell, bool) else str(cell)
+        )
+    spelt = tuple(map(tuple, spellings.values()))
+    return Column(name, tuple(levels), reading=reading, ordered=ordered, spellings=spelt)

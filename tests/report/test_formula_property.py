@@ -71,7 +71,7 @@ def in_latex(text, row, outputs):
         r"\frac": "",
         "}{": ")/(",
     }
-    text = re.sub(r"\\operatorname\{(\w+)\}|\\(max|min)", r"\1\2", text)
+    text = re.sub(r"\\operatorname\{(\w+)\}|\\(exp|log|sin|cos)", r"\1\2", text)
     for old, new in (words | {"{": "(", "}": ")"}).items():
         text = text.replace(old, new)
     return in_python("\n".join(line for line in text.splitlines() if " = " in line), row, outputs)

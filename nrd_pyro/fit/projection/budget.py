@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from itertools import islice
 from numbers import Real
 from typing import Any
 
@@ -14,6 +15,7 @@ from nrd_pyro.fit.selection.restart import search_for
 from nrd_pyro.fit.selection.small import AllRows
 from nrd_pyro.fit.settings import Settings, Stream
 from nrd_pyro.fit.views import canonical, fitted_view
+from nrd_pyro.laws.posterior import Law
 from nrd_pyro.nrd.sweep.optimiser import Fit
 from nrd_pyro.predict.fitted import NEEDS_ROWS, Budget, Fitted, Student
 from nrd_pyro.predict.networks import Variational
@@ -85,7 +87,7 @@ def with_path(fitted: Fitted, settings: Settings) -> Fitted:
     if not fitted.has_rows:
         raise ValueError(NEEDS_ROWS)
     view = fitted_view(fitted)
-    counted = counted_rows(fitted.small, canonical(fitted.all_rows or fitted.sample))
+    counted = counted_rows(fitted.small_network, canonical(fitted.all_rows or fitted.sample))
     path = []
     with isolated():
         rows = view.rows(view.searched(canonical(fitted.sample)))
@@ -96,10 +98,16 @@ def with_path(fitted: Fitted, settings: Settings) -> Fitted:
     return fitted.with_cache(path=tuple(path))
 
 
-def chosen_student(path: tuple[Student, ...], budget: Budget) -> Student:
+def chosen_formula(fitted: Fitted, budget: Budget) -> Student | Law:
     """The smallest within the tolerance, or else the most accurate that the limits allow."""
     within, max_weights, max_inputs = (float("inf") if each is None else each for each in budget)
-    allowed = [each for each in path if each.weights <= max_weights and each.inputs <= max_inputs]
+
+    def fits(each: Student | Law) -> bool:
+        return each.weights <= max_weights and each.inputs <= max_inputs
+
+    path = fitted.path
+    # Among laws it is the evidence that chooses, and they come likeliest first.
+    allowed: list[Any] = [*filter(fits, path), *islice(filter(fits, fitted.laws), 1)]
     if not allowed:
         least = min(path, key=lambda each: each.weights)
         raise ValueError(
@@ -142,6 +150,7 @@ def _with_student(fitted: Fitted, student: Student, settings: Settings) -> Fitte
         searched=fitted.evidence,
         extra_error=student.extra_error,
         small_skew=student.skew,
+        law=None,
         relevance=relevance,
         score=score,
         bound=bound,
@@ -155,7 +164,11 @@ def smaller(fitted: Fitted, budget: Budget, settings: Settings) -> Fitted:
         budget = fitted.budget or budget
     else:
         fitted = with_path(fitted, settings)
-        fitted = _with_student(fitted, chosen_student(fitted.path, budget), settings)
+        chosen = chosen_formula(fitted, budget)
+        if isinstance(chosen, Law):
+            fitted = fitted.with_law(chosen)
+        else:
+            fitted = _with_student(fitted, chosen, settings)
     codes = (fitted.stand_ins or fitted.sample).codes
     predictor = fitted.small.calibrated(codes) if len(codes) else fitted.small
     return replace(

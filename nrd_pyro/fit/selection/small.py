@@ -133,6 +133,7 @@ class Small(NamedTuple):
     trials: list[Trial]
     first: Posterior
     rows: AllRows
+    merit: float  # on the rows that the search saw
 
 
 def searched(
@@ -150,4 +151,4 @@ def searched(
     fit = rows.refitted(best.fit)
     fit = fit._replace(posterior=fit.posterior.copied())
     posteriors = tuple(outcome.fit.posterior.copied() for outcome in others)
-    return Small(fit, posteriors, best.trials, best.first, rows)
+    return Small(fit, posteriors, best.trials, best.first, rows, best.merit)

@@ -1,0 +1,152 @@
+"""Whether a law of product nodes beats the small network of erf nodes, and its close rivals."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from nrd_pyro.fit.settings import Settings, Stream
+from nrd_pyro.fit.views import View
+from nrd_pyro.laws.posterior import Law, law_of
+from nrd_pyro.laws.search import LawSearch
+from nrd_pyro.laws.sheet import Candidate, Sheet
+from nrd_pyro.laws.tree import Node, form_of, inputs_of
+from nrd_pyro.nrd.structure import Structure
+from nrd_pyro.predict.held_out import training_rows_left_out
+from nrd_pyro.predict.law import Lawful
+from nrd_pyro.predict.measures import mean_and_error
+from nrd_pyro.predict.predictor import Predictor
+from nrd_pyro.predict.sample import Sample
+from nrd_pyro.search.watch import Watch
+from nrd_pyro.tables.encoding import LevelCoder
+
+# The search screens every product of three columns, on so many rows.
+_MOST_COLUMNS = 11
+_MOST_LEVELS = 4
+_SEARCHED_ROWS = 300
+_LEAST_ROWS = 4
+_JUDGED_ROWS = 1000
+# So many of the search's best get a posterior, and those with this probability are rivals.
+_FINALISTS = 12
+_CLOSE = 0.01
+# A law's error may exceed the wide network's by one standard error, held between these shares.
+_TOLERATED_ERROR = 0.02, 0.08
+
+Columns = tuple[tuple[int, int], ...]
+
+
+def may_have_a_law(settings: Settings, view: View, sample: Sample) -> bool:
+    """For one real target, unless the user has asked for what only a network of erf nodes has."""
+    is_left_open = settings.likelihood in (None, "auto", "gaussian") and settings.hidden > 0
+    is_searched = settings.search.adapts and {"inputs", "hidden"} <= set(settings.prune)
+    is_one_number = view.likelihood.is_real and view.targets.count == 1
+    has_rows = (
+        min(len(sample.weight), sample.weight.sum()) >= _LEAST_ROWS and np.ptp(sample.values) > 0
+    )
+    return bool(is_left_open and is_searched and is_one_number and has_rows and not view.fixed)
+
+
+def _columns(wide: Predictor, searched: Structure, sample: Sample) -> Columns:
+    """Of the kept inputs and then the steepest. A law reads no gap, and no category of many
+    levels.
+    """
+    slopes = wide.column_slopes(wide.encoded(sample.codes[:_SEARCHED_ROWS]))
+    steepness = [
+        np.linalg.norm(slopes[searched.columns([id])]) for id in range(len(searched.widths))
+    ]
+    columns: list[tuple[int, int]] = []
+    for id in sorted(
+        range(len(steepness)), key=lambda id: (id not in searched.inputs, -steepness[id])
+    ):
+        coder = wide.encoder.coders[id]
+        is_category = isinstance(coder, LevelCoder)
+        is_usable = coder.width <= (_MOST_LEVELS if is_category else 1)
+        if is_usable and np.ptp(sample.codes[:_SEARCHED_ROWS, id]) > 0:
+            columns += [(id, column) for column in range(coder.width > 1, coder.width)]
+    return tuple(columns[:_MOST_COLUMNS])
+
+
+def _cells(wide: Predictor, columns: Columns, sample: Sample) -> np.ndarray:
+    """Columns × rows. A level is 0 or 1."""
+    cells = []
+    for id, column in columns:
+        coder = wide.encoder.coders[id]
+        codes = sample.codes[:, id]
+        cells.append(codes == coder.shown[column] if isinstance(coder, LevelCoder) else codes)
+    return np.array(cells, float)
+
+
+def _is_straight(tree: Node) -> bool:
+    """A sum of lines, which the skip weights have already."""
+    factors = [term.factors for term in tree.terms if term.factors]
+    return all(
+        len(each) == 1 and each[0][1:] == (1, False) and isinstance(each[0].base, int)
+        for each in factors
+    )
+
+
+def _finalists(candidates: list[Candidate], sheet: Sheet, settings: Settings) -> list[Law]:
+    """The best of each form, the likeliest first."""
+    laws = filter(None, (law_of(each, sheet, settings.prior) for each in candidates[:_FINALISTS]))
+    by_form: dict[str, Law] = {}
+    for law in sorted(laws, key=lambda law: -law.evidence):
+        by_form.setdefault(form_of(law.model.tree), law)
+    chances = special.softmax([law.evidence for law in by_form.values()]) if by_form else []
+    pairs = zip(by_form.values(), chances, strict=True)
+    return [replace(law, probability=float(chance)) for law, chance in pairs if chance >= _CLOSE]
+
+
+def _left_out_errors(predictor: Predictor, sample: Sample) -> np.ndarray:
+    errors = training_rows_left_out(predictor, sample).mean[0] - sample.values[:, 0]
+    return np.asarray(errors / predictor.targets.units[0])
+
+
+def _alone(wide: Predictor, law: Law) -> Predictor:
+    return replace(wide.alone(Lawful(law, wide.encoder, wide.targets.scales[0])), extrapolate=True)
+
+
+def _predicts_as_well(of_law: np.ndarray, of_wide: np.ndarray, weight: np.ndarray) -> bool:
+    gaps = (of_law**2 - of_wide**2) / (np.average(of_wide**2, weights=weight) + 1e-300) / 2
+    gap, error = mean_and_error(gaps, weight)
+    return bool(gap <= np.clip(error, *_TOLERATED_ERROR))
+
+
+def winning_laws(
+    settings: Settings,
+    wide: Predictor,
+    searched: Structure,
+    merit: float,
+    sample: Sample,
+    watch: Watch,
+) -> tuple[Law, ...]:
+    """The best law and its close rivals, or none.
+
+    It must have more evidence than the searched network, whose `merit` is on this `sample` and in
+    the user's units. It must also predict about as well as the wide network.
+    """
+    columns = _columns(wide, searched, sample)
+    if not columns or len(searched.inputs) > _MOST_COLUMNS:
+        return ()
+    x = _cells(wide, columns, sample)
+    y = sample.values[:, 0]
+    some = slice(_SEARCHED_ROWS)
+    if not np.ptp(y[some]):
+        return ()
+    judged = sample.take(slice(_JUDGED_ROWS))
+    of_wide = _left_out_errors(wide, judged)
+    unexplained = float(np.mean(of_wide**2) / np.var(judged.values / wide.targets.units[0]))
+
+    few = Sheet(x[:, some], y[some], sample.weight[some])
+    search = LawSearch(few, np.random.default_rng([settings.seed, Stream.LAWS]))
+    candidates = search.run(settings.effort.law_rounds, unexplained, watch)
+    laws = _finalists(candidates, Sheet(x, y, sample.weight, few.units), settings)
+    if not laws or laws[0].evidence <= merit or _is_straight(laws[0].model.tree):
+        return ()
+
+    laws = [replace(law, columns=columns) for law in laws if inputs_of(law.model.tree)]
+    errors = [_left_out_errors(_alone(wide, law), judged) for law in laws]
+    if not _predicts_as_well(errors[0], of_wide, judged.weight):
+        return ()
+    ratios = np.sqrt(np.square(errors) @ judged.weight / (of_wide**2 @ judged.weight + 1e-300))
+    pairs = zip(laws, ratios.tolist(), strict=True)
+    return tuple(replace(law, extra_error=ratio - 1) for law, ratio in pairs)

@@ -1,0 +1,178 @@
+"""A law as a component. It has its own units and noise, which are carried to the predictor's."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from scipy import stats
+from torch import Tensor
+
+from nrd_pyro.core.arrays import Array
+from nrd_pyro.laws.posterior import Law
+from nrd_pyro.laws.tree import form_nats
+from nrd_pyro.likelihoods.quadrature import gauss_hermite
+from nrd_pyro.predict.component import Component, FunctionSet
+from nrd_pyro.predict.left_out import LeftOut, TrainingRows
+from nrd_pyro.predict.parts import Parts, as_tensor
+from nrd_pyro.predict.process import gaussian_parts
+from nrd_pyro.tables.encoding import Encoder, LevelCoder
+from nrd_pyro.tables.scaling import Scale
+
+# A step this much shorter than a posterior sd sees only the law's linear part.
+_LINEARISING = 1e-3
+# Few rows give Student's tails. A Gaussian is widened to agree with them at this level.
+_MATCHED_LEVEL = 0.95
+# Newton steps to the output whose mean, on a log scale, is the law's.
+_MEAN_STEPS = 2
+_MOST_LEVERAGE = 0.99
+_INFLUENTIAL = 0.7
+_SLOPE_STEP = 1e-3
+# Over the target's typical size. Past this, squares would overflow.
+_LARGEST = 1e100
+
+
+def law_inputs(columns: tuple[tuple[int, int], ...], encoder: Encoder, x: Array) -> list[Array]:
+    """From encoded rows × columns, each number in the user's units, or each level as 0 or 1."""
+    starts = np.cumsum([0, *encoder.widths]).tolist()
+    inputs = []
+    for id, column in columns:
+        coder = encoder.coders[id]
+        cells = x[:, starts[id] + column]
+        if isinstance(coder, LevelCoder):
+            inputs.append(cells / coder.gain + coder.shares[column])
+        else:
+            # A column that was never negative may be under a root.
+            inputs.append(coder.scale.inverse(cells).clip(0 if coder.low >= 0 else -np.inf, None))
+    return inputs
+
+
+class Linked(NamedTuple):
+    """On the law's own scale of even noise: its value at each row, and its move along each sd."""
+
+    value: Tensor
+    moves: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Lawful(Component):
+    """`scale` is the predictor's, for the target."""
+
+    name = "law"
+    reach = 3.0
+    law: Law
+    encoder: Encoder
+    scale: Scale
+
+    @property
+    def part_count(self) -> int:
+        return 1 + self.law.weights
+
+    @property
+    def inputs(self) -> list[int]:
+        return self.law.ids
+
+    def described(self) -> str:
+        return f"a law of {self.law.weights} fitted numbers"
+
+    def users_inputs(self, x: Array) -> Tensor:
+        return torch.stack(law_inputs(self.law.columns, self.encoder, as_tensor(x)), 1)
+
+    def linked(self, x: Array) -> Linked:
+        """Where the law has no value, it is the target's centre, with all the target's spread."""
+        model = self.law.model
+        inputs = self.users_inputs(x)
+        weights = self.law.mean + _LINEARISING * np.vstack([0 * self.law.mean, self.law.root.T])
+        f = model.function(inputs.new_tensor(weights), inputs).clamp(-_LARGEST, _LARGEST)
+        values = model.linked(f)
+        is_known = values.sum(0) == values.sum(0)
+        centre = model.standard(self.scale.inverse(values.new_zeros(1)))
+        moves = torch.where(
+            is_known, (values[1:] - values[:1]) / _LINEARISING, self.law.weights**-0.5
+        )
+        return Linked(torch.where(is_known, values[0], centre), moves)
+
+    def _in_user_units(self, linked: Tensor) -> tuple[Tensor, Tensor]:
+        """The target's mean, and its slope along the linked scale."""
+        model = self.law.model
+        unit = model.units.target * self.law.mean_factor
+        z = linked * model.spread
+        if not model.knee:
+            return unit * z, torch.full_like(z, unit * model.spread)
+        rise = z.clamp(-300, 300).exp()
+        half = unit * model.knee / 2
+        return half * (rise - 1 / rise), half * model.spread * (rise + 1 / rise)
+
+    def parts_of(self, linked: Tensor, variance: Tensor) -> Parts:
+        """For parts × rows on the linked scale."""
+        scale = self.scale
+        mean, slope = self._in_user_units(linked)
+        output = scale.forward(mean)
+        to_output = scale.slope(mean)
+        widening = stats.t.ppf(_MATCHED_LEVEL, self.law.freedom) / stats.norm.ppf(_MATCHED_LEVEL)
+        factor = (float(widening) * slope * to_output).clamp(1e-100, 1e100) ** 2
+        noise = factor * self.law.noise_variance
+        variance = factor * variance
+        places, weights = (each.to(output) for each in gauss_hermite(7))
+        for _ in range(_MEAN_STEPS if scale.bend else 0):
+            points = output[..., None] + (noise + variance).sqrt()[..., None] * places
+            reached = (scale.inverse(points) * weights).sum(-1)
+            output = output + scale.forward(mean) - scale.forward(reached)
+        parts = gaussian_parts(output, variance, np.ones(len(output)))
+        return parts._replace(spread=-noise.log()[..., None])
+
+    def parts(self, x: Array) -> Parts:
+        value, moves = self.linked(x)
+        return self.parts_of(value[None], (moves**2).sum(0)[None])
+
+    def functions(self, most: int, rng: np.random.Generator) -> "LawDraws":
+        normal = rng.standard_normal((-(-most // 2), self.law.weights))
+        return LawDraws(self, np.concatenate([normal, -normal])[rng.permutation(most)])
+
+    def mean_output(self, x: Array) -> Tensor:
+        return self.parts(x).output[0]
+
+    def slope_squares(self, x: np.ndarray) -> np.ndarray:
+        squares = np.zeros(x.shape[1])
+        starts = np.cumsum([0, *self.encoder.widths])
+        here = self.mean_output(x)
+        for id in self.inputs:
+            for column in range(starts[id], starts[id + 1]):
+                moved = self.mean_output(x + _SLOPE_STEP * (np.arange(x.shape[1]) == column))
+                squares[column] = (((moved - here) / _SLOPE_STEP) ** 2).clamp(max=1e12).mean()
+        return squares
+
+    def left_out(self, rows: TrainingRows) -> LeftOut:
+        """In closed form. The rows also chose the law's form, so their errors are widened for
+        that.
+        """
+        law = self.law
+        value, moves = self.linked(rows.x)
+        residuals = law.model.standard(self.scale.inverse(rows.y[:, 0])) - value
+        variance = (moves**2).sum(0)
+        leverage = (torch.tensor(rows.weight) * variance / law.noise_variance).clamp(
+            max=_MOST_LEVERAGE
+        )
+        choosing = form_nats(law.model.tree, len(law.columns)) / (law.freedom + law.weights)
+        without = value + residuals - residuals / (1 - leverage) * (1 + choosing) ** 0.5
+        influential = float(np.average(leverage.numpy() > _INFLUENTIAL, weights=rows.weight))
+        return LeftOut(self.parts_of(without[None], (variance / (1 - leverage))[None]), influential)
+
+
+@dataclass(frozen=True, eq=False)
+class LawDraws(FunctionSet):
+    """`normal` is draws × weights, in the posterior's own sds."""
+
+    component: Lawful
+    normal: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.normal)
+
+    def parts(self, x: Array) -> Parts:
+        value, moves = self.component.linked(x)
+        drawn = value + moves.new_tensor(self.normal) @ moves
+        return self.component.parts_of(drawn, torch.zeros_like(drawn))
+
+    def taken(self, places: np.ndarray) -> Self:
+        return replace(self, normal=self.normal[places])
