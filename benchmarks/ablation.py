@@ -12,7 +12,6 @@ from benchmarks.harness import Record, arguments, friedman, geometric_mean, run,
 from benchmarks.splits import split, tables_of
 from benchmarks.suite import error
 from nrd_pyro import NRDClassifier, NRDRegressor, TableWarning
-from nrd_pyro.fit.projection.path import Projector
 from nrd_pyro.nrd.select import PROCEDURES
 from nrd_pyro.wide.effort import SHORT
 
@@ -37,11 +36,6 @@ def _skipped(name):
     return lambda: patch(f"nrd_pyro.{name}", lambda search, fit: fit)
 
 
-def _dense_path_alone():
-    usual = Projector.paths
-    return patch.object(Projector, "paths", lambda *given: usual(*given)[:1])
-
-
 def _random_inputs(structure, rows):
     return tuple(structure.inputs[-24:])
 
@@ -59,7 +53,6 @@ RULES = {
     "a second refusal": _schedule(first_patience=1),
     "the empty network's trial": _skipped("search.pruning.try_empty"),
     "more lines, for classes": _skipped("fit.selection.restart._with_more_lines"),
-    "the path from a line": _dense_path_alone,
     "the second layer": _wide(deep=0),
     "rectifiers": _wide(ramps=0),
     "steps": _wide(steps=0),

@@ -10,7 +10,7 @@ from nrd_pyro.fit.views import View
 from nrd_pyro.laws.posterior import Law, law_of
 from nrd_pyro.laws.search import LawSearch
 from nrd_pyro.laws.sheet import Candidate, Sheet
-from nrd_pyro.laws.tree import Node, form_of, inputs_of
+from nrd_pyro.laws.tree import Node, form_of
 from nrd_pyro.nrd.structure import Structure
 from nrd_pyro.predict.held_out import training_rows_left_out
 from nrd_pyro.predict.law import Lawful
@@ -29,8 +29,8 @@ _JUDGED_ROWS = 1000
 # So many of the search's best get a posterior, and those with this probability are rivals.
 _FINALISTS = 12
 _CLOSE = 0.01
-# A law's error may exceed the wide network's by one standard error, held between these shares.
-_TOLERATED_ERROR = 0.02, 0.08
+# A law's error may exceed the wide network's by two standard errors, held between these shares.
+_TOLERATED_ERROR = 0.02, 0.15
 
 Columns = tuple[tuple[int, int], ...]
 
@@ -77,12 +77,14 @@ def _cells(wide: Predictor, columns: Columns, sample: Sample) -> np.ndarray:
 
 
 def _is_straight(tree: Node) -> bool:
-    """A sum of lines, which the skip weights have already."""
-    factors = [term.factors for term in tree.terms if term.factors]
-    return all(
-        len(each) == 1 and each[0][1:] == (1, False) and isinstance(each[0].base, int)
-        for each in factors
+    """A sum of lines, which the skip weights have already. A proportion counts as a law."""
+    products = [term.factors for term in tree.terms if term.factors]
+    factors = [factor for each in products for factor in each]
+    are_lines = all(
+        isinstance(base, int) and power == 1 and not free for base, power, free in factors
     )
+    is_proportion = len(tree.terms) == len(products) == 1
+    return are_lines and len(factors) == len(products) and not is_proportion
 
 
 def _finalists(candidates: list[Candidate], sheet: Sheet, settings: Settings) -> list[Law]:
@@ -108,7 +110,21 @@ def _alone(wide: Predictor, law: Law) -> Predictor:
 def _predicts_as_well(of_law: np.ndarray, of_wide: np.ndarray, weight: np.ndarray) -> bool:
     gaps = (of_law**2 - of_wide**2) / (np.average(of_wide**2, weights=weight) + 1e-300) / 2
     gap, error = mean_and_error(gaps, weight)
-    return bool(gap <= np.clip(error, *_TOLERATED_ERROR))
+    return bool(gap <= np.clip(2 * error, *_TOLERATED_ERROR))
+
+
+def _accurate(
+    laws: list[Law], wide: Predictor, of_wide: np.ndarray, judged: Sample
+) -> tuple[Law, ...]:
+    """Those that predict about as well as the wide network, whose errors these are."""
+    accurate = []
+    for law in laws:
+        errors = _left_out_errors(_alone(wide, law), judged)
+        if _predicts_as_well(errors, of_wide, judged.weight):
+            ratio = errors**2 @ judged.weight / (of_wide**2 @ judged.weight + 1e-300)
+            accurate.append(replace(law, extra_error=float(np.sqrt(ratio)) - 1))
+    total = sum(law.probability for law in accurate)
+    return tuple(replace(law, probability=law.probability / total) for law in accurate)
 
 
 def winning_laws(
@@ -140,13 +156,7 @@ def winning_laws(
     search = LawSearch(few, np.random.default_rng([settings.seed, Stream.LAWS]))
     candidates = search.run(settings.effort.law_rounds, unexplained, watch)
     laws = _finalists(candidates, Sheet(x, y, sample.weight, few.units), settings)
-    if not laws or laws[0].evidence <= merit or _is_straight(laws[0].model.tree):
+    if not laws or _is_straight(laws[0].model.tree):
         return ()
-
-    laws = [replace(law, columns=columns) for law in laws if inputs_of(law.model.tree)]
-    errors = [_left_out_errors(_alone(wide, law), judged) for law in laws]
-    if not _predicts_as_well(errors[0], of_wide, judged.weight):
-        return ()
-    ratios = np.sqrt(np.square(errors) @ judged.weight / (of_wide**2 @ judged.weight + 1e-300))
-    pairs = zip(laws, ratios.tolist(), strict=True)
-    return tuple(replace(law, extra_error=ratio - 1) for law, ratio in pairs)
+    laws = [replace(law, columns=columns) for law in laws if law.evidence > merit]
+    return _accurate([law for law in laws if law.ids], wide, of_wide, judged)

@@ -116,7 +116,7 @@ class ProductNetwork:
                 else:
                     base = units[layout[row, UNIT]]
                     terms[-1] = terms[-1] * torch.where(base == 0, TINY, base) ** numbers[row]
-            total = sum(terms, zero)
+            total = zero + sum(terms)
             kind = KINDS[layout[rows[0], KIND]]
             units.append(total if kind == SUM else getattr(torch, kind)(total))
         return units[-1]

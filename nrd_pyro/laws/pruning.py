@@ -27,8 +27,9 @@ _SWEEPS = 25
 _SLACK = 1.0
 # In the curvature, a power has this prior sd, and a constant this many times its own size.
 _PRIOR_SD = 3.0
-# A constant is exactly 1 with about this prior probability.
-_UNIT_CHANCE = 0.25
+# Few tables are in units that make a constant exactly 1. In those, this share of constants are.
+_NATURAL_UNITS_NATS = 4.0
+_UNIT_CHANCE = 0.5
 
 
 def _covariance(line: Linearised, variance: float) -> np.ndarray:
@@ -157,6 +158,6 @@ def with_unit_constants(sheet: Sheet, candidate: Candidate) -> Candidate:
     if not places:
         return candidate
     fixed = sheet.fitted_as_it_is(_with_fixed(tree, sheet.units, places), candidate.noise, _SWEEPS)
-    price = -len(places) * np.log(_UNIT_CHANCE)
+    price = _NATURAL_UNITS_NATS - len(places) * np.log(_UNIT_CHANCE)
     fixed = fixed._replace(merit=fixed.merit - price, form=fixed.form + price)
     return max(candidate, fixed, key=lambda each: each.merit)

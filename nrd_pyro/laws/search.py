@@ -8,17 +8,21 @@ import numpy as np
 from nrd_pyro.laws.growth import Grower
 from nrd_pyro.laws.pruning import pruned, with_unit_constants
 from nrd_pyro.laws.sheet import Candidate, Sheet
-from nrd_pyro.laws.starts import everyday_curves, plain_starts
-from nrd_pyro.laws.tree import Node, form_of
+from nrd_pyro.laws.starts import everyday_curves, plain_starts, scaled_by_flag
+from nrd_pyro.laws.tree import Node, form_of, inputs_of
 from nrd_pyro.search.watch import Watch
 
 # Sweeps for a glance at a child, and for the best few of them.
 _GLANCE = 10
 _WHOLE_FIT = 40
 _CHILDREN_KEPT = 4
-# The everyday curves are tried along so many inputs, and their forms are this much likelier.
+# The everyday curves are tried along so many inputs, and for each level of so many flags.
 _CURVED_INPUTS = 3
-_EVERYDAY_NATS = 2.0
+_SCALING_FLAGS = 2
+# Much of the prior is on those curves, so the form of one costs this for each input that it names.
+_EVERYDAY_NATS = 1.0
+# A pole among the rows can fit one of them alone, and is seldom meant.
+_POLE_NATS = 10.0
 # A parent is one of so many best under a random limit of size, which is at least this many nats.
 _PARENTS = 5
 _LEAST_LIMIT = 6.0
@@ -54,7 +58,9 @@ class LawSearch:
             return False
         self.least_squares[key] = candidate.squares
         finished = with_unit_constants(self.sheet, candidate)
-        bonus = _EVERYDAY_NATS * (form in self.everyday)
+        bonus = -_POLE_NATS * self.sheet.has_a_pole(candidate.tree)
+        if form in self.everyday:
+            bonus += max(0.0, candidate.form - _EVERYDAY_NATS * len(inputs_of(candidate.tree)))
         merit = finished.merit + bonus
         self.finished[key] = finished._replace(merit=merit, form=finished.form - bonus)
         self.best[key] = candidate._replace(merit=merit)
@@ -79,6 +85,8 @@ class LawSearch:
         curves = [
             tree for base in numbers[:_CURVED_INPUTS] for tree in everyday_curves(sheet, base)
         ]
+        flags = sorted(sheet.flags)[:_SCALING_FLAGS]
+        curves += [scaled_by_flag(tree, flag) for tree in curves for flag in flags]
         for noise in range(len(self.leaders)):
             for tree in curves:
                 candidate = sheet.fitted(tree, noise, _WHOLE_FIT)

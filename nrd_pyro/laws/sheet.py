@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nrd_pyro.laws import kernels
-from nrd_pyro.laws.kernels import MOVES, NODE, TINY, Program, Targets, program_of
+from nrd_pyro.laws.kernels import MOVES, NODE, TINY, UNIT, Program, Targets, program_of
 from nrd_pyro.laws.tree import Node, form_nats, tidied, with_numbers
 from nrd_pyro.laws.units import Units
 
@@ -133,6 +133,17 @@ class Sheet:
         """None where the law is not finite."""
         squares, line = self._solved(program_of(tree, self.inputs), noise, 0)
         return line if squares < math.inf and np.isfinite(line.jacobian[line.free]).all() else None
+
+    def has_a_pole(self, tree: Node) -> bool:
+        """Whether it divides by a node that has both signs among the rows."""
+        program = program_of(tree, self.inputs)
+        read = program.layout[:, UNIT]
+        divisors = read[(read >= self.inputs) & (program.numbers < 0)]
+        if not len(divisors):
+            return False
+        self._solved(program, 0, 0)
+        values = self._values[divisors]
+        return bool(((values.min(1) < 0) & (values.max(1) > 0)).any())
 
     def number_nats(self, squares: float, noise: int) -> float:
         """What a fitted number costs: the log of how much the rows narrow it."""

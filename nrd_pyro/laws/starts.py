@@ -59,6 +59,12 @@ def everyday_curves(sheet: Sheet, base: int) -> Iterator[Node]:
         yield node(SUM, times(level.constant, arrhenius))
 
 
+def scaled_by_flag(curve: Node, flag: int) -> Node:
+    """The same curve, with a size of its own where the flag is 1."""
+    *others, last = sorted(curve.terms, key=lambda term: bool(term.factors))
+    return node(SUM, *others, last.times(Factor(node(SUM, ONE, Term(0.01, (Factor(flag),))))))
+
+
 def plain_starts(sheet: Sheet) -> Iterator[Node]:
     level = Term(float(sheet.y.mean()) or 1.0)
     yield node(SUM, level)

@@ -11,9 +11,10 @@ from typing import NamedTuple, Union
 KINDS = SUM, EXP, LOG, SIN, COS = "sum", "exp", "log", "sin", "cos"
 _FUNCTIONS = {SUM: float, EXP: math.exp, LOG: math.log, SIN: math.sin, COS: math.cos}
 
-# The prior over forms, in nats: for a term, for each kind of node, and for each simple power.
-_TERM_NATS = 0.5
-_NODE_NATS = {SUM: 1.0, EXP: 1.5, LOG: 1.5, SIN: 3.0, COS: 3.0}
+# The prior over forms, in nats: for a further term, for each kind of node, and for each simple
+# power.
+_TERM_NATS = 1.5
+_NODE_NATS = {SUM: 1.0, EXP: 2.0, LOG: 2.0, SIN: 3.5, COS: 3.5}
 POWER_NATS = {1: 0.0, -1: 0.3, 2: 0.7, -2: 0.9, 0.5: 1.2, -0.5: 1.2, 3: 1.8, -3: 1.8}
 POWER_NATS |= {1.5: 2.2, -1.5: 2.2, 4: 2.4, -4: 2.4, 5: 3.0, -5: 3.0}
 _ODD_POWER_NATS = 4.0
@@ -135,7 +136,7 @@ def form_nats(tree: Node, inputs: int) -> float:
     """−ln of the prior probability of its form, among laws of so many inputs."""
     nats = -_NODE_NATS[SUM]
     for each in nodes_of(tree):
-        nats += _NODE_NATS[each.kind] + _TERM_NATS * len(each.terms)
+        nats += _NODE_NATS[each.kind] + _TERM_NATS * (len(each.terms) - 1)
         for factor in (factor for term in each.terms for factor in term.factors):
             nats += input_nats(inputs) if isinstance(factor.base, int) else 0.0
             nats += 0.0 if factor.free else POWER_NATS.get(factor.power, _ODD_POWER_NATS)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from nrd_pyro.core import gamma
+from nrd_pyro.core.arrays import Array
 from nrd_pyro.likelihoods.observation import first_latents
 from nrd_pyro.likelihoods.quadrature import normal_points
 from nrd_pyro.likelihoods.values import Latents, Marginals, Noise, Observer, Terms
@@ -136,7 +137,7 @@ class Expectations:
             rows = [torch.autograd.grad(part, logs, retain_graph=True)[0] for part in gradient]
         return torch.stack([gradient.detach(), *rows])
 
-    def update(self, statistics: Tensor, count: float, noise: Noise) -> Noise:
+    def update(self, statistics: Array, count: float, noise: Noise) -> Noise:
         """A Newton step on the logarithms of the means. A shape is its own curvature there."""
         if not statistics.ndim:
             return noise

@@ -137,7 +137,7 @@ def _by_sampling(space: ModelSpace, procedure: Procedure, kinds: tuple[str, ...]
             'search="grow" needs the closed form, which is for a plain Network of one hidden '
             'layer. Use search="paper".'
         )
-    search = Search(space, kinds, SAMPLED)  # type: ignore[arg-type]
+    search: Search[Any] = Search(space, kinds, SAMPLED)  # type: ignore[arg-type]
     fit = procedure.run(search, space.start())
     model, guide, posteriors = space.finished(fit)
     first = next(iter(posteriors.values()))

@@ -73,7 +73,7 @@ class Lawful(Component):
         return self.law.ids
 
     def described(self) -> str:
-        return f"a law of {self.law.weights} fitted numbers"
+        return f"a law of {self.law.weights} fitted number{'s' * (self.law.weights > 1)}"
 
     def users_inputs(self, x: Array) -> Tensor:
         return torch.stack(law_inputs(self.law.columns, self.encoder, as_tensor(x)), 1)

@@ -38,7 +38,9 @@ class Change(NamedTuple):
     @property
     def is_of_few_rows(self) -> bool:
         """Whether its corrected effect would give away the targets of a level's few rows."""
-        return self.arms is not None and min(map(np.count_nonzero, self.arms)) < LEAST_AVERAGED
+        return self.arms is not None and bool(
+            min(map(np.count_nonzero, self.arms)) < LEAST_AVERAGED
+        )
 
 
 def between(rows: Population, id: int, before: float, after: float) -> Change:

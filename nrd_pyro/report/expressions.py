@@ -68,8 +68,9 @@ def minus(value: Expression) -> Expression:
 def power(base: Expression, exponent: Expression) -> Expression:
     if exponent == 1:
         return base
-    is_whole = isinstance(exponent, int | float) and exponent % 1 == 0
-    return sympy.Pow(base, int(exponent) if is_whole else exponent, evaluate=False)
+    if isinstance(exponent, int | float) and exponent % 1 == 0:
+        exponent = int(exponent)
+    return sympy.Pow(base, exponent, evaluate=False)
 
 
 def ratio(above: Expression, below: Expression) -> Expression:

@@ -252,6 +252,4 @@ def formula_errors(fitted: Fitted) -> Errors | None:
     errors = np.abs(fitted.small.means(codes, sample.given)[0] - y)
     is_relative = bool(y.min() > 0 or y.max() < 0)
     errors = errors / np.abs(y) if is_relative else errors
-    return Errors(
-        *(float(f"{size:.2g}") for size in (np.median(errors), errors.max())), is_relative
-    )
+    return Errors(float(f"{np.median(errors):.2g}"), float(f"{errors.max():.2g}"), is_relative)

@@ -34,7 +34,8 @@ from nrd_pyro.tables.schema import NO_LEVEL, Column, level_values
 
 # The formula's own functions, and C's words and macros.
 _WORDS = """
-erf log exp sin cos pow sqrt cbrt math_errhandling clip where isnan fmin fmax strcmp predict out auto case char const default do double
+erf log exp sin cos pow sqrt cbrt math_errhandling clip where isnan fmin fmax strcmp
+predict out auto case char const default do double
 enum extern float goto inline int long register restrict short signed sizeof static struct switch
 typedef union unsigned void volatile bool true false asm linux unix NAN INFINITY NULL
 """

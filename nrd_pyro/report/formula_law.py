@@ -41,14 +41,13 @@ def _names(builder: Builder, law: Law) -> dict[int, Expression]:
 
 def _term(values: Term, places: Term, names: dict[int, Expression], spelt: Spelling) -> Expression:
     size = abs(values.constant)
-    above = [spelt(int(places.constant), size) if values.free else round(size, 9)]
-    below = []
+    factors = [spelt(int(places.constant), size) if values.free else round(size, 9)]
     for (base, exponent, free), at in zip(values.factors, places.factors, strict=True):
         inner: Any = at.base
         written = names[base] if isinstance(base, int) else _node(base, inner, names, spelt)
-        raised = power(written, spelt(int(at.power), abs(exponent)) if free else abs(exponent))
-        (below if exponent < 0 else above).append(raised)
-    whole = product(*above, *(power(each, -1) for each in below))
+        height = spelt(int(at.power), abs(exponent)) if free else abs(exponent)
+        factors.append(power(written, height if exponent > 0 else -height))
+    whole = product(*factors)
     return minus(whole) if values.constant < 0 else whole
 
 

@@ -74,7 +74,10 @@ class C(Printer, C99CodePrinter):
         "clip": "fmin(fmax({}, {}), {})",
     }
     settings = {"order": "none", "math_macros": {}}
-    number = staticmethod(repr)
+
+    @staticmethod
+    def number(value: float) -> str:
+        return repr(value)
 
     def level(self, cell: Any) -> str:
         if not isinstance(cell, str):

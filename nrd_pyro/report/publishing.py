@@ -96,7 +96,7 @@ def _parameters(fitted: Fitted, network: Sampled) -> tuple[Labelled, dict[str, A
 def checks(fitted: Fitted, network: Sampled, sample: Sample, rows: int) -> list[Check]:
     """The worst figures of each input's precision, and of each other variable in `posterior`."""
     some = sample.take(chosen_rows(len(sample.weight), rows))
-    results = []
+    results: list[Check] = []
     for name, (values, _) in _identified(fitted, network, some).items():
         if not values.size:
             continue

@@ -14,6 +14,7 @@ from nrd_pyro.fit.process import with_longer_chains
 from nrd_pyro.fit.views import View
 from nrd_pyro.nrd.model import Network
 from nrd_pyro.nrd.precisions import Precisions
+from nrd_pyro.predict.component import Component
 from nrd_pyro.predict.fitted import Fitted
 from nrd_pyro.predict.law import LawDraws, Lawful
 from nrd_pyro.predict.networks import FiniteNetwork, GuideDraws, WeightDraws
@@ -159,6 +160,19 @@ def _infinite_groups(
 
 @singledispatch
 def exported_component(
+    network: Component,
+    fitted: Fitted,
+    count: int,
+    sample: Sample,
+    labels: Sequence[Any],
+    rng: np.random.Generator,
+    with_prior: bool,
+) -> Any:
+    raise TypeError(f"A {type(network).__name__} has no draws for ArviZ.")
+
+
+@exported_component.register
+def _(
     network: FiniteNetwork,
     fitted: Fitted,
     count: int,

@@ -14,6 +14,7 @@ from nrd_pyro.likelihoods.base import gamma_draws
 from nrd_pyro.nrd.guide import Guide
 from nrd_pyro.nrd.model import Network
 from nrd_pyro.nrd.posterior import Posterior
+from nrd_pyro.predict.component import Component
 from nrd_pyro.predict.law import Lawful
 from nrd_pyro.predict.networks import FiniteNetwork, Variational, linearised
 from nrd_pyro.predict.predictor import Predictor
@@ -65,7 +66,12 @@ def _unless_ones(weight: Tensor) -> Tensor | None:
 
 
 @singledispatch
-def _as_pyro(network: FiniteNetwork, rows: Rows, most: int, rng: np.random.Generator) -> PyroFit:
+def _as_pyro(network: Component, rows: Rows, most: int, rng: np.random.Generator) -> PyroFit:
+    raise TypeError(f"A {type(network).__name__} has no Pyro model.")
+
+
+@_as_pyro.register
+def _(network: FiniteNetwork, rows: Rows, most: int, rng: np.random.Generator) -> PyroFit:
     x, y, weight = rows
     drawn = network.functions(most, rng).draws
     draws = {"weights": drawn.weights.double(), "precisions": drawn.precisions.double()}
@@ -106,7 +112,7 @@ def _(network: Lawful, rows: Rows, most: int, rng: np.random.Generator) -> PyroF
         "weights": torch.tensor(law.draws(most, rng)),
         "precisions": gamma_draws(torch.tensor(law.shape), torch.tensor(law.rate), most, rng),
         "noise_precision": gamma_draws(
-            *(torch.tensor(law.noise[n]) for n in ("shape", "rate")), most, rng
+            torch.tensor(law.noise["shape"]), torch.tensor(law.noise["rate"]), most, rng
         ),
     }
     y = law.model.standard(network.scale.inverse(y[:, 0]))

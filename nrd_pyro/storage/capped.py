@@ -1,7 +1,7 @@
 """How a model of formats 1 to 4 predicts: within the floors and caps that it was saved with."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -123,4 +123,5 @@ class Capped(Predictor):
 
 def with_caps(predictor: Predictor, caps: Caps) -> Capped:
     targets = CappedTargets(**vars(predictor.targets), bounds=caps.bounds, ceiling=caps.ceiling)
-    return Capped(**vars(predictor) | {"targets": targets}, had_trend=caps.had_trend)
+    fields: dict[str, Any] = vars(predictor) | {"targets": targets}
+    return Capped(**fields, had_trend=caps.had_trend)

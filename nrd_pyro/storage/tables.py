@@ -138,7 +138,12 @@ def _posterior(data: Data, users_likelihood: Likelihood | None) -> Posterior:
 
 
 @singledispatch
-def _component_data(network: Sampled, best: Posterior) -> Data:
+def _component_data(network: Component, best: Posterior) -> Data:
+    raise TypeError(f"A {type(network).__name__} cannot be saved.")
+
+
+@_component_data.register
+def _(network: Sampled, best: Posterior) -> Data:
     draws = network.draws
     named = {name: getattr(draws, name) for name in ("weights", "precisions", "diverging")}
     return _arrays(named) | {

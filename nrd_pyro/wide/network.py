@@ -44,7 +44,8 @@ class WideStructure(Structure):
     @classmethod
     def of(cls, structure: Structure, **additions: Any) -> "WideStructure":
         """The same network, with the same order of weights, and then any additions."""
-        return cls(**structure.__getstate__() | additions)
+        fields: dict[str, Any] = structure.__getstate__() | additions
+        return cls(**fields)
 
     @property
     def drives_noise(self) -> bool:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from nrd_pyro.fit.projection.path import Projector
+from nrd_pyro.fit.projection.start import dense_structure
 from nrd_pyro.fit.projection.teacher import Teacher
 from nrd_pyro.fit.settings import Settings, Stream
 from nrd_pyro.nrd.posterior import Posterior
@@ -79,13 +80,18 @@ def default_student(
     def cost(student: Student) -> float:
         return math.log1p(student.extra_error) + price * student.weights
 
+    dense = dense_structure(
+        projector.teacher,
+        searched.structure,
+        searched.structure.inputs,
+        first_weights(settings, sample),
+    )
     students = []
-    for path in projector.paths(searched.structure.inputs, first_weights(settings, sample)):
-        for student in path:
-            students.append(student)
-            least = min(map(cost, students))
-            if math.log1p(student.extra_error) > least + _HOPELESS:
-                break
+    for student in projector.by_weights(projector.first(dense)):
+        students.append(student)
+        if math.log1p(student.extra_error) > min(map(cost, students)) + _HOPELESS:
+            break
     # With many classes or much detail, no copy may do as well as the searched network itself.
-    unprojected = Student(searched, projector.teacher.extra_error(searched))
-    return min([*students, unprojected], key=cost)
+    teacher = projector.teacher
+    extra_error = min(teacher.extra_error(searched), teacher.left_out_extra_error(searched, sample))
+    return min([*students, Student(searched, extra_error)], key=cost)

@@ -22,6 +22,7 @@ from nrd_pyro.nrd.sweep.joint import settled_about_the_mean
 from nrd_pyro.nrd.sweep.optimiser import Fit
 from nrd_pyro.nrd.sweep.rows import Rows
 from nrd_pyro.predict.held_out import training_rows_left_out
+from nrd_pyro.predict.networks import Variational
 from nrd_pyro.predict.parts import Constants, Parts
 from nrd_pyro.predict.predictor import Predictor
 from nrd_pyro.predict.sample import Sample
@@ -42,6 +43,8 @@ _CLOSE_ENOUGH = 0.08
 _ROWS_A_PROBABILITY = 8.0
 # Rows count by their squared slope to the user's units, plus this share of its mean.
 _EVEN_SHARE = 0.25
+# The rows chose the searched network's structure too, so leave-one-out flatters its error.
+_SELECTION_ALLOWANCE = 1.3
 
 
 def between_neighbours(
@@ -55,20 +58,38 @@ def between_neighbours(
     first = rng.choice(len(x), count, p=sample.weight / sample.weight.sum())
     second = nearest[first, rng.integers(reach + 1, size=count)]
     is_crossed = rng.random((count, 1)) < _CROSSED
-    places = rng.normal(0.5, _SPREAD, (count, sample.codes.shape[1]))
-    places = np.where(is_crossed, places, places[:, :1])
+    along = rng.normal(0.5, _SPREAD, (count, 1))
+    places = np.where(is_crossed, rng.normal(0.5, _SPREAD, (count, sample.codes.shape[1])), along)
     made = sample.take(first)
-    for id, (coder, along) in enumerate(zip(wide.encoder.coders, places.T, strict=True)):
-        values = sample.codes[:, id]
-        made.codes[:, id] = values[np.where(along < 0.5, first, second)]
-        if isinstance(coder, NumberCoder) and len(np.unique(values)) > _FEW_VALUES:
-            mixed = (1 - along) * values[first] + along * values[second]
-            inside = mixed.clip(coder.low, coder.high)
-            made.codes[:, id] = np.where(np.isnan(mixed), made.codes[:, id], inside)
+    made.codes[:] = np.where(places < 0.5, sample.codes[first], sample.codes[second])
+    coders = {
+        id: coder
+        for id, coder in enumerate(wide.encoder.coders)
+        if isinstance(coder, NumberCoder) and len(np.unique(sample.codes[:, id])) > _FEW_VALUES
+    }
+    if coders:
+        ids = list(coders)
+        values = sample.codes[:, ids]
+        step = values[second] - values[first]
+        aside = _correlated_as(values, (places[:, ids] - along) * step)
+        lows, highs = np.array([(coder.low, coder.high) for coder in coders.values()]).T
+        mixed = (values[first] + along * step + aside).clip(lows, highs)
+        made.codes[:, ids] = np.where(np.isnan(mixed), made.codes[:, ids], mixed)
     return made._replace(weight=np.full(count, sample.weight.mean()))
 
 
-def _wide_error(wide: Predictor, sample: Sample) -> np.ndarray:
+def _correlated_as(values: np.ndarray, moves: np.ndarray) -> np.ndarray:
+    """Independent moves of the columns, made to go together as their values do.
+
+    Otherwise the channels of a spectrum would part, and make rows unlike any real one.
+    """
+    sds = np.nanstd(values, 0)
+    standard = np.nan_to_num((values - np.nanmean(values, 0)) / sds)
+    _, sizes, axes = np.linalg.svd(standard / len(values) ** 0.5, full_matrices=False)
+    return np.asarray((np.nan_to_num(moves / sds) @ axes.T * sizes) @ axes * sds)
+
+
+def _left_out_error(wide: Predictor, sample: Sample) -> np.ndarray:
     """By leave-one-out: the log loss, or each target's mean squared error in its own spread."""
     checked = training_rows_left_out(wide, sample)
     if wide.targets.classes:
@@ -133,7 +154,7 @@ class Teacher:
     def of(cls, wide: Predictor, sample: Sample, count: int, rng: np.random.Generator) -> "Teacher":
         """On `count` rows, from the shuffled training rows. Every row is of a new group."""
         some = sample.take(slice(_JUDGED_ROWS))
-        error = _wide_error(wide, sample.take(slice(_ERROR_ROWS)))
+        error = _left_out_error(wide, sample.take(slice(_ERROR_ROWS)))
         slopes = wide.column_slopes(wide.encoder.for_training(some.codes).T)
         slopes = slopes * ~wide.encoder.marks_groups
         real = sample.take(slice(count))
@@ -189,7 +210,16 @@ class Teacher:
         # Made-up rows lack the real ones' extremes, and the real ones may have been fitted.
         parts = slice(_JUDGED_ROWS), slice(_JUDGED_ROWS, None)
         worse = np.max([np.average(lost[:, part], 1, weight[part]) for part in parts], 0)
-        share = worse.clip(min=0) / self.error
+        return self._as_a_share(worse.clip(min=0))
+
+    def left_out_extra_error(self, searched: Posterior, sample: Sample) -> float:
+        """The same share for a network that was fitted to the real rows, by leave-one-out."""
+        alone = self.wide.alone(Variational(searched))
+        error = _left_out_error(alone, sample.take(slice(_ERROR_ROWS)))
+        return self._as_a_share((_SELECTION_ALLOWANCE * error - self.error).clip(min=0))
+
+    def _as_a_share(self, added_error: np.ndarray) -> float:
+        share = added_error / self.error
         return float(share[0] if self.wide.targets.classes else np.sqrt(1 + share).mean() - 1)
 
 

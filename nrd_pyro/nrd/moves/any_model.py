@@ -16,7 +16,8 @@ import torch
 from pyro import poutine
 from pyro.infer import SVI, Trace_ELBO, TraceEnum_ELBO
 from pyro.infer.autoguide import AutoNormal
-from pyro.optim import ClippedAdam
+from pyro.optim import PyroOptim
+from pyro.optim.clipped_adam import ClippedAdam
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 
@@ -153,7 +154,9 @@ class ModelSpace:
             for site in poutine.trace(at_means).get_trace(*data, **named).nodes.values()
             if site["type"] == "sample" and not (site["is_observed"] or site_is_subsample(site))
         ]
-        self.enumerated = [site["name"] for site in further if site["infer"].get("enumerate")]
+        self.enumerated = [
+            site["name"] for site in further if (site["infer"] or {}).get("enumerate")
+        ]
         self.further_guide = guide or self._automatic_guide(at_means, further)
 
     def _automatic_guide(self, model: Model, further: list[Any]) -> Model:
@@ -167,7 +170,7 @@ class ModelSpace:
                 )
         if not guided:
             return lambda *data, **named: None
-        automatic = AutoNormal(poutine.block(model, hide=hidden))
+        automatic = AutoNormal(poutine.block(model, hide=list(map(str, hidden))))
         automatic(*self.data, **self.named)
         return automatic
 
@@ -218,7 +221,7 @@ class ModelSpace:
             for name, each in guides.items():
                 posterior = each.decode(each.parameters())
                 sample_sites(posterior, name)
-                divergence = -sum(posterior.penalties())
+                divergence = -torch.stack(posterior.penalties()).sum()
                 pyro.factor(site_name(name, "divergence"), divergence, has_rsample=True)
             self.further_guide(*data, **named)
 
@@ -229,7 +232,8 @@ class ModelSpace:
             return {"lr": 0.0 if is_conjugate else rate, "lrd": decay, "clip_norm": float("inf")}
 
         loss = TraceEnum_ELBO() if self.enumerated else Trace_ELBO()
-        return SVI(self._with(fit.posteriors), guide, ClippedAdam(adam), loss)
+        optimiser = PyroOptim(ClippedAdam, adam)
+        return SVI(self._with(fit.posteriors), guide, optimiser, loss)
 
     def refit(self, fit: ModelFit, pace: Pace, stop: Stop) -> ModelFit:
         guides = {name: Guide.starting_at(each, name=name) for name, each in fit.posteriors.items()}

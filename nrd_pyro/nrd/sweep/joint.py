@@ -350,7 +350,7 @@ class Joint:
         rows = rows.map(in_arrays).map(partial(with_variance, layer, roots, np.float64))
         passes = JointPass(model, layer, mean, noise, spread_roots)
         sums = rows.sum(partial(passes.step_sums, np.float64))
-        return JointState(places, at, at.score(sums.value), rows, places.slope(mean, sums))
+        return JointState(places, at, at.score(float(sums.value)), rows, places.slope(mean, sums))
 
     @np.errstate(all="ignore")
     def improve(self, state: JointState, hold: bool) -> JointState:

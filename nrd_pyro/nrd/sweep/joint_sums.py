@@ -31,7 +31,8 @@ def _converted(value: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
     if isinstance(value, dict):
         return {name: convert(part) for name, part in value.items()}
     if isinstance(value, Marginals | Terms):
-        return value._make(None if part is None else convert(part) for part in value)
+        parts: list[Any] = [None if part is None else convert(part) for part in value]
+        return type(value)(*parts)
     return convert(value) if isinstance(value, kind) else value
 
 
