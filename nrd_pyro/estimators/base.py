@@ -158,7 +158,7 @@ class Estimator(Explainer, BaseEstimator):
             ranges.append(f"{fitted.names[id]!r} ({low} to {high})")
         return (
             f"Most rows lie outside the training range of {listed(ranges, 5)}, so they are "
-            "predicted from its edge. Check that the units are the same."
+            "extrapolated. Check that the units are the same."
         )
 
     def _warn_of_new_levels(self, frame: pd.DataFrame, codes: np.ndarray) -> None:

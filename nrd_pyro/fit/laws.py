@@ -12,7 +12,7 @@ from nrd_pyro.laws.search import LawSearch
 from nrd_pyro.laws.sheet import Candidate, Sheet
 from nrd_pyro.laws.tree import Node, form_of
 from nrd_pyro.nrd.structure import Structure
-from nrd_pyro.predict.held_out import training_rows_left_out
+from nrd_pyro.predict.held_out import Checked, training_rows_left_out
 from nrd_pyro.predict.law import Lawful
 from nrd_pyro.predict.measures import mean_and_error
 from nrd_pyro.predict.predictor import Predictor
@@ -29,8 +29,9 @@ _JUDGED_ROWS = 1000
 # So many of the search's best get a posterior, and those with this probability are rivals.
 _FINALISTS = 12
 _CLOSE = 0.01
-# A law's error may exceed the wide network's by two standard errors, held between these shares.
-_TOLERATED_ERROR = 0.02, 0.15
+# A law may predict a row worse than the wide network by two standard errors, held between these
+# numbers of nats. A hundredth of a nat is about 1% of error.
+_TOLERATED_NATS = 0.02, 0.15
 
 Columns = tuple[tuple[int, int], ...]
 
@@ -98,31 +99,27 @@ def _finalists(candidates: list[Candidate], sheet: Sheet, settings: Settings) ->
     return [replace(law, probability=float(chance)) for law, chance in pairs if chance >= _CLOSE]
 
 
-def _left_out_errors(predictor: Predictor, sample: Sample) -> np.ndarray:
-    errors = training_rows_left_out(predictor, sample).mean[0] - sample.values[:, 0]
-    return np.asarray(errors / predictor.targets.units[0])
+def _error(checked: Checked, sample: Sample) -> float:
+    """The root mean square, over the target's sd."""
+    errors = (checked.mean[0] - sample.values[:, 0]) / sample.values.std()
+    return float(np.average(errors**2, weights=sample.weight) ** 0.5 + 1e-300)
 
 
 def _alone(wide: Predictor, law: Law) -> Predictor:
     return replace(wide.alone(Lawful(law, wide.encoder, wide.targets.scales[0])), extrapolate=True)
 
 
-def _predicts_as_well(of_law: np.ndarray, of_wide: np.ndarray, weight: np.ndarray) -> bool:
-    gaps = (of_law**2 - of_wide**2) / (np.average(of_wide**2, weights=weight) + 1e-300) / 2
-    gap, error = mean_and_error(gaps, weight)
-    return bool(gap <= np.clip(2 * error, *_TOLERATED_ERROR))
-
-
 def _accurate(
-    laws: list[Law], wide: Predictor, of_wide: np.ndarray, judged: Sample
+    laws: list[Law], wide: Predictor, of_wide: Checked, judged: Sample
 ) -> tuple[Law, ...]:
-    """Those that predict about as well as the wide network, whose errors these are."""
+    """Those that predict left-out rows about as well as the wide network."""
     accurate = []
     for law in laws:
-        errors = _left_out_errors(_alone(wide, law), judged)
-        if _predicts_as_well(errors, of_wide, judged.weight):
-            ratio = errors**2 @ judged.weight / (of_wide**2 @ judged.weight + 1e-300)
-            accurate.append(replace(law, extra_error=float(np.sqrt(ratio)) - 1))
+        checked = training_rows_left_out(_alone(wide, law), judged)
+        gap, error = mean_and_error(of_wide.log_density - checked.log_density, judged.weight)
+        if gap <= np.clip(2 * error, *_TOLERATED_NATS):
+            extra_error = _error(checked, judged) / _error(of_wide, judged) - 1
+            accurate.append(replace(law, extra_error=extra_error))
     total = sum(law.probability for law in accurate)
     return tuple(replace(law, probability=law.probability / total) for law in accurate)
 
@@ -149,12 +146,10 @@ def winning_laws(
     if not np.ptp(y[some]):
         return ()
     judged = sample.take(slice(_JUDGED_ROWS))
-    of_wide = _left_out_errors(wide, judged)
-    unexplained = float(np.mean(of_wide**2) / np.var(judged.values / wide.targets.units[0]))
-
+    of_wide = training_rows_left_out(wide, judged)
     few = Sheet(x[:, some], y[some], sample.weight[some])
     search = LawSearch(few, np.random.default_rng([settings.seed, Stream.LAWS]))
-    candidates = search.run(settings.effort.law_rounds, unexplained, watch)
+    candidates = search.run(settings.effort.law_rounds, _error(of_wide, judged) ** 2, watch)
     laws = _finalists(candidates, Sheet(x, y, sample.weight, few.units), settings)
     if not laws or _is_straight(laws[0].model.tree):
         return ()

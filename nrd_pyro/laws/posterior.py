@@ -31,10 +31,10 @@ _FIRST_SWEEPS = 40
 class Law:
     """`columns` has, for each of the model's inputs, the table's input and which of its columns.
 
-    `objective` is in standard units. `evidence` is in the user's, and has paid for the law's form.
-    `freedom` counts the rows that the weights have left for the noise. The law's error is expected
-    to exceed the wide network's by the share `extra_error`, and it has this `probability` among
-    its rivals.
+    `objective` is in standard units. `evidence` is in the user's, and has paid `form` nats for the
+    law's form. `freedom` counts the rows that the weights have left for the noise. The law's error
+    is expected to exceed the wide network's by the share `extra_error`, and it has this
+    `probability` among its rivals.
     """
 
     model: ProductNetwork
@@ -46,6 +46,7 @@ class Law:
     freedom: float
     objective: float
     evidence: float
+    form: float = 0.0
     columns: tuple[tuple[int, int], ...] = ()
     extra_error: float = 0.0
     probability: float = 1.0
@@ -197,4 +198,4 @@ def law_of(candidate: Candidate, sheet: Sheet, prior: Prior) -> Law | None:
         return None
     noise = sheet.noises[candidate.noise]
     to_user = noise.log_jacobian - sheet.count * math.log(noise.spread * sheet.units.target)
-    return replace(best, evidence=best.objective + to_user - candidate.form)
+    return replace(best, evidence=best.objective + to_user - candidate.form, form=candidate.form)

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from nrd_pyro.core.arrays import Array
 from nrd_pyro.laws.posterior import Law
-from nrd_pyro.laws.tree import form_nats
 from nrd_pyro.likelihoods.quadrature import gauss_hermite
 from nrd_pyro.predict.component import Component, FunctionSet
 from nrd_pyro.predict.left_out import LeftOut, TrainingRows
@@ -153,7 +152,7 @@ class Lawful(Component):
         leverage = (torch.tensor(rows.weight) * variance / law.noise_variance).clamp(
             max=_MOST_LEVERAGE
         )
-        choosing = form_nats(law.model.tree, len(law.columns)) / (law.freedom + law.weights)
+        choosing = law.form / (law.freedom + law.weights)
         without = value + residuals - residuals / (1 - leverage) * (1 + choosing) ** 0.5
         influential = float(np.average(leverage.numpy() > _INFLUENTIAL, weights=rows.weight))
         return LeftOut(self.parts_of(without[None], (variance / (1 - leverage))[None]), influential)

@@ -11,7 +11,7 @@ from nrd_pyro.storage.model_file import Data
 from nrd_pyro.storage.priors import prior_data, prior_from
 
 _PLAIN = ["mean", "root", "shape", "rate", "noise", "freedom", "objective", "evidence"]
-_PLAIN += ["extra_error", "probability"]
+_PLAIN += ["form", "extra_error", "probability"]
 
 
 def law_data(law: Law) -> Data:

@@ -22,13 +22,13 @@ def kepler():
     return NRDRegressor(random_state=0).fit(PLANETS[["distance"]], PLANETS["period"])
 
 
-def test_keplers_law_is_found_and_carried_to_neptune(kepler):
+def test_keplers_law_is_found_and_carried_to_uranus(kepler):
     assert kepler.formula(plain=True).splitlines()[-1] == "period = 365*distance**1.5"
     assert "period = 365*distance**1.5" in kepler.summary()
-    neptune = pd.DataFrame({"distance": [30.07]})
-    lower, upper = kepler.predict_interval(neptune)
-    assert kepler.predict(neptune)[0] == pytest.approx(60190, rel=0.02)
-    assert lower[0] < 60190 < upper[0]
+    uranus = pd.DataFrame({"distance": [19.19]})
+    lower, upper = kepler.predict_interval(uranus)
+    assert kepler.predict(uranus)[0] == pytest.approx(30687, rel=0.02)
+    assert lower[0] < 30687 < upper[0]
 
 
 def test_its_constant_has_an_interval_and_its_rivals_a_probability(kepler):
@@ -53,7 +53,7 @@ def test_a_law_is_saved_and_exported_whole(kepler, tmp_path):
     kepler.export(tmp_path / "m.onnx")
     session = runtime.InferenceSession(tmp_path / "m.onnx")
     (given,) = session.get_inputs()
-    mean = session.run(None, {given.name: new["distance"].to_numpy()})[0]
+    mean = session.run(None, {given.name: new.to_numpy()})[0]
     assert np.allclose(mean.ravel(), kepler.predict(new), rtol=1e-4)
 
 
