@@ -183,6 +183,14 @@ Censored = Annotated[
 ]
 Groups = Annotated[list[str] | None, Option(help="A column of subjects or sites.")]
 Keep = Annotated[list[str] | None, Option(help="An input that stays, unshrunk. Repeatable.")]
+Rising = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN", help="An input that may only raise the prediction. Repeatable."),
+]
+Falling = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN", help="An input that may only lower the prediction. Repeatable."),
+]
 Weights = Annotated[str | None, Option(help="A column of weights for the rows.")]
 WeightKind = Annotated[WeightKindName | None, Option(help="What the weights are.")]
 Formula = Annotated[bool, Option("--formula", help="Print the small network as a formula too.")]

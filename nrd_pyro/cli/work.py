@@ -67,8 +67,17 @@ _PARAMETERS = (
 )
 
 
+def _signs(options: Options) -> Options:
+    rising = dict.fromkeys(options.get("rising") or (), 1)
+    falling = dict.fromkeys(options.get("falling") or (), -1)
+    if both := rising.keys() & falling.keys():
+        raise TableError(f"{min(both)!r} is given to both --rising and --falling")
+    return {"monotonic_cst": rising | falling} if rising or falling else {}
+
+
 def parameters_of(options: Options) -> Options:
     given = {name: options[name] for name in _PARAMETERS if options.get(name) is not None}
+    given |= _signs(options)
     pruning = {"prune": ("inputs", "hidden", "weights")} if options.get("prune_weights") else {}
     return given | pruning | {"random_state": options["seed"], "n_jobs": options["jobs"]}
 

@@ -91,8 +91,12 @@ def load(path: str | os.PathLike[str], likelihood: Likelihood | None = None) -> 
             "prior": given["prior"] or fitted.best.model.prior,
             "prune": tuple(as_list(given["prune"])),
         }
-        if isinstance(given.get("class_weight"), list):
-            given["class_weight"] = dict(given["class_weight"])
+        for name in ("class_weight", "monotonic_cst"):
+            # A dict was saved as its pairs.
+            if isinstance(given.get(name), list) and all(
+                isinstance(item, list) for item in given[name]
+            ):
+                given[name] = dict(given[name])
         if given.get("likelihood") == OWN:
             given_likelihood["likelihood"] = fitted.best.model.likelihood
         model = estimator_for(classes is not None, **given | given_likelihood)

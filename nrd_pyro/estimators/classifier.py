@@ -50,6 +50,7 @@ class NRDClassifier(ClassifierMixin, Exporter):
         class_weight: Mapping[Any, float] | str | None = None,
         groups: Any = None,
         keep: Any = None,
+        monotonic_cst: Any = None,
         weight_kind: str | None = None,
         effort: str = "normal",
         chains: int | None = None,
@@ -77,6 +78,7 @@ class NRDClassifier(ClassifierMixin, Exporter):
         self.class_weight = class_weight
         self.groups = groups
         self.keep = keep
+        self.monotonic_cst = monotonic_cst
         self.weight_kind = weight_kind
         self.effort = effort
         self.chains = chains

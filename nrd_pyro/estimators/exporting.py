@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
 from nrd_pyro.core.arguments import one_of, whole
@@ -44,7 +45,7 @@ def saved_parameters(parameters: dict[str, Any]) -> dict[str, Any]:
             return None
         if isinstance(value, Likelihood):
             return OWN
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping | pd.Series):
             return list(value.items())
         return (
             as_list(value)

@@ -33,6 +33,8 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Experimenter):
     exposure, trials : A column of X that counts are per, or that successes are out of.
     groups : A column of subjects or sites, whose rows are not independent.
     keep : Columns that stay in the model, and whose effects are not shrunk.
+    monotonic_cst : 1 for an input that may only raise the prediction, -1 for one that may only
+        lower it, or 0. It is a dict by name, or has an item for each column.
     weight_kind : Whether sample weights count "repeats" or are "survey" weights. By default they
         are repeats, but rows that repeat exactly, beyond chance, are copies and add no evidence.
     effort : "quick", "normal" or "thorough": how long to search and to sample.
@@ -84,6 +86,7 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Experimenter):
         trials: Any = None,
         groups: Any = None,
         keep: Any = None,
+        monotonic_cst: Any = None,
         weight_kind: str | None = None,
         effort: str = "normal",
         chains: int | None = None,
@@ -112,6 +115,7 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Experimenter):
         self.trials = trials
         self.groups = groups
         self.keep = keep
+        self.monotonic_cst = monotonic_cst
         self.weight_kind = weight_kind
         self.effort = effort
         self.chains = chains

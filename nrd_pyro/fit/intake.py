@@ -11,6 +11,7 @@ import pandas as pd
 from pandas.api import types
 
 from nrd_pyro.fit.class_weights import class_factors, class_weighted
+from nrd_pyro.fit.monotone import signs_of
 from nrd_pyro.predict.fitted import Note
 from nrd_pyro.predict.sample import Sample
 from nrd_pyro.tables.cells import Codes
@@ -165,6 +166,7 @@ class Intake:
     weight_factor: float = 1.0
     class_factors: np.ndarray | None = None
     subjects: tuple[int, ...] = ()  # categories that look like groups, but were not called so
+    signs: tuple[int, ...] = ()  # of each input, if any may only raise or lower the prediction
 
     @classmethod
     def of(
@@ -251,6 +253,7 @@ class Intake:
             keep,
             float(np.average(factors, weights=weight[used])),
             by_class,
+            signs=signs_of(options.get("monotonic_cst"), frame, schema, named["groups"]),
         )
         total = weight[used].sum()
         copied = total * (1 - intake.weight_factor) if options["weight_kind"] is None else 0.0

@@ -44,7 +44,8 @@ def may_have_a_law(settings: Settings, view: View, sample: Sample) -> bool:
     has_rows = (
         min(len(sample.weight), sample.weight.sum()) >= _LEAST_ROWS and np.ptp(sample.values) > 0
     )
-    return bool(is_left_open and is_searched and is_one_number and has_rows and not view.fixed)
+    is_free = not (view.fixed or view.signs)
+    return bool(is_left_open and is_searched and is_one_number and has_rows and is_free)
 
 
 def _columns(wide: Predictor, searched: Structure, sample: Sample) -> Columns:

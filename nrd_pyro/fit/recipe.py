@@ -144,8 +144,11 @@ def _stack(job: Job, choice: Choice, networks: Networks) -> Predictor:
     best = networks.small.fit.posterior
     network = networks.sampled or Variational(best)
     predictor = Predictor.of(view.encoder, view.targets, network)
-    predictor = replace(predictor, extrapolate=job.settings.extrapolate)
-    if networks.sampled and not job.watch.expired():
+    # Past the range, a mean that follows a trend and then returns would break a constraint.
+    predictor = replace(
+        predictor, extrapolate=job.settings.extrapolate, keeps_mean=bool(view.signs)
+    )
+    if networks.sampled and not view.signs and not job.watch.expired():
         predictor = stacked(predictor, networks.infinite, best, job.sample)
     return predictor.calibrated(view.searched(job.sample).codes)
 

@@ -83,6 +83,7 @@ def intake_of(fitted: Fitted) -> Intake:
         given=given,
         groups=view.groups,
         keep=view.keep,
+        signs=view.signs,
     )
 
 

@@ -1,6 +1,7 @@
 """From the arguments of `fit` to a `Fitted`, with the notes that its summary needs."""
 
 import time
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +10,7 @@ import pandas as pd
 from nrd_pyro.core.workers import worker_count
 from nrd_pyro.fit.class_weights import weighting_notice
 from nrd_pyro.fit.intake import Intake
+from nrd_pyro.fit.monotone import contradictions
 from nrd_pyro.fit.recipe import STORED_ROWS, train
 from nrd_pyro.fit.settings import Settings
 from nrd_pyro.fit.views import SAMPLE_ROWS, Everything
@@ -17,7 +19,7 @@ from nrd_pyro.predict.fitted import Fitted, Note
 from nrd_pyro.predict.sample import Sample, chosen_rows
 from nrd_pyro.predict.skew import written_off
 from nrd_pyro.search.watch import Watch
-from nrd_pyro.tables.errors import listed, place
+from nrd_pyro.tables.errors import TableWarning, listed, place
 from nrd_pyro.tables.frames import as_frame, check_index
 from nrd_pyro.tables.row_facts import times_and_censoring
 
@@ -76,6 +78,9 @@ def fit_table(
         notes.append(
             Note.plain(weighting_notice(intake.class_factors, fitted.predictor.targets.classes))
         )
+    for notice in contradictions(fitted, whole):
+        warnings.warn(notice, TableWarning, stacklevel=5)
+        notes.append(Note.plain(notice))
     if fitted.rows < _FEW_ROWS:
         notes.append(
             Note.plain(f"With only {fitted.rows} rows, every interval leans on the prior.")

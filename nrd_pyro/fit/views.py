@@ -36,6 +36,7 @@ class View:
     likelihood: Likelihood
     groups: tuple[int, ...] = ()
     keep: tuple[int, ...] = ()
+    signs: tuple[int, ...] = ()  # of each input, if any is constrained
 
     @property
     def fixed(self) -> tuple[int, ...]:
@@ -116,6 +117,6 @@ def fitted_view(fitted: Fitted) -> View:
     predictor = fitted.predictor
     groups = tuple(fitted.group_ids)
     keep = tuple(id for id in fitted.evidence.structure.direct if id not in groups)
-    return View(
-        predictor.encoder, predictor.targets, fitted.evidence.model.likelihood, groups, keep
-    )
+    likelihood = fitted.evidence.model.likelihood
+    signs = fitted.signs if any(fitted.signs) else ()
+    return View(predictor.encoder, predictor.targets, likelihood, groups, keep, signs)

@@ -71,7 +71,7 @@ def wide_model(
         structure = replace(structure, linear=tuple(small.structure.absent))
     varying = view.likelihood.has_spread
     if varying:
-        drivers = tuple(id for id in structure.fed if id not in view.groups)
+        drivers = tuple(id for id in structure.may_drive_noise if id not in view.groups)
         structure = replace(structure, spread=drivers)
     if "hidden" in settings.prune:
         taken = len(small.structure.hidden) if small else 0
@@ -79,13 +79,14 @@ def wide_model(
         structure = replace(
             structure,
             hidden=tuple(range(width)),
-            ramps=min(sampling.ramps, max(0, width - taken)),
+            # The rectifier dips before it rises, so it cannot keep a sign.
+            ramps=0 if view.signs else min(sampling.ramps, max(0, width - taken)),
             deep=sampling.deep,
             deeper=sampling.deeper,
             steps=_steps(view, structure, sample, sampling),
             curves=sampling.curves,
             # Without heavy tails, a noise that bends grows sure that a second mode never comes.
-            curved_noise=varying and isinstance(view.likelihood, Student),
+            curved_noise=varying and isinstance(view.likelihood, Student) and not view.signs,
         )
     gains = usual_gains(structure, bool(view.targets.classes))
     prior = Widened(settings.prior.hyper, settings.prior, gains, structure.rectifiers)

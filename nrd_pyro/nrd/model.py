@@ -78,6 +78,8 @@ class Network:
         self.likelihood = likelihood or Gaussian()
         self.device = device
         self.tying = tie(self.prior, structure.weights, structure.cut, device)
+        if structure.signs and len(structure.signs) != sum(structure.widths):
+            raise ValueError(f"signs must hold one for each of the {sum(structure.widths)} columns")
         if structure.drives_noise and not self.likelihood.has_spread:
             raise ValueError(f"The {self.likelihood.name} likelihood takes no spread inputs")
 

@@ -53,6 +53,10 @@ class Structure:
 
     A weight in `cut` keeps its place in the flat vector but has no effect on the network. An
     input in `direct` has a skip weight whatever `skip` says, and one in `linear` has nothing else.
+
+    `signs` has a 1 for each of the table's columns that may only raise the outputs, a -1 for each
+    that may only lower them, and otherwise a 0. Each weight on a path from such a column then
+    enters the network as its size times a fixed sign, so that its normal prior is a half-normal.
     """
 
     widths: tuple[int, ...]
@@ -65,6 +69,7 @@ class Structure:
     direct: tuple[int, ...] = ()
     linear: tuple[int, ...] = ()
     later: tuple[tuple[int, ...], ...] = ()
+    signs: tuple[int, ...] = ()
 
     @classmethod
     def full(
@@ -198,7 +203,38 @@ class Structure:
     def mask(self) -> Tensor:
         return torch.tensor([weight not in self.cut for weight in self.weights])
 
+    @cached_property
+    def constrained(self) -> dict[int, int]:
+        """The sign of each input that has one."""
+        starts = list(accumulate(self.widths, initial=0))[:-1] if self.signs else []
+        return {id: self.signs[start] for id, start in enumerate(starts) if self.signs[start]}
+
+    @property
+    def may_drive_noise(self) -> tuple[int, ...]:
+        """No input with a sign does, since on a log scale the noise moves the mean."""
+        return tuple(id for id in self.fed if id not in self.constrained)
+
+    def _sign_from(self, unit: Unit) -> int:
+        """The sign that a weight from this unit must have, or 0 for any."""
+        source, column = unit
+        if source.kind == "input":
+            return self.signs[sum(self.widths[: source.id]) + column]
+        return int(source.kind == "hidden")
+
+    @cached_property
+    @torch.inference_mode(False)
+    def weight_signs(self) -> Tensor:
+        signs = []
+        for block in self.blocks:
+            row = [self._sign_from(unit) if self.signs else 0 for unit in block.sources]
+            signs += row * len(block.targets)
+        return torch.tensor(signs)
+
     def masked(self, flat: Tensor) -> Tensor:
+        """The weights as the network uses them: zero if cut, and with any sign that is fixed."""
+        if self.signs:
+            signs = self.weight_signs.to(flat)
+            flat = torch.where(signs * flat < 0, -flat, flat)
         return flat * self.mask.to(flat.device) if self.cut else flat
 
     def matrices(self, flat: Tensor) -> dict[str, Tensor]:

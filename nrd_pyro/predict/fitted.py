@@ -156,6 +156,11 @@ class Fitted:
         return [id for id, coder in enumerate(coders) if getattr(coder, "grouping", False)]
 
     @property
+    def signs(self) -> tuple[int, ...]:
+        """For each input: 1 if it may only raise the prediction, -1 if only lower it, or else 0."""
+        return tuple(self.best.structure.constrained.get(id, 0) for id in range(len(self.names)))
+
+    @property
     def private_ids(self) -> list[int]:
         """The inputs whose levels are never written out."""
         return sorted({*self.group_ids, *self.subject_ids})

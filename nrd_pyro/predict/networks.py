@@ -113,7 +113,7 @@ class Sampled(FiniteNetwork, WeightDraws):
 
     @cached_property
     def _packed(self) -> np.ndarray:
-        return self._packing.packed(self.draws.weights.numpy())
+        return self._packing.as_used(self.draws.weights.numpy())
 
     @cached_property
     def _constants(self) -> Constants:
@@ -208,6 +208,10 @@ class Variational(FiniteNetwork):
 
     def parts(self, x: Array) -> Parts:
         marginals = self.marginals(x)
+        if self.structure.signs:
+            # A variance can move the mean, so it must not change along an input that has a sign.
+            is_free = as_tensor(x).new_tensor(self.structure.signs) == 0
+            marginals = marginals._replace(variance=self.marginals(as_tensor(x) * is_free).variance)
         variance = marginals.variance.T[None]
         at_mean = Parts.of_draws(marginals.mean.T[None], self._constants)
         if self.model.likelihood.is_real:

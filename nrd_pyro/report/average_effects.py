@@ -28,6 +28,7 @@ from nrd_pyro.report.effects import (
 )
 from nrd_pyro.report.population import Population, population_of
 from nrd_pyro.tables.errors import TableError
+from nrd_pyro.tables.schema import NO_LEVEL
 
 _MOST_WITHIN = 50
 # A group's level is judged on so many rows, for at most so many groups.
@@ -35,6 +36,9 @@ _ROWS_A_GROUP = 20
 _MOST_GROUPS = 300
 # An input acts both ways if its changes vary among rows by so many posterior sds.
 _CLEARLY_VARIES = 4.0
+# It also does so if this share of the rows go against the average, by this share of its size.
+_REVERSED_ROWS = 0.2
+_REVERSED_SIZE = 0.05
 _COLUMNS = ["input", "change", "step", "target", "estimate", "lower", "upper", "probability"]
 
 
@@ -44,8 +48,10 @@ class Effect(NamedTuple):
     difference: Estimate
     log_ratio: Estimate | None
     varies: np.ndarray
+    reverses: np.ndarray
     rows: float
-    share: float = 1.0  # of the rows that have the input, those in which both levels occur
+    share: float  # of the rows that have the input, those in which both levels occur
+    is_constrained: bool
 
 
 def _clearly_varies(changes: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -53,6 +59,24 @@ def _clearly_varies(changes: np.ndarray, weight: np.ndarray) -> np.ndarray:
     first, second = np.array_split(changes / (np.abs(changes).max() or 1.0), 2)
     along = (first * second.mean(0)) @ weight
     return np.asarray(along.mean(0) > _CLEARLY_VARIES * along.std(0))
+
+
+def _reverses(changes: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Whether the predictions of many rows move against the average, by more than a trifle."""
+    of_rows = changes.mean(0)
+    overall = of_rows @ weight
+    against = (-np.sign(overall)[:, None] * of_rows).clip(min=0)
+    are_many = (against > 0) @ weight > _REVERSED_ROWS * weight.sum()
+    return np.asarray(are_many & (against @ weight > _REVERSED_SIZE * np.abs(overall)))
+
+
+def _fixed_sign(fitted: Fitted, change: Change) -> int:
+    """The sign that a constraint gives the change of the outputs, or 0."""
+    levels = fitted.schema.columns[change.id].levels
+    ends = [levels[int(code)] for code in (change.before, change.after)] if levels else []
+    if change.involves_gaps or NO_LEVEL in ends:
+        return 0
+    return int(fitted.signs[change.id] * np.sign(np.mean(change.after - change.before)))
 
 
 def _correction(
@@ -178,6 +202,9 @@ def effect_of(
     rows: Population, change: Change, corrected: bool, among: np.ndarray | None = None
 ) -> Effect:
     """Uncorrected, it is the model's own average over the rows, whatever their residuals."""
+    sign = _fixed_sign(rows.fitted, change)
+    # The residuals know nothing of a constraint, so their correction could contradict it.
+    corrected = corrected and not sign
     if corrected and not rows.fitted.has_rows:
         if among is not None:
             raise ValueError(f"{NEEDS_ROWS}. The uncorrected effect needs none")
@@ -193,6 +220,9 @@ def effect_of(
 
     def estimate(changes: np.ndarray, size: np.ndarray, added: Correction | None) -> Estimate:
         means, of_rows = average(changes, (size * used)[some], averaged)
+        if sign and len(rows.predictor.targets.classes) <= 2:
+            # A Gaussian guide's tail reaches past zero, where the prior has nothing.
+            means[:, -1] = sign * (sign * means[:, -1]).clip(min=0)
         if added is None:
             return Estimate(means, np.zeros(means.shape[1]), units.independent(used))
         influence = added.influence.copy()
@@ -217,7 +247,9 @@ def effect_of(
     difference = estimate(changes, np.ones(len(used)), of_mean)
     varies = _clearly_varies(changes, averaged.weight * used[some])
     count = float(units.weight @ used)
-    return Effect(difference, log_ratio, varies, count, count / float(units.weight @ complete))
+    share = count / float(units.weight @ complete)
+    reverses = _reverses(changes, averaged.weight * used[some])
+    return Effect(difference, log_ratio, varies, reverses, count, share, bool(sign))
 
 
 def _interval(estimate: Estimate, coverage: float, corrected: bool) -> np.ndarray:
@@ -235,6 +267,7 @@ def _interval(estimate: Estimate, coverage: float, corrected: bool) -> np.ndarra
 def _records(
     rows: Population, effect: Effect, coverage: float, corrected: bool
 ) -> Iterator[Record]:
+    corrected = corrected and not effect.is_constrained
     differences = _interval(effect.difference, coverage, corrected)
     if (
         rows.predictor.targets.classes
@@ -260,19 +293,22 @@ def _records(
         yield record | {
             "rows": effect.rows,
             "share": effect.share,
-            "direction": _direction(record, effect.varies[at]),
+            "direction": _direction(record, effect, at),
         }
 
 
-def _direction(record: Record, varies: bool) -> str:
+def _direction(record: Record, effect: Effect, at: int) -> str:
     """The interval of the difference settles it, or else that of a ratio which agrees in sign."""
     is_up = record["estimate"] > 0
+    reverses = effect.reverses[at]
+    if effect.is_constrained and not reverses and record["estimate"]:
+        return "up" if is_up else "down"
     if is_up and max(record["lower"], record.get("ratio_lower", 0) - 1) > 0:
-        return "up"
+        return "both ways" if reverses else "up"
     if not is_up and min(record["upper"], record.get("ratio_upper", 2) - 1) < 0:
-        return "down"
+        return "both ways" if reverses else "down"
     ratio_is_clear = record.get("ratio_lower", 0) > 1 or record.get("ratio_upper", 2) < 1
-    return "both ways" if varies or ratio_is_clear else "unclear"
+    return "both ways" if effect.varies[at] or ratio_is_clear else "unclear"
 
 
 def _group_variance(rows: Population, id: int, coverage: float) -> Iterator[Record]:

@@ -204,7 +204,8 @@ class Builder:
             return Terms([], of_new[:, :0], of_new[:, 0])
         column = self.fitted.schema.columns[id]
         self.add_category(id, name)
-        if self.fitted.best.structure.cut and coder.width > 1 and NO_LEVEL not in column.levels:
+        has_every_level = coder.width == len(column.levels) and NO_LEVEL not in column.levels
+        if self.fitted.best.structure.cut and has_every_level:
             # With no reference level, a weight that was cut leaves no term.
             each: list[Expression] = [self.is_at(name, column, code) for code in range(coder.width)]
             return Terms(

@@ -25,6 +25,7 @@ from nrd_pyro.report.languages import one_line
 from nrd_pyro.report.population import population_of
 from nrd_pyro.report.text import Block, Facts, Grid, figure
 from nrd_pyro.tables.errors import listed
+from nrd_pyro.tables.schema import NO_LEVEL
 
 _MOST_INPUTS = 15
 _MOST_LEVELS = 5
@@ -56,9 +57,11 @@ def _headline(fitted: Fitted) -> Facts:
     return Facts(lines)
 
 
-def _direction(row: Any) -> str:
+def _direction(row: Any, has_sign: bool) -> str:
     if row.direction not in ("up", "down"):
         return "" if row.direction == "variance" else str(row.direction)
+    if has_sign and NO_LEVEL not in row.change:
+        return f"{row.direction}, as constrained"
     if row.lower <= 0 <= row.upper:
         return f"{row.direction}, by the ratio"
     sureness = "over 99%" if row.probability > 0.99 else f"{row.probability:.0%}"
@@ -110,7 +113,8 @@ def _inputs(fitted: Fitted, shared: bool) -> Grid:
             cells += [row.change, _count_cell(row), *[row.target] * several]
             cells.append(figure(row.estimate, "" if row.direction == "variance" else "+"))
             cells.append(f"{figure(row.lower)} to {figure(row.upper)}")
-            lines.append([*cells, *[_ratio_cell(row, ratio)] * bool(kind), _direction(row)])
+            cells += [_ratio_cell(row, ratio)] * bool(kind)
+            lines.append([*cells, _direction(row, bool(fitted.signs[id]))])
     header = [
         "input",
         "size",

@@ -40,7 +40,8 @@ def column_labels(fitted: Fitted, inputs: tuple[int, ...]) -> list[str]:
         coder = fitted.predictor.encoder.coders[id]
         if isinstance(coder, LevelCoder):
             levels = [*column.levels, "(new)"]
-            labels += [f"{column.name}={levels[level]}" for level in coder.shown]
+            for at, level in enumerate(coder.shown):
+                labels.append(f"{column.name}{'>' * (at < coder.cumulative)}={levels[level]}")
         else:
             labels += [column.name, f"{column.name} is missing"][: coder.width]
     return labels

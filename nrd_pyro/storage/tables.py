@@ -48,7 +48,7 @@ _FIELDS: dict[type, tuple[str, ...]] = {
     Scale: ("centre", "spread"),
     InfiniteFit: ("x", "y", "weight", "points"),
     NumberCoder: ("low", "high", "median", "share_missing"),
-    LevelCoder: ("shown", "shares", "gain", "grouping"),
+    LevelCoder: ("shown", "shares", "gain", "grouping", "cumulative"),
     Column: ("name", "levels", "dated", "salt", "ordered", "spellings"),
     Schema: ("names", "aside", "missing", "file_columns"),
     Targets: ("names", "classes", "given", "given_scale"),
@@ -92,7 +92,9 @@ def likelihood_from(data: Data, users_likelihood: Likelihood | None) -> Likeliho
 def _network_data(model: Network) -> Data:
     structure = WideStructure.of(model.structure)
     return {
-        "structure": _plain(structure, cut=sorted(structure.cut), steps=structure.steps),
+        "structure": _plain(
+            structure, cut=sorted(structure.cut), steps=structure.steps, signs=structure.signs
+        ),
         "prior": prior_data(model.prior, model.tying),
         "likelihood": likelihood_data(model.likelihood),
     }
@@ -101,7 +103,8 @@ def _network_data(model: Network) -> Data:
 def _network(data: Data, users_likelihood: Likelihood | None) -> Network:
     cut = frozenset(Weight(Node(*a), Node(*b), column) for a, b, column in data["structure"]["cut"])
     steps = tuple(Step(*step) for step in data["structure"]["steps"])
-    structure = _built(WideStructure, data["structure"], cut=cut, steps=steps)
+    signs = tuple(data["structure"].get("signs", ()))
+    structure = _built(WideStructure, data["structure"], cut=cut, steps=steps, signs=signs)
     prior = prior_from(data["prior"], structure.weights)
     return network_of(structure, prior, likelihood_from(data["likelihood"], users_likelihood))
 
@@ -213,7 +216,7 @@ def _coder(data: Data) -> Any:
     return (
         _built(NumberCoder, data, scale=_scale(data["scale"]))
         if "scale" in data
-        else _built(LevelCoder, data)
+        else _built(LevelCoder, {"cumulative": 0} | data)
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from nrd_pyro.core.arrays import Array, like, namespace
 from nrd_pyro.tables.scaling import MARGIN, Scale, straightest, without_wild
-from nrd_pyro.tables.schema import Column, is_constant
+from nrd_pyro.tables.schema import NO_LEVEL, Column, is_constant
 
 _GRID = 2.0**20
 
@@ -80,13 +80,22 @@ class LevelCoder:
     """A centred indicator for each level. A level never seen gets the average, zero.
 
     With `grouping` it gets the last column instead, which no training row has, so that its weights
-    are a draw from the prior.
+    are a draw from the prior. The first `cumulative` columns each mark a level and all above it,
+    so that a weight is the step from the level below.
     """
 
     shown: tuple[int, ...]
     shares: tuple[float, ...]
     gain: float
     grouping: bool = False
+    cumulative: int = 0
+
+    @classmethod
+    def in_order(cls, codes: np.ndarray, levels: Sequence[str]) -> "LevelCoder":
+        shown = tuple(range(1, len(levels)))
+        steps = len(shown) - (NO_LEVEL in levels)
+        uncentred = cls(shown, (0.0,) * len(shown), 1.0, cumulative=steps)
+        return replace(uncentred, shares=tuple(uncentred.encode(codes).mean(1).tolist()), gain=2.0)
 
     @classmethod
     def of(cls, codes: np.ndarray, levels: int, grouping: bool = False) -> "LevelCoder":
@@ -110,7 +119,11 @@ class LevelCoder:
         if self.grouping:
             codes = xp.where(codes < 0, float(self.shown[-1]), codes)
         shares = like(codes, self.shares)[:, None]
-        centred = xp.where(codes == like(codes, self.shown)[:, None], 1 - shares, -shares)
+        shown = like(codes, self.shown)[:, None]
+        is_marked = codes == shown
+        if self.cumulative:
+            is_marked = is_marked | ((codes > shown) & (codes <= self.cumulative))
+        centred = xp.where(is_marked, 1 - shares, -shares)
         return xp.where(codes >= 0, self.gain * centred, 0.0)
 
     def strange(self, codes: np.ndarray) -> np.ndarray:
@@ -131,15 +144,21 @@ class Encoder:
         codes: np.ndarray,
         warp: bool = False,
         groups: Collection[int] = (),
+        signs: Sequence[int] = (),
     ) -> "Encoder":
-        return cls(
-            tuple(
-                LevelCoder.of(values, len(column.levels), id in groups)
-                if column.levels
-                else NumberCoder.of(values, warp)
-                for id, (column, values) in enumerate(zip(columns, codes.T, strict=True))
-            )
-        )
+        def coder(id: int, column: Column) -> Coder:
+            if not column.levels:
+                return NumberCoder.of(codes[:, id], warp)
+            if signs and signs[id]:
+                return LevelCoder.in_order(codes[:, id], column.levels)
+            return LevelCoder.of(codes[:, id], len(column.levels), id in groups)
+
+        return cls(tuple(coder(id, column) for id, column in enumerate(columns)))
+
+    def column_signs(self, signs: Sequence[int]) -> tuple[int, ...]:
+        """From each input's. A column that marks a gap has none."""
+        is_signed = self._columns(lambda coder, at: at < getattr(coder, "cumulative", 1))
+        return tuple((np.repeat(signs, self.widths) * is_signed).tolist()) if signs else ()
 
     @property
     def widths(self) -> tuple[int, ...]:

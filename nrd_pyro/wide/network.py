@@ -103,6 +103,14 @@ class WideStructure(Structure):
     def layer_names(self) -> list[str]:
         return [*super().layer_names, "deep", "deeper"]
 
+    def _sign_from(self, unit: Unit) -> int:
+        source, _ = unit
+        if source.kind == "steps":
+            return self.constrained.get(source.id, 0)
+        if source.kind == "curve":
+            return int(self.curved[source.id] in self.constrained)
+        return int(source.kind in ("deep", "deeper")) or super()._sign_from(unit)
+
     def _as_the_prior_sees(self, unit: Unit) -> Unit:
         """A curve is one more column of its input, so that the input's precision governs it too."""
         source, _ = unit

@@ -37,6 +37,7 @@ def dense_structure(
         searched.skip or not searched.hidden or not set(inputs) <= set(searched.fed),
         direct=tuple(id for id in searched.direct if id in inputs),
         linear=tuple(sorted(linear & set(inputs))),
+        signs=searched.signs,
     )
     columns = len(structure.columns(structure.fed))
     nodes = min(_MOST_NODES, weights // (columns + 1 + structure.outputs)) if columns else 0
@@ -46,10 +47,11 @@ def dense_structure(
 
 
 def _random_nodes(
-    x: np.ndarray, slopes: np.ndarray, count: int, rng: np.random.Generator
+    x: np.ndarray, slopes: np.ndarray, signs: np.ndarray | int, count: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Nodes × (columns, then a bias). Each bends at a row, mostly along the steeper columns."""
     directions = rng.standard_normal((count, x.shape[1])) * np.sqrt(slopes + 1e-9)
+    directions[signs * directions < 0] *= -1
     directions /= (x @ directions.T).std(0)[:, None] + 1e-9
     through = x[rng.integers(len(x), size=count)]
     return np.column_stack([directions, -(directions * through).sum(1)])
@@ -79,12 +81,15 @@ def first_student(
     direct = np.column_stack([x[:, structure.columns(structure.skipping)], np.ones(len(x))])
     nodes = _inherited(searched, structure)
     if lacking := len(structure.hidden) - len(nodes):
-        nodes = np.vstack([nodes, _random_nodes(x[:, fed], teacher.slopes[fed], lacking, rng)])
+        signs = np.array(structure.signs)[fed] if structure.signs else 0
+        nodes = np.vstack(
+            [nodes, _random_nodes(x[:, fed], teacher.slopes[fed], signs, lacking, rng)]
+        )
     features = np.hstack([_values(nodes, x[:, fed]), direct])
     ridge = 1e-4 * len(x) * np.eye(features.shape[1])
     into_outputs = np.linalg.solve(features.T @ features + ridge, features.T @ y).T
     model = Network(structure, searched.model.prior, teacher.likelihood)
-    mean = torch.from_numpy(np.concatenate([nodes.ravel(), into_outputs.ravel()]))
+    mean = structure.masked(torch.from_numpy(np.append(nodes, into_outputs)))
     by_least_squares = replace(Posterior.initial(model, "joint", rng), mean=mean)
     if not teacher.wide.targets.classes:
         return by_least_squares

@@ -136,17 +136,34 @@ def _varying(noise: Any) -> Likelihood:
     return replace(noise, varying=True) if isinstance(noise, Gaussian) else noise
 
 
+def _check_for_signs(settings: Settings, targets: Targets, likelihood: Likelihood) -> None:
+    if targets.classes and likelihood.outputs(targets.count) > 1:
+        raise TableError(
+            f"monotonic_cst needs a target that can rise or fall, but {targets.names[0]!r} has "
+            f'{targets.count} classes with no order. If they have one, use likelihood="ordinal".'
+        )
+    if len(targets.names) > 1:
+        raise TableError(f"monotonic_cst is for one target, and there are {len(targets.names)}")
+    if settings.posterior != "joint" or not settings.search.adapts:
+        raise ValueError("monotonic_cst needs the default search and posterior")
+
+
 def choices_for(settings: Settings, intake: Intake, sample: Sample) -> Choices:
-    encoder = Encoder.of(intake.schema.columns, sample.codes, False, intake.groups)
+    encoder = Encoder.of(intake.schema.columns, sample.codes, False, intake.groups, intake.signs)
     asked = settings.likelihood
     values = sample.values
+
+    def view_of(targets: Targets, likelihood: Likelihood) -> View:
+        if intake.signs:
+            _check_for_signs(settings, targets, likelihood)
+        return View(encoder, targets, likelihood, intake.groups, intake.keep, intake.signs)
 
     def view(likelihood: Likelihood) -> View:
         if intake.classes is None:
             targets = _encoded(likelihood, intake, sample)
         else:
             targets = Targets(intake.names, classes=tuple(map(str, intake.classes.tolist())))
-        return View(encoder, targets, likelihood, intake.groups, intake.keep)
+        return view_of(targets, likelihood)
 
     if intake.classes is not None:
         return Choices(view(_for_classes(asked, intake)))
@@ -168,7 +185,7 @@ def choices_for(settings: Settings, intake: Intake, sample: Sample) -> Choices:
         # Whatever the two values are, only the chance of the higher is unknown.
         scale = Scale(float(two[0]), float(two[1] - two[0]))
         targets = Targets(intake.names, (scale,))
-        return Choices(View(encoder, targets, likelihoods.Binomial(), intake.groups, intake.keep))
+        return Choices(view_of(targets, likelihoods.Binomial()))
     if plain := _plain_from_the_values(values):
         return Choices(view(plain))
     if len(values) < _LEAST_TO_CHOOSE:

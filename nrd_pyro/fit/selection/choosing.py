@@ -151,7 +151,7 @@ def _infinite_joins(settings: Settings, view: View, sample: Sample, unexplained:
     left_open = settings.likelihood in (None, "auto") and "hidden" in settings.prune
     is_real = isinstance(view.likelihood, Gaussian) and view.targets.count == 1
     has_whole_rows = round(sample.weight.sum()) >= len(sample.weight)
-    asked_for_finite = settings.width or view.fixed or not settings.search.adapts
+    asked_for_finite = settings.width or view.fixed or view.signs or not settings.search.adapts
     may_join = left_open and is_real and has_whole_rows and not asked_for_finite
     return may_join and suits(view, sample, unexplained)
 
@@ -170,7 +170,7 @@ def chosen(
     warps = settings.warp and choices.warps
     judge = LittleNetwork(settings, _judged_rows(plain, sample), watch)
     log_targets = judge.log_targets(plain.targets, sample.values) if warps else []
-    logs = Encoder.of(schema.columns, sample.codes, settings.warp, plain.groups)
+    logs = Encoder.of(schema.columns, sample.codes, settings.warp, plain.groups, plain.signs)
     has_scales = bool(log_targets) or logs != plain.encoder
     has_far_cells = _far_cells(plain.encoder, judge.sample.codes).any()
     if not (has_scales or has_far_cells or choices.trusting or choices.rival):

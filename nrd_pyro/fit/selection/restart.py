@@ -65,6 +65,7 @@ def full_structure(settings: Settings, view: View) -> Structure:
         settings.skip,
         direct=view.fixed,
         linear=tuple(id for id, width in enumerate(widths) if width > _MOST_FED_COLUMNS),
+        signs=view.encoder.column_signs(view.signs),
     )
 
 
@@ -77,7 +78,7 @@ def fresh_start(settings: Settings, view: View, space: TableSpace) -> Fit:
     if settings.search.adapts and "hidden" in settings.prune and view.groups:
         structure = replace(structure, hidden=structure.hidden[: affordable(structure, 8)])
     if view.likelihood.has_spread:
-        structure = replace(structure, spread=structure.fed)
+        structure = replace(structure, spread=structure.may_drive_noise)
     if structure.size > _MOST_FIXED_WEIGHTS:
         raise TableError(
             f"A start of {structure} has {structure.size:,} weights; "

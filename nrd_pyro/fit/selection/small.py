@@ -104,6 +104,11 @@ class AllRows:
         search = self.search
         if fit.posterior.family == "joint":
             fit = Fit(fit.posterior.moved(fit.posterior.model, search.space.rng, "node"))
+            if fit.posterior.structure.signs:
+                # No closed form knows of fixed signs, so this guide is judged as it stands.
+                return fit.posterior.score(sampled_fit(fit.posterior, self.last))._replace(
+                    is_bound=True
+                )
             if self.is_long:
                 fit = self._swept(fit, self.last, search.schedule.last)
             else:

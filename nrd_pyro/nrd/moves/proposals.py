@@ -80,7 +80,7 @@ def readmitted(structure: Structure, batch: Batch, terms: Terms) -> list[Node]:
     ]:
         absent = sorted(set(range(len(structure.widths))) - set(kept))
         if kind == "spread":
-            absent = [id for id in absent if id not in structure.linear]
+            absent = sorted(set(absent) - {*structure.linear, *structure.constrained})
         if scores is not None:
             ranked = strongest(scores, absent, fewest, max(6, len(kept)))
             added += [Node(kind, id) for id in _within(structure, ranked)]

@@ -23,6 +23,8 @@ _DRAWN_CELLS = 400_000
 
 
 def objective_for(posterior: Posterior) -> Objective:
+    if posterior.structure.signs and posterior.family != "joint":
+        raise ValueError('The closed form keeps fixed signs only with the "joint" family')
     return Joint() if posterior.family == "joint" else MeanField()
 
 

@@ -67,6 +67,28 @@ def _solve(matrix: np.ndarray, diagonal: np.ndarray, vector: np.ndarray) -> np.n
     return np.asarray(solution)
 
 
+def _solve_keeping_signs(
+    matrix: np.ndarray,
+    diagonal: np.ndarray,
+    vector: np.ndarray,
+    mean: np.ndarray,
+    signs: np.ndarray,
+) -> np.ndarray:
+    """The step from `mean`. A weight that would cross zero stops there, and the others make up."""
+    if not signs.any():
+        return _solve(matrix, diagonal, vector)
+    stopped = (mean == 0) & (signs * vector < 0)
+    while True:
+        step = np.where(stopped, -mean, 0.0)
+        free = np.flatnonzero(~stopped)
+        pull = vector[free] - matrix[free] @ step
+        step[free] = _solve(matrix[np.ix_(free, free)], diagonal[free], pull)
+        crossed = signs * (mean + step) < 0
+        if not crossed.any():
+            return step
+        stopped |= crossed
+
+
 def _root(matrix: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
     """The lower-triangular root of the inverse of the matrix plus this diagonal."""
     if not len(diagonal):
@@ -88,6 +110,7 @@ class _Places:
         self.network = slice(0, self.output.stop)
         self.spread = slice(self.output.stop, None)
         self.mask = as_array(structure.mask) if structure.cut else np.ones(structure.size, bool)
+        self.signs = as_array(structure.weight_signs) if structure.signs else 0 * self.mask
         everything = np.arange(self.output.stop)
         of_outputs = self.by_output(everything, self.output)
         # For each output, the weights that move it.
@@ -207,7 +230,10 @@ def _step(
     diagonal = prior[places.network].copy()
     if places.nodes:
         diagonal[places.hidden] += damping * slope.curvature.diagonal()[places.hidden].mean()
-    step = _solve(slope.curvature, diagonal, gradient[places.network])
+    network = places.network
+    step = _solve_keeping_signs(
+        slope.curvature, diagonal, gradient[network], mean[network], places.signs[network]
+    )
     if not places.nodes:
         step = step * share
     if not slope.spread_grams.size:
@@ -226,9 +252,11 @@ def _with_best_outputs(
     pulls = mask * (sums.gradient - places.by_output(prior * mean, places.output))
     grams = sums.grams * mask[:, None] * mask[:, :, None]
     solved = mean.copy()
-    solved[places.output] += np.concatenate(
-        list(map(_solve, grams, places.by_output(prior, places.output), pulls))
+    priors, means, signs = (
+        places.by_output(flat, places.output) for flat in (prior, mean, places.signs)
     )
+    steps = map(_solve_keeping_signs, grams, priors, pulls, means, signs)
+    solved[places.output] += np.concatenate(list(steps))
     return solved
 
 
@@ -339,7 +367,7 @@ class Joint:
     def start(self, posterior: Posterior, rows: Rows) -> JointState:
         model = posterior.model
         places = _Places(posterior.structure)
-        mean = as_array(posterior.mean) * places.mask
+        mean = as_array(posterior.structure.masked(posterior.mean)).copy()
         (root,), spread_roots = map(as_array, posterior.roots)
         noise = {name: as_array(value) for name, value in posterior.noise.items()}
         gammas = as_array(posterior.shape), as_array(posterior.rate)

@@ -83,7 +83,7 @@ class CompiledEngine:
             blocks.rows.ravel()[: len(rows)] = rows
             kernels.load(self.packing.plan, self.table, blocks)
         return _outputs(
-            self.packing, self.packing.packed(weights), self.table, blocks, work
+            self.packing, self.packing.as_used(weights), self.table, blocks, work
         ), blocks
 
     def log_likelihood(self, outputs: Any, theta: np.ndarray) -> np.ndarray:

@@ -247,6 +247,12 @@ def log_likelihood(
     return total
 
 
+@compiled_inner
+def _negate(values: np.ndarray, where: np.ndarray) -> None:
+    for at in range(len(where)):
+        values[at] = -values[at] if where[at] else values[at]
+
+
 @compiled
 def gradient(
     w: np.ndarray,
@@ -262,6 +268,10 @@ def gradient(
     f = work.values[plan.first_output :]
     by_output = work.gradients[plan.first_output :]
     no_values = np.zeros(0)
+    is_turned = np.empty(len(plan.signs), np.bool_)
+    for at in range(len(is_turned)):
+        is_turned[at] = plan.signs[at] * w[at] < 0
+    _negate(w, is_turned)
     for at in range(len(force)):
         force[at] = 0
     for block in range(len(blocks.rows)):
@@ -275,6 +285,8 @@ def gradient(
         start, _, count, kind, _, depth = plan.products[product]
         for at in range(start, start if kind == SPARSE else start + count * depth):
             force[U(at)] = drained(work.sums, at)
+    _negate(w, is_turned)
+    _negate(force, is_turned)
 
 
 @compiled_inner

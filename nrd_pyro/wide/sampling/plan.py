@@ -33,6 +33,7 @@ class Plan(NamedTuple):
     step_sources: np.ndarray
     step_centres: np.ndarray
     step_slopes: np.ndarray
+    signs: np.ndarray  # of the weights, in the plan's order. It is empty if none is fixed.
 
 
 class Packing(NamedTuple):
@@ -56,6 +57,13 @@ class Packing(NamedTuple):
         """In the plan's order. A product may have `spare` places, where there is no weight."""
         packed = np.full((*values.shape[:-1], self.size), spare, np.float32)
         packed[..., self.places] = values
+        return packed
+
+    def as_used(self, weights: np.ndarray) -> np.ndarray:
+        """Packed, and with any sign that is fixed."""
+        packed = self.packed(weights)
+        if len(self.plan.signs):
+            packed[self.plan.signs * packed < 0] *= -1
         return packed
 
 
@@ -145,7 +153,11 @@ def packing_of(structure: Structure, varying: bool, rare: frozenset[int] = froze
         unit_ends[1:] - ramps,
         unit_ends[1:],
     ]
+    signs = np.zeros(size if structure.signs else 0, np.float32)
+    if structure.signs:
+        signs[places] = structure.weight_signs
     plan = Plan(
+        signs=signs,
         products=np.array(products, np.int64),
         layers=np.ascontiguousarray(np.column_stack(table), np.int64),
         first_output=int(unit_ends[-2]),

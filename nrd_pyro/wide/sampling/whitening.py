@@ -213,6 +213,8 @@ class Whitener:
         curves = packing.plan.layers[0, -1]
         # A curve's few weights are held by their prior, so whitening them is wasted.
         whitened = exists & (packing.targets >= curves) & CAN_COMPILE
+        # A weight of fixed sign turns back at zero, which would undo its part in a whitened move.
+        whitened &= structure.weight_signs.numpy() == 0
         by_sources: dict[tuple[int, ...], list[np.ndarray]] = {}
         for node in np.unique(packing.targets[whitened]):
             places = np.flatnonzero(whitened & (packing.targets == node))
@@ -239,7 +241,7 @@ class Whitener:
         """Each argument is chains × weights. `squared_force` is in `order` already."""
         whitening = self.plain(prior)._replace(starts=self.starts)
         for chain in range(len(weights) if self.layers else 0):
-            packed = self.packing.packed(weights[chain])
+            packed = self.packing.as_used(weights[chain])
             kernels.forward(packed, self.packing.plan, self.table, self.blocks, 0, self.work)
             units = np.vstack([self.blocks.given[0], self.work.values])
             given = (squared_force[chain].astype(float), prior[chain, self.order])
