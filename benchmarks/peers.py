@@ -47,12 +47,14 @@ def _with_words(x: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     ), words
 
 
-def catboost(x: pd.DataFrame, y: Any, new: pd.DataFrame, classes: bool) -> Prediction:
+def catboost(x: pd.DataFrame, y: Any, new: pd.DataFrame, classes: bool, **more: Any) -> Prediction:
     from catboost import CatBoostClassifier, CatBoostRegressor
 
     (x, words), new = _with_words(x), _with_words(new)[0]
     kind = CatBoostClassifier if classes else CatBoostRegressor
-    model = kind(verbose=0, thread_count=1, allow_writing_files=False, cat_features=words).fit(x, y)
+    model = kind(
+        verbose=0, thread_count=1, allow_writing_files=False, **more, cat_features=words
+    ).fit(x, y)
     return Prediction(model.predict_proba(new) if classes else model.predict(new))
 
 

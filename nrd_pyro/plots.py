@@ -133,7 +133,7 @@ def interaction(
 
 def _checked(model: Estimator, x: Any, y: Any) -> tuple[Checked, str]:
     if x is None:
-        rows, method = best_check(model._with_trusted_estimate(model._fitted))
+        rows, method = best_check(model._fitted)
         return rows, method or "hopeful"
     sample = model._sample(x, y)
     some = sample.take(chosen_rows(len(sample.weight), 5000))

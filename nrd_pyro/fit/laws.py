@@ -1,5 +1,6 @@
 """Whether a law of product nodes beats the small network of erf nodes, and its close rivals."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -29,6 +30,8 @@ _JUDGED_ROWS = 1000
 # So many of the search's best get a posterior, and those with this probability are rivals.
 _FINALISTS = 12
 _CLOSE = 0.01
+# A search through so many forms finds one that explains a little of any noise.
+_MOST_UNEXPLAINED = 0.5
 # A law may predict a row worse than the wide network by two standard errors, held between these
 # numbers of nats. A hundredth of a nat is about 1% of error.
 _TOLERATED_NATS = 0.02, 0.15
@@ -38,7 +41,7 @@ Columns = tuple[tuple[int, int], ...]
 
 def may_have_a_law(settings: Settings, view: View, sample: Sample) -> bool:
     """For one real target, unless the user has asked for what only a network of erf nodes has."""
-    is_left_open = settings.likelihood in (None, "auto", "gaussian") and settings.hidden > 0
+    is_left_open = settings.likelihood in (None, "auto") and settings.hidden > 0
     is_searched = settings.search.adapts and {"inputs", "hidden"} <= set(settings.prune)
     is_one_number = view.likelihood.is_real and view.targets.count == 1
     has_rows = (
@@ -100,6 +103,13 @@ def _finalists(candidates: list[Candidate], sheet: Sheet, settings: Settings) ->
     return [replace(law, probability=float(chance)) for law, chance in pairs if chance >= _CLOSE]
 
 
+def _among_all_inputs(law: Law, columns: Columns, inputs: int) -> Law:
+    """The rows chose its columns among so many inputs, and each one that it reads pays for that."""
+    law = replace(law, columns=columns)
+    price = law.inputs * math.log(max(1.0, inputs / len(columns)))
+    return replace(law, form=law.form + price, evidence=law.evidence - price)
+
+
 def _error(checked: Checked, sample: Sample) -> float:
     """The root mean square, over the target's sd."""
     errors = (checked.mean[0] - sample.values[:, 0]) / sample.values.std()
@@ -151,8 +161,12 @@ def winning_laws(
     few = Sheet(x[:, some], y[some], sample.weight[some])
     search = LawSearch(few, np.random.default_rng([settings.seed, Stream.LAWS]))
     candidates = search.run(settings.effort.law_rounds, _error(of_wide, judged) ** 2, watch)
+    if not candidates or few.unexplained(candidates[0]) > _MOST_UNEXPLAINED:
+        return ()
     laws = _finalists(candidates, Sheet(x, y, sample.weight, few.units), settings)
     if not laws or _is_straight(laws[0].model.tree):
         return ()
-    laws = [replace(law, columns=columns) for law in laws if law.evidence > merit]
-    return _accurate([law for law in laws if law.ids], wide, of_wide, judged)
+    laws = [_among_all_inputs(law, columns, len(searched.widths)) for law in laws]
+    return _accurate(
+        [law for law in laws if law.ids and law.evidence > merit], wide, of_wide, judged
+    )

@@ -138,7 +138,8 @@ class ProductNetwork:
         if weights.ndim > 1:
             # Vectorised particles arrive with a unit dimension where the rows go.
             weights = weights.squeeze(-2)
-            precision = precision.squeeze(-2)
+        # Weights from the prior may leave a root or a logarithm with no value.
+        mean = self.linked(self.function(weights, x)).nan_to_num(0.0)
         with pyro.plate("rows", len(x), dim=-1):
-            noise = dist.Normal(self.linked(self.function(weights, x)), precision.rsqrt())
-            return pyro.sample("y", noise, obs=y)
+            noise = dist.Normal(mean[..., None], precision.rsqrt()).to_event(1)
+            return pyro.sample("y", noise, obs=None if y is None else y.reshape(len(x), 1))

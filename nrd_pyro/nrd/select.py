@@ -8,8 +8,8 @@ A node's γ is the sum over the weights that meet it: MacKay's count of those th
 determined. Every node costs the bound a few nats, so the bound rises when an idle one goes.
 """
 
-from collections.abc import Callable, Collection
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,11 +90,12 @@ def as_prunable(prune: str | Collection[str]) -> tuple[str, ...]:
     return tuple(kinds)
 
 
-class Selection(NamedTuple):
+@dataclass(frozen=True)
+class Selection:
     """`model` and `guide` take the same arguments as the model did. They need nothing in the store.
 
     `posteriors` has each network's, under the name that it was sampled by, and `posterior` is the
-    first of them.
+    first of them. A selection unpacks as `posterior, score, trials`.
     """
 
     posterior: Posterior
@@ -103,6 +104,9 @@ class Selection(NamedTuple):
     model: Callable[..., Any]
     guide: Callable[..., Any]
     posteriors: dict[str, Posterior]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.posterior, self.score, self.trials))
 
 
 def _with_the_papers_hyper_priors(start: Posterior, rng: np.random.Generator) -> Posterior:

@@ -29,6 +29,8 @@ _LEAST_SHARE = 0.2
 # weights, and be this sure to.
 _NATS_A_WEIGHT = 1.0
 _CLEARLY = 0.977
+# Fewer rows than this can agree on a lead by chance.
+_LEAST_ROWS = 10
 # The powers that may sharpen the chances of many classes. Leave-one-out flatters a higher one, so
 # the gain must be this many standard errors.
 _POWERS = (1.25, 1.5, 1.75)
@@ -58,7 +60,9 @@ def _leads_clearly(lead: np.ndarray, weight: np.ndarray, weights: int, rows: flo
     """`lead` is each row's, in nats, for a network of so many `weights` fitted on `rows`."""
     mean, error = mean_and_error(lead, weight)
     errors = stats.t.ppf(_CLEARLY, max(1, len(lead) - weights))
-    return bool(mean > _NATS_A_WEIGHT * weights / rows + errors * error)
+    return len(lead) >= _LEAST_ROWS and bool(
+        mean > _NATS_A_WEIGHT * weights / rows + errors * error
+    )
 
 
 def _sharpened(wide: Predictor, sample: Sample) -> Predictor:

@@ -97,7 +97,8 @@ def _doubt(builder: Builder, output: int, features: list[Terms]) -> tuple[float,
     half = Variational(posterior).marginals(x).variance[output].numpy() / 2
     if np.ptp(half) < 2 * _CLOSE_ENOUGH:
         return float(half.max() + half.min()) / 2, []
-    if builder.plain:
+    # A square would turn back along an input that has a sign.
+    if builder.plain or posterior.structure.signs:
         return float(np.median(half)), []
     columns = torch.from_numpy(x.T)
     batch = narrowing(posterior.structure)(Batch(columns, columns[:1], columns[:1]))

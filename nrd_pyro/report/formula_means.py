@@ -65,6 +65,8 @@ def _mean_coefficients(builder: Builder, target: int) -> np.ndarray:
     centred = basis - np.average(basis, 0, weight**2)
     centred[:, np.ptp(basis, axis=0) == 0] = 0
     slopes = np.linalg.lstsq(centred * weight[:, None], gap * weight)[0] + [1, 0]
+    # The mean never falls as the output rises.
+    slopes[0] = max(slopes[0], 0.0)
     line = basis @ slopes
     near = float(np.mean(scale.forward(mean) - line))
 

@@ -115,7 +115,7 @@ def _(network: Lawful, rows: Rows, most: int, rng: np.random.Generator) -> PyroF
             torch.tensor(law.noise["shape"]), torch.tensor(law.noise["rate"]), most, rng
         ),
     }
-    y = law.model.standard(network.scale.inverse(y[:, 0]))
+    y = law.model.standard(network.scale.inverse(y))
     return PyroFit(
         law.model, network.users_inputs(x), y, draws, law.guide, _unless_ones(weight), network.name
     )

@@ -42,7 +42,8 @@ class Smoothing:
         first = max(0, len(values) - _MOST_STEPS)
         series = _bridged(values[first:])
         centre = float(series.mean())
-        unit = float(np.ptp(series)) or 1.0
+        # The optimiser stops short less often where a step is of about this size.
+        unit = float(np.diff(series, prepend=series[0]).std()) or 1.0
         period = period if period <= len(series) / 2 else 1
         with warnings.catch_warnings(action="ignore"):
             fits = [model.fit(disp=False) for model in _models((series - centre) / unit, period)]

@@ -35,8 +35,8 @@ def test_quantiles_chances_and_densities_agree_at_any_distance(trend, place, lev
     with warnings.catch_warnings(action="ignore", category=TableWarning):
         low, high = np.ravel(trend.predict_quantiles(row, [0.01, level]))
         above = np.ravel(trend.predict_survival(row, [high]))[0]
-        grid = np.ravel(trend.predict_quantiles(row, np.linspace(0.01, level, 40)))
-        grid = np.interp(np.linspace(0, 39, 1500), np.arange(40), grid)
+        grid = np.ravel(trend.predict_quantiles(row, np.linspace(0.01, level, 200)))
+        grid = np.interp(np.linspace(0, 199, 1500), np.arange(200), grid)
         density = np.exp(trend.log_density(row.repeat(len(grid), 0), grid))
     assert above == pytest.approx(1 - level, abs=1e-3) and low < high
     assert integrate.trapezoid(density, grid) == pytest.approx(level - 0.01, abs=0.02)

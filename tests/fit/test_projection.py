@@ -1,6 +1,7 @@
 """The projected small network, its path, and the sizes that a user can ask for."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -33,12 +34,18 @@ def test_the_default_keeps_the_evidences_inputs_in_fewer_weights(friedman):
     assert model.structure_.inputs == (0, 1, 2, 3, 4) and model.structure_.cut
     assert model.n_weights_ < model._fitted.evidence.structure.size
     assert rmse(model.best_network(), x, y) < 1.12 * rmse(model, x, y)
-    assert re.search(rf"Formula +{model.n_weights_} weights, for about \d+% more", model.summary())
+    assert re.search(
+        rf"Formula +{model.n_weights_} fitted numbers, for about \d+% more", model.summary()
+    )
 
 
 def test_the_searched_network_stays_where_no_copy_does_as_well(monkeypatch):
-    paths = Projector.paths
-    monkeypatch.setattr(Projector, "paths", lambda *given: paths(*given)[-1:])  # lines alone
+    first = Projector.first
+
+    def a_line(projector, dense):
+        return first(projector, replace(dense, hidden=(), skip=True))
+
+    monkeypatch.setattr(Projector, "first", a_line)
     x, y = make_friedman1(1300, 5, noise=1.0, random_state=3)
     model = NRDRegressor(effort="quick", random_state=0).fit(x[:300], y[:300])
     assert model.structure_.hidden and model.structure_ == model._fitted.evidence.structure
@@ -100,7 +107,7 @@ def test_a_plain_formula_has_a_line_for_each_node_and_only_its_weights(friedman)
     lines = [line for line in text.splitlines() if not line.startswith("#")]
     assert len(lines) == len(small.structure_.hidden) + 1 and "clip" not in text
     assert len(re.findall(r"(?<![\w.])\d[\d.e-]*", " ".join(lines))) == small.n_weights_
-    assert "Holds for x0 from" in text and "_held" not in model.formula()
+    assert "Fitted on x0 from" in text and "_held" not in model.formula()
     scope = {"erf": erf, "exp": np.exp} | {f"x{at}": column for at, column in enumerate(x.T)}
     exec(text, scope)
     assert scope["y"] == pytest.approx(small.predict(x), abs=0.05)
