@@ -42,8 +42,8 @@ _PLACING_ROWS = 20_000
 _ROWS_FOR_A_STEP = 2
 # A chain's first weights into the outputs, over the prior's: it starts with a quiet function.
 _QUIET = 0.1
-
-
+# Weights of fixed sign are not whitened, so on a short table the chains get so many times longer.
+_SLOWER_WITH_SIGNS = 2.5
 def _steps(
     view: View, structure: Structure, sample: Sample, sampling: Sampling
 ) -> tuple[Step, ...]:
@@ -171,6 +171,9 @@ class WideChains:
         self.view = view
         self.judged = sample.take(slice(_JUDGED_ROWS))
         self.sampling = settings.sampling(rows, view.likelihood.outputs(view.targets.count))
+        if view.signs and not self.sampling.batch:
+            gradients = round(_SLOWER_WITH_SIGNS * self.sampling.gradients)
+            self.sampling = replace(self.sampling, gradients=gradients)
         model = wide_model(settings, self.sampling, view, small, sample)
         self.on_cpu = model if settings.device == "cpu" else model.rebuilt(device="cpu")
         pages = everything.pages(view, settings.device) if everything else None
