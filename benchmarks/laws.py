@@ -47,7 +47,8 @@ def _true_weights(law: Law, data: Problem, names: list[str]) -> np.ndarray | Non
 
 
 def _equation(kind: str, name: str) -> Record:
-    data = problem(SETS[kind][0], name, SETS[kind][1], seed=0)
+    collection, noise = SETS[kind]
+    data = problem(collection, name, noise, seed=equations(collection).index.get_loc(name))
     start = time.process_time()
     model = NRDRegressor(n_jobs=1, random_state=0).fit(data.x, data.y)
     record = {"seconds": time.process_time() - start, "found": False}

@@ -48,7 +48,7 @@ EFFORTS = {
     e.name: e
     for e in (
         Effort("quick", 1, 100, 80, 5e6, 20),
-        Effort("normal", 1, 300, 200, 26e6, 120),
+        Effort("normal", 1, 300, 200, 26e6, 180),
         Effort("thorough", 4, THOROUGH_GROWTH, 300, 130e6, 500),
     )
 }

@@ -155,6 +155,8 @@ def with_unit_constants(sheet: Sheet, candidate: Candidate) -> Candidate:
     # Savage and Dickey's ratio, against a constant whose logarithm is broad.
     gains = np.log(_UNIT_CHANCE * _PRIOR_SD / errors) - 0.5 * (gaps / errors) ** 2
     places = np.flatnonzero(is_settled & (gains > 0) & (errors < 0.25)).tolist()
+    # A law keeps one fitted number at the least, as its error bars come from those.
+    places = places[: len(line.free) - 1]
     if not places:
         return candidate
     fixed = sheet.fitted_as_it_is(_with_fixed(tree, sheet.units, places), candidate.noise, _SWEEPS)
