@@ -12,7 +12,7 @@ from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.errors import TableError, as_list, listed
 from nrd_pyro.tables.frames import as_frame
 from nrd_pyro.tables.readings import readings_of
-from nrd_pyro.tables.schema import Schema, classified
+from nrd_pyro.tables.schema import Schema, classified, typed
 
 Options = dict[str, Any]
 
@@ -37,17 +37,20 @@ def table(options: Options, like: Schema | None = None) -> pd.DataFrame:
 
 def _described(cells: pd.Series, frame: pd.DataFrame, options: Options) -> dict[str, Any]:
     known = readings_of(frame).get(str(cells.name))
-    present = cells.dropna()
+    codes = Codes(options["missing"] or ())
     try:
         reading_as = classified(
             cells,
-            Codes(options["missing"] or ()),
+            codes,
             cells.name in (options["categorical"] or ()),
             known,
         )
     except TableError as error:
         use = f"unusable: {error}"
     else:
+        if not known and not getattr(reading_as, "levels", ()):
+            cells, known = typed(cells, codes)
+        known = known or getattr(reading_as, "reading", None)
         use = (
             f"set aside: {reading_as}"
             if isinstance(reading_as, str)
@@ -55,6 +58,7 @@ def _described(cells: pd.Series, frame: pd.DataFrame, options: Options) -> dict[
             if reading_as.levels
             else "input"
         )
+    present = cells.dropna()
     ordered = len(present) and present.dtype.kind in "fiMm"
     values = (
         f"{present.min()} to {present.max()}"

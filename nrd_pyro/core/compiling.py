@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -48,8 +49,24 @@ def sources_digest(package: Path = _PACKAGE) -> str:
     return hashlib.sha256(b"".join(sources[path] for path in sorted(reached))).hexdigest()
 
 
+class _DataFirst(caching.IndexDataCacheFile):
+    """Numba writes its index first, which after a failed write names the old version's code."""
+
+    def save(self, key: Any, data: Any) -> None:
+        names = self._load_index()
+        unused = (name for name in map(self._data_name, count(1)) if name not in names.values())
+        names[key] = names.get(key) or next(unused)
+        self._save_data(names[key], data)
+        self._save_index(names)
+
+
 class _KernelCache(caching.FunctionCache):
     """Numba's own key has the target processor, but only the kernel's own file."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = _DataFirst(self._cache_path, self._impl.filename_base, stamp)
 
     def _index_key(self, sig: Any, codegen: Any) -> Any:
         return super()._index_key(sig, codegen), sources_digest()

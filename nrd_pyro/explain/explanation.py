@@ -6,6 +6,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nrd_pyro.tables.cells import Codes
+from nrd_pyro.tables.schema import NO_LEVEL, numbers
+
+
+def _drawable(cells: pd.Series) -> pd.Series:
+    """shap draws only floats and text. A date becomes its year, with a fraction."""
+    if isinstance(cells.dtype, pd.PeriodDtype):
+        cells = cells.dt.to_timestamp()
+    if cells.dtype.kind == "M":
+        return pd.Series(1970 + numbers(cells, Codes()) / 365.2425, cells.index)
+    if cells.dtype.kind in "fiubm":
+        return pd.Series(numbers(cells, Codes()), cells.index)
+    return cells.astype(str).where(cells.notna(), NO_LEVEL)
+
 
 @dataclass(frozen=True)
 class Explanation:
@@ -39,11 +53,12 @@ class Explanation:
             import shap
         except ImportError as error:
             raise ImportError("to_shap needs the shap package: pip install shap") from error
-        is_numeric = all(kind.kind in "fiub" for kind in self.data.dtypes)
+        data = self.data.apply(_drawable)
+        is_numeric = all(kind.kind == "f" for kind in data.dtypes)
         return shap.Explanation(
             self.values.to_numpy(),
             np.full(len(self.values), self.base),
-            self.data.to_numpy(float if is_numeric else object),
+            data.to_numpy(float if is_numeric else object),
             feature_names=list(self.values),
             lower_bounds=self.lower.to_numpy(),
             upper_bounds=self.upper.to_numpy(),

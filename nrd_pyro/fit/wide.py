@@ -44,6 +44,8 @@ _ROWS_FOR_A_STEP = 2
 _QUIET = 0.1
 # Weights of fixed sign are not whitened, so on a short table the chains get so many times longer.
 _SLOWER_WITH_SIGNS = 2.5
+
+
 def _steps(
     view: View, structure: Structure, sample: Sample, sampling: Sampling
 ) -> tuple[Step, ...]:

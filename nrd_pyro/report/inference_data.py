@@ -4,6 +4,7 @@ from typing import Any
 
 import arviz as az
 import numpy as np
+import pandas as pd
 
 from nrd_pyro.predict.mixture import Mixture
 
@@ -11,6 +12,13 @@ from nrd_pyro.predict.mixture import Mixture
 Labelled = dict[str, tuple[np.ndarray, list[str]]]
 _FIXED = ("observed_data", "constant_data")
 _OLD = az.__version__.startswith("0.")
+
+
+def _storable(labels: Any) -> Any:
+    """NetCDF holds numbers, text and times with no zone. Any other label becomes its text."""
+    index = pd.Index(labels, tupleize_cols=False).to_flat_index()
+    is_plain = isinstance(index.dtype, np.dtype) and index.dtype.kind in "biufmM"
+    return index.to_numpy() if is_plain else [str(label) for label in index]
 
 
 def assembled(
@@ -26,7 +34,12 @@ def assembled(
             for name, (a, _) in variables.items()
         }
         dims = {name: axes for name, (_, axes) in variables.items()}
-        used = {axis: coords[axis] for axes in dims.values() for axis in axes if axis in coords}
+        used = {
+            axis: _storable(coords[axis])
+            for axes in dims.values()
+            for axis in axes
+            if axis in coords
+        }
         # ArviZ converts only the groups that it knows.
         known = "posterior" if group == "parameters" else group
         if arrays and _OLD:

@@ -125,9 +125,9 @@ def table_coords(fitted: Fitted, labels: Sequence[Any]) -> dict[str, Any]:
         "target": list(targets.names),
         "class": list(targets.classes),
     }
-    # ArviZ cannot select by labels that repeat, nor store tuples.
+    # ArviZ cannot select by labels that repeat.
     if len(set(labels)) == len(labels):
-        coords["row"] = [str(label) if isinstance(label, tuple) else label for label in labels]
+        coords["row"] = list(labels)
     return coords
 
 

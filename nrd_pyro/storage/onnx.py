@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
+from string import ascii_lowercase
 from typing import Any
 
 import torch
@@ -55,6 +56,16 @@ def _quietly() -> Iterator[None]:
         yield
 
 
+def _write_as_einsum(transpose: Any) -> None:
+    """Before 1.25, onnxruntime fuses a Transpose into a product that it lacks for doubles."""
+    from onnx.helper import make_attribute
+
+    order = transpose.attribute.pop().ints
+    equation = f"{ascii_lowercase[: len(order)]}->{''.join(ascii_lowercase[at] for at in order)}"
+    transpose.op_type = "Einsum"
+    transpose.attribute.append(make_attribute("equation", equation))
+
+
 def onnx_bytes(module: PredictingModule) -> bytes:
     """Its input is `x`, of doubles. Its metadata name the columns, levels and classes."""
     if not find_spec("onnxscript"):
@@ -100,6 +111,8 @@ def onnx_bytes(module: PredictingModule) -> bytes:
     for node in proto.graph.node:
         # These hold stack traces, with the exporting machine's paths.
         del node.metadata_props[:]
+        if node.op_type == "Transpose":
+            _write_as_einsum(node)
     for key, entries in {
         "columns": module.columns,
         "levels": module.levels,

@@ -11,32 +11,9 @@ MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "?", "\\n"}
 )
 # These could be the names of categories, so they mean "missing" only among numbers.
-MISSING_NUMBER = MISSING | {
-    "none",
-    "nil",
-    "missing",
-    "unknown",
-    "n.d.",
-    "nd",
-    "n.a",
-    ".",
-    "..",
-    "...",
-}
-MISSING_NUMBER |= {
-    "-",
-    "--",
-    "---",
-    "–",
-    "—",
-    "#div/0!",
-    "#value!",
-    "#ref!",
-    "#num!",
-    "#null!",
-    "#name?",
-}
-
+MISSING_NUMBER = MISSING | {"none", "nil", "missing", "unknown", "n.d.", "nd", "n.a"}
+MISSING_NUMBER |= {".", "..", "...", "-", "--", "---", "–", "—"}
+MISSING_NUMBER |= {"#div/0!", "#value!", "#ref!", "#num!", "#null!", "#name?"}
 MULTIPLIERS = {"k": 1e3, "K": 1e3, "M": 1e6, "mn": 1e6, "B": 1e9, "bn": 1e9, "T": 1e12}
 _SHARES = {"%": 100, "‰": 1000}
 _CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺¢]|(?:USD|EUR|GBP|CHF|JPY|kr\.?|Rs\.?) )"

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from nrd_pyro.tables import dates
 from nrd_pyro.tables.cells import (
@@ -20,13 +22,14 @@ from nrd_pyro.tables.cells import (
     tidy,
 )
 from nrd_pyro.tables.errors import TableError, listed, place
+from nrd_pyro.tables.grid import by_pattern
 from nrd_pyro.tables.readings import Reading
 
 _TRUTH = {"true": True, "false": False}
 # So many distinct texts decide the reading. All are then held to it.
 _JUDGED = 3000
-_FLOAT_DIGITS = 16
-_PLAIN = {mark: rf"-?(?:\d+|\d*\{mark}\d+)(?:[eE][-+]?\d+)?" for mark in ".,"}
+_JUDGED_PLAIN = 500
+_PLAIN = {mark: rf"-?(?:\d{{1,15}}|\d*\{mark}\d+)(?:[eE][-+]?\d+)?" for mark in ".,"}
 
 
 class Notice(NamedTuple):
@@ -51,17 +54,44 @@ def grouped(notices: list[Notice]) -> list[str]:
     return sentences
 
 
-class TextColumn:
-    """Each distinct text is parsed once."""
+def _spare_rows(cells: pd.Series, marks: str) -> tuple[np.ndarray, str, np.ndarray]:
+    """The plain numbers outside the sample, their mark, and how many rows each row stands for."""
+    spare = np.zeros(len(cells), bool)
+    if not (marks and isinstance(cells.dtype, pd.ArrowDtype) and len(cells) > _JUDGED):
+        return spare, "", np.ones(len(cells))
 
-    def __init__(self, cells: pd.Series, codes: Codes) -> None:
+    def passing(pattern: str) -> int:
+        return sum(1 << at for at, m in enumerate(marks) if re.fullmatch(_PLAIN[m], pattern))
+
+    passed = by_pattern(pa.array(cells), passing)
+    at = max(range(len(marks)), key=lambda at: np.count_nonzero(passed >> at & 1))
+    is_plain = (passed >> at & 1) > 0
+    step = max(1, is_plain.sum() // _JUDGED_PLAIN)
+    spare |= is_plain
+    spare[np.flatnonzero(is_plain)[::step]] = False
+    return spare, marks[at], np.where(is_plain, step, 1.0)
+
+
+class TextColumn:
+    """Each distinct text is parsed once.
+
+    A file's column may hold millions of plain numbers. Those with one of the decimal `marks` are
+    judged by an even sample, and the `spare` ones are only converted.
+    """
+
+    def __init__(self, cells: pd.Series, codes: Codes, marks: str = ".,") -> None:
         self.name = str(cells.name)
-        self.index = cells.index
+        self.cells = cells
         self.codes = codes
-        which, distinct = pd.factorize(cells)
-        self.texts = pd.Series([*(tidy(_as_text(cell)) for cell in distinct), ""], dtype=object)
+        self.spare, self.spare_mark, weight = _spare_rows(cells, marks)
+        self.index = cells.index[~self.spare]
+        which, distinct = pd.factorize(cells[~self.spare] if self.spare.any() else cells)
+        texts = (
+            cell if type(cell) is str else _as_text(cell) for cell in distinct.to_numpy(object)
+        )
+        self.texts = pd.Series([*map(tidy, texts), ""], dtype=object)
         self.which = np.where(which < 0, len(distinct), which)
-        self.counts = np.bincount(self.which, minlength=len(self.texts))
+        self.counts = np.bincount(self.which, weight[~self.spare], len(self.texts))
         self.absent = self._among(MISSING_NUMBER)
         present = np.flatnonzero(~self.absent)
         self.judged = self.texts[present[:: -(-len(present) // _JUDGED) or 1]]
@@ -85,10 +115,8 @@ class TextColumn:
     def _mostly(self, good: list[int]) -> bool:
         """Whether the cells of another kind are few enough to be strays, not categories."""
         fitting = self.counts[good].sum()
-        others = len(self.judged) - len(good)
         strays = self.counts[self.judged.index].sum() - fitting
-        one_word = others <= 2 and len(good) > 10
-        return bool(fitting > strays and (strays <= max(1, fitting / 10) or one_word))
+        return bool(fitting > strays and strays <= max(1, fitting / 10))
 
     def _number_reading(self, usual_mark: str, forced: bool) -> Reading:
         units: Counter[str] = Counter()
@@ -141,14 +169,14 @@ class TextColumn:
             given = Reading("date", form=date_format)
             if self._mostly(list(dates.as_dates(judged, given).dropna().index)):
                 return given
-        if not forced and dates.are_packed_dates(judged):
+        if not forced and (form := dates.packed_form(judged)):
             self._tell(
                 "dates",
                 judged.iloc[0],
                 "read as year, month and day. --decimal . keeps them numbers",
             )
-            return Reading("date", form=dates.PACKED)
-        if merge_as_numbers(judged):
+            return Reading("date", form=form)
+        if merge_as_numbers(self.texts[~self.absent]):
             self._tell(
                 "codes", judged.iloc[0], "too long to tell apart as numbers, so they are labels"
             )
@@ -223,6 +251,21 @@ class TextColumn:
 
     def read(self, reading: Reading) -> pd.Series:
         """Stray words stay as text among the numbers or dates, for the column's user to judge."""
+        mark = reading.mark if reading.kind == "number" else ""
+        if not self.spare.any():
+            return self._read(reading)
+        if mark != self.spare_mark:
+            return TextColumn(self.cells, self.codes, mark).read(reading)
+        plain = pa.array(self.cells).filter(self.spare)
+        plain = pc.replace_substring(plain, ",", ".") if mark == "," else plain
+        others = self._read(reading)
+        values = np.empty(len(self.spare), others.dtype)
+        numbers = np.asarray(plain.cast(pa.float64()))
+        values[self.spare] = np.where(np.isin(numbers, self.codes.numbers), np.nan, numbers)
+        values[~self.spare] = others
+        return pd.Series(values, self.cells.index, name=self.name)
+
+    def _read(self, reading: Reading) -> pd.Series:
         present = self.texts[~self.absent]
         if reading.kind in ("label", "level"):
             absent = self._among(MISSING if reading.kind == "label" else frozenset([""]))
@@ -247,10 +290,9 @@ class TextColumn:
 
 def merge_as_numbers(distinct: pd.Series) -> bool:
     """Whether these are whole numbers, of which some differ only past a float's digits."""
-    if not len(distinct) or len(str(distinct.iloc[0])) < _FLOAT_DIGITS:
+    if not all(re.fullmatch(r"-?\d+", str(cell)) for cell in distinct):
         return False
-    texts = distinct.astype(str)
-    return bool(texts.str.fullmatch(r"-?\d+").all() and texts.astype(float).nunique() < len(texts))
+    return bool(distinct.astype(str).astype(float).nunique() < len(distinct))
 
 
 def _as_text(cell: object) -> str:
@@ -272,25 +314,26 @@ def first_stray(column: pd.Series) -> int | None:
 
 
 def likely_code(values: np.ndarray) -> float | None:
-    """A round number at one end, far from all the others, such as -9999 among temperatures."""
+    """A round number at one end, set apart from the others, such as -9999 among temperatures."""
     values = values[np.isfinite(values)]
-    for side in (1, -1) if len(values) else ():
-        signed = side * values
-        end = signed.max()
-        rest = signed[signed < end]
-        digits = f"{abs(end):.12g}"
-        if len(np.unique(rest[:1000])) < 3 or end - rest.max() <= np.ptp(rest):
+    for end in (values.max(), values.min()) if len(values) else ():
+        is_repeated = np.count_nonzero(values == end) > 2
+        is_round = re.fullmatch(r"9{2,}(\.9+|0+)?|9+[78]|8{3,}|7{3,}", f"{abs(end):.12g}")
+        is_only_negative = end.is_integer() and end < 0 and (values[values != end] >= 0).all()
+        if not (is_round or (is_repeated and is_only_negative)):
             continue
-        repeated = len(values) - len(rest) > 2
-        nines = re.fullmatch(r"9{2,}(\.9+)?|9+[78]|8{3,}|7{3,}", digits)
-        if nines or (repeated and side * end < 0 <= (side * rest).min() and end.is_integer()):
-            return float(side * end)
+        gaps = np.diff(np.unique(np.abs(values - end)))
+        # A value that recurs need only be far beside the steps among its nearest neighbours.
+        if len(gaps) > 2 and gaps[0] > gaps[1 : 6 if is_repeated else None].sum():
+            return float(end)
     return None
 
 
 def code_notices(frame: pd.DataFrame) -> list[str]:
-    columns = frame.select_dtypes(float).items() if frame.shape[1] < 1000 else ()
-    suspects = ((str(name), likely_code(cells.to_numpy())) for name, cells in columns)
+    columns = frame.select_dtypes("number", "timedelta").items() if frame.shape[1] < 1000 else ()
+    suspects = (
+        (str(n), likely_code(cells.to_numpy(float, na_value=np.nan))) for n, cells in columns
+    )
     words = "which looks like a code for a missing value. If it is, give --missing"
     return grouped(
         [Notice(n, "values", f"{c:.12g}", f"{words} {c:.12g}") for n, c in suspects if c]

@@ -33,18 +33,22 @@ _CYCLE_YEARS = 400
 _CYCLE_DAYS = 146_097
 DAY_FIRST = "day/month"
 MONTH_FIRST = "month/day"
-PACKED = "%Y%m%d"
+# The forms of dates that are digits alone, and so may also arrive as numbers.
+PACKED = ("%Y%m%d", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S")
 # A user's formats that name no date, but the parts of a time such as 5:43.
 DURATION_FORMATS = {"%M:%S": "mm:ss", "%H:%M": "hh:mm"}
-_PACKED_DATE = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])"
+_PACKED = re.compile(r"(?:19|20)\d{6}([T_ -]?)((?:\d\d){0,3})(Z?)")
 
 
-def are_packed_dates(texts: pd.Series) -> bool:
-    """Whether they are all such as 20211231. Three or more numbers seldom are so by chance."""
-    if len(texts) < 3 or not re.fullmatch(_PACKED_DATE, texts.iloc[0]):
-        return False
-    valid = pd.to_datetime(texts, format=PACKED, errors="coerce").notna()
-    return bool((valid & texts.str.fullmatch(_PACKED_DATE)).all())
+def packed_form(texts: pd.Series) -> str:
+    """The format, if all are such as 20211231 or 20211231T2359. Three numbers seldom are by
+    chance.
+    """
+    if len(texts) < 3 or not (first := _PACKED.fullmatch(texts.iloc[0])):
+        return ""
+    form = "%Y%m%d" + first[1] + "%H%M%S"[: len(first[2])] + first[3]
+    is_valid = pd.to_datetime(texts, format=form, errors="coerce").notna()
+    return form if (is_valid & (texts.str.len() == len(first[0]))).all() else ""
 
 
 def looks_like_date(text: str) -> bool:
@@ -56,7 +60,7 @@ def looks_like_duration(text: str) -> bool:
 
 
 def _parts(texts: pd.Series) -> tuple[pd.DataFrame, pd.Series, pd.Series]:
-    parts = texts.str.extract(_EITHER_ORDER).dropna()
+    parts = texts[[not text[:4].isdigit() for text in texts]].str.extract(_EITHER_ORDER).dropna()
     return parts, parts[0].astype(int), parts[1].astype(int)
 
 

@@ -1,24 +1,20 @@
-"""A text file or a workbook to rows of text cells, each with its line number."""
+"""A file's bytes to text, and a workbook to a grid of text cells."""
 
 import bz2
-import csv
 import gzip
 import io
 import lzma
 import re
 import zipfile
 import zlib
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import charset_normalizer
 
 from nrd_pyro.tables.errors import TableError, listed
+from nrd_pyro.tables.grid import Grid
 
 MOST_BYTES = 2**31
-Lines = list[tuple[int, list[str]]]
 _PACKED: dict[bytes, Any] = {
     rb"\x1f\x8b": gzip.open,
     rb"BZh[1-9]1AY&SY": bz2.open,
@@ -83,64 +79,6 @@ def decoded(data: bytes, name: str, encoding: str | None) -> tuple[str, list[str
     return text, [f"The text was taken as {match.encoding}. --encoding overrides this."] * is_guess
 
 
-@contextmanager
-def long_fields() -> Iterator[None]:
-    before = csv.field_size_limit(MOST_BYTES - 1)
-    try:
-        yield
-    finally:
-        csv.field_size_limit(before)
-
-
-def csv_reader(text: str, separator: str) -> Any:
-    """Use it under `long_fields`."""
-    lines: Iterable[str] = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")
-    if separator == " ":
-        lines = (line.strip().replace("\t", " ") + "\n" for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
-
-
-def records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv_reader(text, separator)
-    start = 1
-    for cells in reader:
-        if cells and not cells[0].startswith("```"):
-            yield start, cells
-        start = reader.line_num + 1
-
-
-def swallowed_rows(cells: list[str], separator: str, width: int) -> list[list[str]]:
-    """The rows within a field of several lines, if without its quotes each line is a whole row."""
-    rows = [part.split(separator) for part in separator.join(cells).rstrip("\n").split("\n")]
-    return (
-        rows
-        if len(rows) > 1 and width > 1 and all(len(row) == width for row in rows if any(row))
-        else []
-    )
-
-
-def text_lines(text: str, separator: str, whole: bool = True) -> tuple[Lines, list[str]]:
-    """Unless the text is `whole`, its last record may be cut short, and is left out."""
-    # A quote that never closes swallows this closing record too.
-    with long_fields():
-        *lines, (last, end) = records(text + "\nend", separator)
-    if whole and end != ["end"]:
-        raise TableError(f"A quote on line {last} is never closed")
-    width = Counter(len(cells) for _, cells in lines[:500]).most_common(1)[0][0] if lines else 0
-    numbered = []
-    opened = []
-    for (line, cells), (after, _) in zip(lines, [*lines[1:], (last, end)], strict=False):
-        rows = swallowed_rows(cells, separator, width) if after > line + 1 else []
-        numbered += list(enumerate(rows or [cells], line))
-        opened += [line] if rows else []
-    numbered = numbered[1 if re.match(r'"?sep=', text) else 0 : None if whole else -1]
-    notice = (
-        f"A quote on line {listed(opened)} runs over lines "
-        "that look like rows, so they were read as rows."
-    )
-    return numbered, [notice] if opened else []
-
-
 def _cell_text(cell: object) -> str:
     if not isinstance(cell, float):
         return str(cell)
@@ -149,7 +87,7 @@ def _cell_text(cell: object) -> str:
     return f"{text}e0" if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text) else text
 
 
-def workbook_lines(data: bytes, wanted: str | int | None) -> tuple[Lines, list[str]]:
+def workbook_grid(data: bytes, wanted: str | int | None) -> tuple[Grid, list[str]]:
     """The wanted sheet, or else the fullest visible one, with a notice if there are others."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
@@ -174,4 +112,4 @@ def workbook_lines(data: bytes, wanted: str | int | None) -> tuple[Lines, list[s
                 row[left : right + 1] = [rows[top][left]] * len(row[left : right + 1])
     several = sum(each.height > 0 for each in sheets) > 1
     notices = [f"Read the sheet {sheet.name!r}, the largest. --sheet names another."]
-    return list(enumerate(rows, 1)), notices if several else []
+    return Grid.of(list(enumerate(rows, 1))), notices if several else []

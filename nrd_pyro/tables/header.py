@@ -4,8 +4,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from nrd_pyro.tables.cells import as_number, tidy
-from nrd_pyro.tables.files import Lines
-from nrd_pyro.tables.shapes import UNIT, Cell, Shape, extent, is_comment, kind_of
+from nrd_pyro.tables.grid import Lines
+from nrd_pyro.tables.shapes import UNIT, Cell, Shape, extent, filled, is_comment, kind_of
 
 # A header, its further rows and its units take at most so many lines.
 _MOST_LINES = 5
@@ -52,22 +52,31 @@ def _merit(cells: list[str], shape: Shape) -> float:
     return len(plain) - units / 2 - misfit - is_comment(cells) - has_value / 2
 
 
-def header_above(lines: Lines, first_row: list[str], shape: Shape) -> Header | None:
-    """The best of the last few lines above a row, among those that are about as wide as it."""
+def header_above(
+    lines: Lines, first_row: list[str], shape: Shape, may_be_sparse: bool
+) -> Header | None:
+    """The best of the last few lines above a row, among those that are about as wide as it.
+
+    A sparse one leaves most names blank, as a survey does over the boxes of one question.
+    """
     lines = lines[-_MOST_LINES:]
     rows = [_uncommented(cells, shape) for _, cells in lines]
-    comments = sum(is_comment(cells) for _, cells in lines)
-    candidates = [
-        at
-        for at, cells in enumerate(rows)
-        if shape.is_wide(cells)
-        and len(cells) >= extent(first_row) - 1
-        and shape.tally(cells)[1] > shape.tally(cells)[0]
+    # Among other comments, or in prose, a lone # marks a comment and names no column.
+    counts_rows = shape.separator != " " or first_row[0] in ("0", "1")
+    hash_is_a_name = counts_rows and sum(is_comment(cells) for _, cells in lines) == 1
+
+    def may_name(given: list[str], cells: list[str]) -> bool:
+        values, words = shape.tally(cells)
+        is_full = shape.is_wide(cells) and len(cells) >= extent(first_row) - 1 and words > values
+        is_sparse = len(cells) == shape.fields and filled(cells) > 1 and not values
         # A comment names the columns only if it has just one word for each.
-        and not (is_comment(lines[at][1]) and extent(cells) != extent(first_row))
-        # Among other comments, a lone # marks one more, and is no name.
-        and not (cells[0].strip() == "#" and comments > 1)
-    ]
+        if is_comment(given) and extent(cells) != extent(first_row):
+            return False
+        if cells[0] == "#" and not hash_is_a_name:
+            return False
+        return is_full or (may_be_sparse and is_sparse and not shape.likeness(cells, 0))
+
+    candidates = [at for at, cells in enumerate(rows) if may_name(lines[at][1], cells)]
     if not candidates:
         return None
     chosen = max(candidates, key=lambda at: _merit(lines[at][1], shape))

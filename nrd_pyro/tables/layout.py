@@ -5,17 +5,19 @@ header just above. A run goes on past a remark, or past its own header again. Al
 """
 
 from dataclasses import dataclass, field
-from itertools import groupby, takewhile
+from itertools import groupby
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 
 from nrd_pyro.tables.cells import tidy
 from nrd_pyro.tables.errors import TableError, listed
-from nrd_pyro.tables.files import Lines
+from nrd_pyro.tables.grid import Grid, Lines
 from nrd_pyro.tables.header import Header, distinct, header_above, header_in_first_row, is_sentence
-from nrd_pyro.tables.row_widths import evened
-from nrd_pyro.tables.shapes import Shape, extent
+from nrd_pyro.tables.row_widths import column_names, evened
+from nrd_pyro.tables.shapes import Shape
 
 # Whole numbers of one length, and others that differ from it by so many digits, are two kinds.
 _OTHER_LENGTH = 2
@@ -23,18 +25,24 @@ _COMPARED_ROWS = 50
 
 
 class Cells(NamedTuple):
-    """Text cells, indexed by line. `places` says which of a row's `fields` each column is."""
+    """Text cells, indexed by line."""
 
     frame: pd.DataFrame
     notices: list[str]
-    places: list[int]
-    fields: int
 
 
 @dataclass
 class _Run:
     header: Header | None
     rows: Lines = field(default_factory=list)
+
+    def among(self, grid: Grid) -> Grid:
+        """Those of the grid's rows that lie between its own first and last."""
+        if not self.rows:
+            raise TableError("The file has no rows of data")
+        return grid.taken(
+            slice(*np.searchsorted(grid.numbers, [self.rows[0][0], self.rows[-1][0]]))
+        )
 
 
 def _digits(rows: Lines, column: int) -> int | None:
@@ -60,7 +68,7 @@ def _runs(lines: Lines, shape: Shape) -> list[_Run]:
             between = stretch
             continue
         run = runs[-1] if runs else None
-        header = header_above(between, stretch[0][1], shape)
+        header = header_above(between, stretch[0][1], shape, may_be_sparse=run is None)
         could_be_rows = [line for line in between if shape.could_be_a_row(line[1])]
         # Below a header, one word in a column of values is a stray, and no new header.
         if run and run.header and header and header.line in dict(could_be_rows):
@@ -111,16 +119,24 @@ def _from_line(lines: Lines, number: int, shape: Shape) -> _Run:
     return run
 
 
-def _shape_below(lines: Lines, number: int) -> Shape:
+def _shape_below(grid: Grid, number: int, separator: str) -> Shape:
     """The named header's own table may be the file's smaller one."""
-    names = dict(lines).get(number, [])
-    below = [cells for line, cells in lines if line > number]
-    alike = list(takewhile(lambda cells: abs(extent(cells) - extent(names)) <= 1, below))
-    return Shape((alike if len(alike) > 1 else below) or [names])
+    below = grid.taken(grid.numbers > number)
+    is_alike = np.abs(below.extents - grid.extents[grid.numbers == number].sum()) <= 1
+    alike = below.taken(np.logical_and.accumulate(is_alike))
+    return Shape(alike if len(alike.numbers) > 1 else below if len(is_alike) else grid, separator)
 
 
-def _longest(lines: Lines, shape: Shape) -> _Run:
-    run = max(_runs(lines, shape), key=lambda run: len(run.rows), default=None)
+def _inner_rows(grid: Grid, shape: Shape, header_row: int) -> np.ndarray:
+    """Plain rows with many such on both sides. They go where their neighbours go, unseen."""
+    is_plain = shape.are_plain(grid) & (grid.numbers > header_row)
+    window = np.ones(2 * _COMPARED_ROWS + 1)
+    return np.asarray(np.convolve(np.pad(is_plain, _COMPARED_ROWS), window, "valid") == len(window))
+
+
+def _longest(lines: Lines, inner: Grid, shape: Shape) -> _Run:
+    runs = _runs(lines, shape)
+    run = max(runs, key=lambda run: len(run.rows) + len(run.among(inner).numbers), default=None)
     if run is None:
         raise TableError("The file has no rows of data")
     if run.header is None and len(run.rows) > 1 and header_in_first_row(run.rows[0][1], shape):
@@ -154,40 +170,59 @@ def _notices(lines: Lines, run: _Run, header_row: int | None) -> list[str]:
     return notices
 
 
-def table_of(lines: Lines, separator: str, header_row: int | None = None) -> Cells:
-    lines = [(number, cells) for number, cells in lines if extent(cells)]
-    if len(lines) < (1 if header_row == 0 else 2):
-        raise TableError("The file has no rows of data" if lines else "The file is empty")
-    if header_row is None:
-        shape = Shape([cells for _, cells in lines])
-        run = _longest(lines, shape)
-    else:
-        shape = _shape_below(lines, header_row) if header_row else Shape([c for _, c in lines])
-        run = _from_line(lines, header_row, shape)
+def table_of(grid: Grid, separator: str, header_row: int | None = None) -> Cells:
+    grid = grid.taken(grid.extents > 0)
+    if len(grid.numbers) < (1 if header_row == 0 else 2):
+        raise TableError(
+            "The file has no rows of data" if len(grid.numbers) else "The file is empty"
+        )
+    shape = _shape_below(grid, header_row, separator) if header_row else Shape(grid, separator)
+    is_inner = _inner_rows(grid, shape, header_row or 0)
+    inner = grid.taken(is_inner)
+    lines = grid.taken(~is_inner).lines()
+    run = (
+        _longest(lines, inner, shape)
+        if header_row is None
+        else _from_line(lines, header_row, shape)
+    )
     header = run.header
     if header and header_row is None and is_sentence(header.names, separator):
         raise TableError(
             f"Line {header.line} would name the columns, but it reads as a sentence. "
             "Name the header's line with --header-row, or give 0 for none."
         )
+    inner = run.among(inner)
+    notices: list[str] = []
+    names = column_names(header.names, run.rows, notices) if header else [""] * shape.fields
+    names = [tidy(name) for name in names]
+    # An inner row still needs a look if it is too long, or may be the header again.
+    is_odd = inner.extents > len(names)
+    is_odd |= np.asarray(pc.equal(inner.column(0), names[0])) & bool(names[0])
+    run.rows = sorted(run.rows + inner.taken(is_odd).lines())
+    lines += inner.taken(is_odd).lines()
     if header:
         run.rows = [(n, cells) for n, cells in run.rows if not header.is_repeated_by(cells)]
-    notices = _notices(lines, run, header_row)
-    names, rows = evened(header.names if header else None, run.rows, shape, separator, notices)
-
-    index = pd.Index([number for number, _ in rows], name="line")
-    table = pd.DataFrame([cells for _, cells in rows], index, dtype=object)
-    names = [tidy(name) for name in names]
-    if header and not names[0] and table[0].str.strip().any():
+    notices = _notices(sorted(lines), run, header_row) + notices
+    rows = inner.taken(~is_odd).joined(Grid.of(evened(run.rows, len(names), shape, notices)))
+    if not len(rows.numbers):
+        raise TableError("The file has no rows of data")
+    columns = [rows.column(at) for at in range(len(names))]
+    is_filled = [bool(pc.max(pc.binary_length(column)).as_py()) for column in columns]
+    if header and not names[0] and is_filled[0]:
         names[0] = "index"  # as pandas and R write row names
-    places = [at for at in table if names[at] or table[at].str.strip().any()]
-    table = table[places]
-    table.columns = distinct([names[at] or f"column_{at + 1}" for at in table], notices)
-    return Cells(table, notices, places, max(len(names), shape.fields))
+    places = [at for at, name in enumerate(names) if name or is_filled[at]]
+    names = distinct([names[at] or f"column_{at + 1}" for at in places], notices)
+    cells = (pd.arrays.ArrowExtensionArray(columns[at]) for at in places)
+    index = pd.Index(rows.numbers, name="line")
+    return Cells(pd.DataFrame(dict(zip(names, cells, strict=True)), index, copy=False), notices)
 
 
-def with_empty_rows(cells: pd.DataFrame, lines: Lines) -> pd.DataFrame:
+def with_empty_rows(cells: pd.DataFrame, grid: Grid) -> pd.DataFrame:
     """With any row of empty cells that lies among the others. It too must get its prediction."""
-    empty = [number for number, row in lines if len(row) > 1 and not extent(row)]
-    among = [number for number in empty if cells.index[0] < number < cells.index[-1]]
-    return cells.reindex(cells.index.union(among).rename("line"), fill_value="") if among else cells
+    empty = grid.numbers[(grid.counts > 1) & (grid.extents == 0)]
+    among = empty[(cells.index[0] < empty) & (empty < cells.index[-1])]
+    return (
+        cells.reindex(cells.index.union(among).rename("line"), fill_value="")
+        if len(among)
+        else cells
+    )

@@ -4,27 +4,24 @@ import os
 import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from nrd_pyro.tables import dates, files
 from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.columns import TextColumn, code_notices, first_stray, grouped
 from nrd_pyro.tables.errors import TableError, TableWarning, as_list, place
-from nrd_pyro.tables.layout import Cells, table_of, with_empty_rows
-from nrd_pyro.tables.long_files import quick_cells
+from nrd_pyro.tables.grid import Grid
+from nrd_pyro.tables.layout import table_of, with_empty_rows
 from nrd_pyro.tables.readings import Reading, readings_of, remember
 from nrd_pyro.tables.schema import check_size
 from nrd_pyro.tables.separator import separator_of
-from nrd_pyro.tables.stored import read_checked, stored_frame
-from nrd_pyro.tables.totals import without_totals
+from nrd_pyro.tables.splitting import text_grid
+from nrd_pyro.tables.stored import parquet_folder, stored_frame
+from nrd_pyro.tables.totals import total_rows
 
-_LONG_TEXT = 1_000_000
-_HEAD = 300_000
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -109,8 +106,7 @@ def read_table(
 
 def read(path: Path, options: Options) -> Table:
     if path.is_dir():
-        frame = read_checked(partial(pd.read_parquet, path), "folder is not Parquet, or")
-        return _stored(_with_plain_keys(frame, path), options)
+        return _stored(parquet_folder(path), options)
     try:
         if path.stat().st_size > files.MOST_BYTES:
             raise TableError("The file is over 2 GB. Fit it from Python, as a Dask DataFrame.")
@@ -121,39 +117,13 @@ def read(path: Path, options: Options) -> Table:
     if stored is not None:
         return _stored(stored, options)
     if data.startswith(_WORKBOOKS):
-        lines, notices = files.workbook_lines(data, options.sheet)
-        return _typed(table_of(lines, "\t", options.header_row), "\t", options, notices, lines)
+        grid, notices = files.workbook_grid(data, options.sheet)
+        return _table(grid, "\t", options, notices)
     text, notices = files.decoded(data, path.name, options.encoding)
-    del data
     separator = options.one_separator or separator_of(text)
-    cells = None
-    lines = []
-    readings = {}
-    if (
-        len(text) > _LONG_TEXT
-        and len(start := files.text_lines(text[:_HEAD], separator, False)[0]) > 20
-    ):
-        head = table_of(start, separator, options.header_row)
-        _check_width(head.frame, options)
-        # A table that ends within the start is not all of the file.
-        if head.frame.index[-1] == start[-1][0]:
-            readings = _readings(_columns(head.frame, options), separator, options)[0]
-            cells = quick_cells(text, separator, head, readings, Codes(options.missing))
-    if cells and options.known and len(cells.frame) <= np.ptp(cells.frame.index):
-        # Lines were passed over, and some of them may be rows of empty cells.
-        cells = None
-    if cells is None:
-        lines, quotes = files.text_lines(text, separator)
-        cells = table_of(lines, separator, options.header_row)
-        notices = notices + quotes
-    del text
-    return _typed(cells, separator, options, notices, lines, readings)
-
-
-def _with_plain_keys(frame: pd.DataFrame, folder: Path) -> pd.DataFrame:
-    """A folder's name makes a category of a number that it is partitioned by."""
-    keys = {part.split("=")[0] for path in folder.rglob("*=*") for part in path.parts}
-    return frame.astype({key: frame[key].cat.categories.dtype for key in keys & set(frame)})
+    grid, quotes = text_grid(text, separator)
+    del data, text
+    return _table(grid, separator, options, notices + quotes)
 
 
 def _check_width(frame: pd.DataFrame, options: Options) -> None:
@@ -176,16 +146,10 @@ def _stored(frame: pd.DataFrame, options: Options) -> Table:
     return Table(frame, code_notices(frame))
 
 
-def _columns(cells: pd.DataFrame, options: Options) -> list[TextColumn]:
-    codes = Codes(options.missing)
-    return [TextColumn(column, codes) for _, column in cells.items() if column.dtype != float]
-
-
 def _readings(
-    columns: list[TextColumn], separator: str, options: Options, marks: Collection[str] = ()
+    columns: list[TextColumn], separator: str, options: Options
 ) -> tuple[dict[str, Reading], list[str]]:
-    """`marks` are those that other columns have proved."""
-    proved = {*marks, *(column.mark for column in columns)} - {None}
+    proved = {column.mark for column in columns} - {None}
     commas = separator == ";" and any(column.judged.str.contains(",").any() for column in columns)
     usual = options.decimal or ("," if proved == {","} or (not proved and commas) else ".")
     quiet = usual == "." and (separator != ";" or proved == {"."})
@@ -207,36 +171,36 @@ def _readings(
     return readings, grouped([notice for column in columns for notice in column.notices])
 
 
-def _typed(
-    cells: Cells,
-    separator: str,
-    options: Options,
-    notices: list[str],
-    lines: files.Lines,
-    of_head: Mapping[str, Reading] = {},
-) -> Table:
-    """A long file's plain numbers arrive as floats already, read as `of_head` says."""
-    _check_width(cells.frame, options)
-    table, totals = without_totals(cells.frame)
-    if options.known and len(table):
-        table = with_empty_rows(table, lines)
-    columns = _columns(table, options)
-    done = {name: of_head[name] for name, column in table.items() if column.dtype == float}
-    readings, guesses = _readings(columns, separator, options, {r.mark for r in done.values()})
+def _typed(cells: pd.DataFrame, separator: str, options: Options) -> Table:
+    codes = Codes(options.missing)
+    columns = [TextColumn(column, codes) for _, column in cells.items()]
+    readings, notices = _readings(columns, separator, options)
+    frame = pd.DataFrame(
+        {each.name: each.read(readings[each.name]) for each in columns}, copy=False
+    )
+    remember(frame, readings)
+    return Table(frame, notices)
+
+
+def _table(grid: Grid, separator: str, options: Options, notices: list[str]) -> Table:
+    cells, of_layout = table_of(grid, separator, options.header_row)
+    _check_width(cells, options)
+    frame, guesses, _ = _typed(cells, separator, options)
+    totals, of_totals = total_rows(frame)
+    rows = cells.drop(cells.index[totals]) if totals else cells
+    rows = with_empty_rows(rows, grid) if options.known and len(rows) else rows
+    if rows is not cells:
+        frame, guesses, _ = _typed(rows, separator, options)
     is_asked_for = options.separator or options.header_row is not None or options.known
-    if table.shape[1] == 1 and Reading("label") in readings.values() and not is_asked_for:
+    if list(readings_of(frame).values()) == [Reading("label")] and not is_asked_for:
         raise TableError(
-            f"The file reads as one column of text, named {table.columns[0]!r}, so no table was "
+            f"The file reads as one column of text, named {frame.columns[0]!r}, so no table was "
             "found in it. Name its --separator or its --header-row, or save it as CSV if it has "
             "another format, such as ARFF."
         )
-    typed = {column.name: column.read(readings[column.name]) for column in columns}
-    frame = pd.DataFrame({name: typed.get(name, table[name]) for name in table}, copy=False)
     strays = tuple(
         f"Column {name!r} has the stray text {column.iloc[at]!r} on {place(frame.index, at)}."
-        for name, column in typed.items()
+        for name, column in frame.items()
         if (at := first_stray(column)) is not None
     )
-    notices = [*notices, *cells.notices, *totals, *guesses, *code_notices(frame)]
-    remember(frame, done | readings)
-    return Table(frame, notices, strays)
+    return Table(frame, [*notices, *of_layout, *of_totals, *guesses, *code_notices(frame)], strays)

@@ -1,7 +1,7 @@
 """Rows that have too many cells, or too few."""
 
 from nrd_pyro.tables.errors import TableError, listed
-from nrd_pyro.tables.files import Lines
+from nrd_pyro.tables.grid import Lines
 from nrd_pyro.tables.shapes import Cell, Shape, extent, kind_of
 
 _SAMPLE = 300
@@ -9,10 +9,11 @@ _SAMPLE = 300
 _LEAST_SHORT = 3
 
 
-def _rejoined(number: int, cells: list[str], width: int, shape: Shape, separator: str) -> list[str]:
+def _rejoined(number: int, cells: list[str], width: int, shape: Shape) -> list[str]:
     """Join neighbouring words, if just one way of doing so makes an ordinary row."""
     if extent(cells) <= width and not shape.tally(cells)[1]:
         return cells
+    separator = shape.separator
     span = 1 + max(1, extent(cells) - width)
     options = [
         [*cells[:at], separator.join(cells[at : at + span]), *cells[at + span :]]
@@ -29,7 +30,7 @@ def _rejoined(number: int, cells: list[str], width: int, shape: Shape, separator
     return options[merits.index(max(merits))]
 
 
-def _names(header: list[str], rows: Lines, notices: list[str]) -> list[str]:
+def column_names(header: list[str], rows: Lines, notices: list[str]) -> list[str]:
     """One name for each column that the header or a usual row fills."""
     extents = sorted(extent(cells) for _, cells in rows[:_SAMPLE])
     width = max(extent(header), extents[len(extents) // 2])
@@ -42,25 +43,19 @@ def _names(header: list[str], rows: Lines, notices: list[str]) -> list[str]:
     return ["", *header]
 
 
-def evened(
-    header: list[str] | None, rows: Lines, shape: Shape, separator: str, notices: list[str]
-) -> tuple[list[str], Lines]:
-    """The names, and rows with one cell for each. What was mended is added to `notices`."""
-    if not rows:
-        raise TableError("The file has no rows of data")
-    names = _names(header, rows, notices) if header else [""] * shape.fields
-    width = len(names)
+def evened(rows: Lines, width: int, shape: Shape, notices: list[str]) -> Lines:
+    """With no row longer than `width`. What was mended is added to `notices`."""
     even = []
     mended = []
     short = []
     for number, cells in rows:
         if len(cells) > width and (extent(cells) > width or len(cells) > shape.fields):
-            rejoined = _rejoined(number, cells, width, shape, separator)
+            rejoined = _rejoined(number, cells, width, shape)
             mended += [number] * (rejoined is not cells)
             cells = rejoined
         if len(cells) < min(width, shape.fields):
             short.append((number, len(cells)))
-        even.append((number, cells[:width] + [""] * (width - len(cells))))
+        even.append((number, cells[:width]))
     if 0 < len(short) < _LEAST_SHORT:
         raise TableError(
             f"Line {short[0][0]} has {short[0][1]} fields where the table has {width}. "
@@ -71,7 +66,7 @@ def evened(
         notices.append(f"Lines {where} end early. Their last cells count as missing.")
     if mended:
         notices.append(
-            f"An unquoted {separator!r} within a text shifted the cells on line"
+            f"An unquoted {shape.separator!r} within a text shifted the cells on line"
             f"{'s' * (len(mended) > 1)} {listed(mended)}. The text was joined again."
         )
-    return names, even
+    return even

@@ -86,7 +86,7 @@ def numbers(
     column: pd.Series, codes: Codes, reading: Reading | None = None, advice: str = ""
 ) -> np.ndarray:
     """Floats, with NaN for missing. Dates become days since 1970."""
-    if reading and reading.form == PACKED and types.is_numeric_dtype(column):
+    if reading and reading.form in PACKED and types.is_numeric_dtype(column):
         column = column.map("{:.0f}".format, na_action="ignore").astype(object)
     if column.dtype != float:
         column = typed(column, codes, reading)[0]
@@ -269,11 +269,11 @@ class Schema:
                 new = theirs[name] = new._replace(points=True)
                 remember(frame, theirs)
             if (
-                new.form == PACKED
+                new.form in PACKED
                 and fitted.kind != "date"
                 and types.is_datetime64_any_dtype(cells)
             ):
-                frame = frame.assign(**{name: cells.dt.strftime(PACKED).astype(float)})
+                frame = frame.assign(**{name: cells.dt.strftime(new.form).astype(float)})
             if _disagree(fitted, new, bool(column.levels)):
                 raise TableError(
                     f"Column {name!r} was read as {new.described()}, but for the fit as "
@@ -364,7 +364,9 @@ def classified(cells: pd.Series, codes: Codes, forced: bool, known: Reading | No
         if isinstance(category, Column) and known and known.labels:
             return replace(category, reading=known)
         return category
-    if types.is_integer_dtype(cells) and merge_as_numbers(cells.dropna().drop_duplicates()):
+    if types.is_integer_dtype(cells) and merge_as_numbers(
+        cells[cells.abs() > 2**52].dropna().drop_duplicates()
+    ):
         return _category(name, cells, codes, forced, declared=False)
     column, reading = typed(cells, codes, known)
     if _is_text(column) and first_stray(column) is None:
@@ -380,7 +382,7 @@ def classified(cells: pd.Series, codes: Codes, forced: bool, known: Reading | No
     if is_constant(present) and len(present) == len(values):
         return "constant"
     whole = _IDENTIFIER.fullmatch(name) and len(present) >= 10 and (present % 1 == 0).all()
-    if whole and len(np.unique(present)) == len(values):
+    if whole and not dated and len(np.unique(present)) == len(values):
         return "an identifier"
     if known is None and types.infer_dtype(cells, skipna=True) == "string":
         example = cells.dropna().iloc[0]

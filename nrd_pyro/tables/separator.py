@@ -1,12 +1,12 @@
 """Which character parts a text file's cells."""
 
 import re
-from itertools import islice
 from typing import NamedTuple
 
 from nrd_pyro.tables.cells import as_number
-from nrd_pyro.tables.files import Lines, long_fields, records
+from nrd_pyro.tables.grid import Lines
 from nrd_pyro.tables.shapes import is_comment, usual_fields
+from nrd_pyro.tables.splitting import lines_of, record_at
 
 # Spaces and commas also occur within cells, so they must do plainly better.
 _HANDICAPS = {"\t": 0.0, ";": 0.0, "|": 0.0, ",": 0.2, " ": 0.9}
@@ -39,9 +39,14 @@ def _has_decimal_commas(above: Lines, rows: list[list[str]]) -> bool:
 
 def _split(text: str, separator: str) -> _Split | None:
     """How well it splits the text, or None if it makes no table."""
-    with long_fields():
-        uncommented = (line for line in records(text, separator) if not is_comment(line[1]))
-        lines = list(islice(uncommented, _SAMPLE_LINES))
+    texts = lines_of(text, separator)
+    lines: Lines = []
+    end = 0
+    while end < len(texts) and len(lines) < _SAMPLE_LINES:
+        number = end + 1
+        cells, end = record_at(texts, end, separator)
+        if cells and not is_comment(cells) and not cells[0].startswith("```"):
+            lines.append((number, cells))
     width = usual_fields([cells for _, cells in lines]) if lines else 1
     even = [at for at, (_, cells) in enumerate(lines) if len(cells) == width]
     if width == 1 or len(even) < min(2, len(lines)):

@@ -5,14 +5,19 @@ from collections import Counter
 from enum import Enum
 from functools import lru_cache
 
+import numpy as np
+import pyarrow.compute as pc
+
 from nrd_pyro.tables.cells import MISSING_NUMBER, as_number, tidy
 from nrd_pyro.tables.dates import looks_like_date, looks_like_duration
+from nrd_pyro.tables.grid import Grid, by_pattern
 
 # So many rows, spread over the file, show the shape. So many columns of values judge a line.
 _SAMPLE = 300
 _JUDGED_COLUMNS = 30
 UNIT = re.compile(r"[(\[{].*|%|°.|deg.?|[CFK]|[kcmµ]?[gmsW]|k?Pa|.{1,4}/.{1,4}")
 _YEAR = re.compile(r"\s*(18|19|20|21)\d\d\s*")
+_YEARS_APART = 25
 _COMMENT = re.compile(r"\s*#+(\s|$)")
 
 
@@ -60,11 +65,18 @@ def usual_fields(rows: list[list[str]]) -> int:
     return votes.most_common(1)[0][0]
 
 
+def _lacks_years(column: tuple[str, ...]) -> bool:
+    """In a long column, a lone one may be another table's header."""
+    return sum(_YEAR.fullmatch(cell) is not None for cell in column) <= (len(column) >= 10)
+
+
 class Shape:
     """The pattern of most of a file's lines. `valued` lists the columns that hold values."""
 
-    def __init__(self, rows: list[list[str]]) -> None:
-        sample = rows[:: 1 + len(rows) // _SAMPLE]
+    def __init__(self, grid: Grid, separator: str) -> None:
+        spread = grid.taken(slice(None, None, 1 + len(grid.numbers) // _SAMPLE))
+        sample = [cells for _, cells in spread.lines()]
+        self.separator = separator
         self.fields = usual_fields(sample)
         sample = [cells for cells in sample if len(cells) == self.fields]
         self.allows_comments = 2 * sum(map(is_comment, sample)) < len(sample)
@@ -77,19 +89,20 @@ class Shape:
         self.valued = [at for at, count in enumerate(kinds) if count[Cell.VALUE] > count[Cell.WORD]]
         # The last column names the target as a rule, even where numbers name all the others.
         self._judged = sorted({*self.valued[: _JUDGED_COLUMNS - 1], *self.valued[-1:]})
-        self._yearless = {at for at in self._judged if not any(map(_YEAR.fullmatch, columns[at]))}
+        self._yearless = {at for at in self._judged if _lacks_years(columns[at])}
 
     def tally(self, cells: list[str]) -> tuple[int, int]:
         """The values and the words that a line has where values belong.
 
-        Years, where a table has none, are words: they name columns.
+        Nearby years, where a table has none, are words: they name columns.
         """
         kinds = {at: kind_of(cells[at]) for at in self._judged if at < len(cells)}
         values = [at for at, kind in kinds.items() if kind is Cell.VALUE]
         words = sum(kind is Cell.WORD for kind in kinds.values())
-        if len(values) > 1 and all(
-            at in self._yearless and _YEAR.fullmatch(cells[at]) for at in values
-        ):
+        years = [
+            int(cells[at]) for at in values if at in self._yearless and _YEAR.fullmatch(cells[at])
+        ]
+        if len(years) == len(values) > 1 and 0 < np.abs(np.diff(years)).max() <= _YEARS_APART:
             return 0, words + len(values)
         return len(values), words
 
@@ -109,6 +122,17 @@ class Shape:
         return values > 0 or (
             self.is_wide(cells) and (not self.valued or self.likeness(cells, 0) > 0)
         )
+
+    def are_plain(self, grid: Grid) -> np.ndarray:
+        """Lines of the usual width with a value at either end. Among rows, such a line is a row."""
+        is_plain = (grid.extents == self.fields) & (not self.valued)
+        for at in {*self.valued[:1], *self.valued[-1:]}:
+            # Four digits may be a year, which can name a column.
+            is_plain |= by_pattern(
+                grid.column(at), lambda c: c != "1111" and kind_of(c) is Cell.VALUE
+            )
+        is_remark = np.array(pc.starts_with(grid.column(0), "#")) & self.allows_comments
+        return np.asarray(is_plain & (grid.counts == self.fields) & ~is_remark)
 
     def _is_phrase(self, cells: list[str], at: int) -> bool:
         return at < len(cells) and " " in tidy(cells[at]) and kind_of(cells[at]) is Cell.WORD

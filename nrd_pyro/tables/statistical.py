@@ -57,15 +57,23 @@ _SPSS = (
     Clock(r"[DM]?TIME", "s"),
     Clock(r"[AEJS]?DATE|QYR|MOYR|WKYR|YMDHMS", "s", "1582-10-14"),
 )
+# Users name their own formats, such as MONEY or DAYSFMT, so only a whole name with its width
+# counts.
+_WIDTH = r"\d*\.?\d*$"
+_SAS_TIMES = r"TIME(AMPM)?|HHMM|MMSS|HOUR|TOD|NLTIM(E|AP)|(E|B|IS)8601(T[MXZ]|LZ)"
+_SAS_SECONDS = (
+    r"DATETIME|DATEAMPM|MDYAMPM|DT(DATE|MONYY|WKDATX|WEEKV|YEAR|YYQC)|[A-Z]{3}DFDT"
+    r"|NLDATM(AP|DT|[LMSWZ]|MD[LMS]?|MN|T[MZ]|W[NZ]|Y[MQ][LMS]?|Y[RW])?|(E|B|IS)8601(D[TNZX]|LX)"
+)
+_SAS_DAYS = (
+    r"DATE|(DDMMYY|MMDDYY|YYMMDD|MMYY|YYMM|YYQR?)[BCDNPS]?|YYMON|YYWEEK[UVW]|MON(YY|TH|NAME)|DAY"
+    r"|WEEK(DAT[EX]|DAY|[UVW])|WORDDAT[EX]|JUL(IAN|DAY)|QTRR?|YEAR|DOWNAME|(E|B|IS)8601DA"
+    r"|NLDATE([LMSW]|MD[LMS]?|MN|WN|Y[MQ][LMS]?|Y[RW])?|[A-Z]{3}DF(D[DEN]|DWN|M[NY]|WDX|WKX)"
+)
 _SAS = (
-    Clock(r"TIME|HHMM|MMSS|HOUR|TOD|NLTIM|(E|B|IS)8601[TL][MZ]", "s"),
-    Clock(r"DATETIME|DATEAMPM|MDYAMPM|DT|NLDATM|(E|B|IS)8601D[TNZX]", "s", "1960"),
-    Clock(
-        r"DATE|DDMMYY|MMDDYY|MMYY|YY|MON|WEEK|WORDDAT|JUL|QTR|YEAR|DAY|DOWNAME|NLDATE|EURDF"
-        r"|(E|B|IS)8601DA",
-        "D",
-        "1960",
-    ),
+    Clock(f"(?i)({_SAS_TIMES}){_WIDTH}", "s"),
+    Clock(f"(?i)({_SAS_SECONDS}){_WIDTH}", "s", "1960"),
+    Clock(f"(?i)({_SAS_DAYS}){_WIDTH}", "D", "1960"),
 )
 _CLOCKS = {"dta": _STATA, "sav": _SPSS, "por": _SPSS, "sas7bdat": _SAS, "xport": _SAS}
 
@@ -83,19 +91,32 @@ def statistical_frame(
     """Labels make a category if they cover every value, or if the column is named as one."""
     import pyreadstat
 
-    # A portable file names its own characters.
-    named = {"encoding": encoding} if encoding and kind != "por" else {}
+    # The reader does not know Python's names for encodings, so it is asked for the bytes as they
+    # are. A portable file names its own characters.
+    named = {"encoding": "latin1"} if encoding and kind != "por" else {}
+
+    def decoded(cell: Any) -> Any:
+        return (
+            cell.encode("latin1").decode(encoding or "")
+            if named and isinstance(cell, str)
+            else cell
+        )
+
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "table"
         path.write_bytes(data)
         read = getattr(pyreadstat, f"read_{kind}")
         frame, about = read(str(path), disable_datetime_conversion=True, **named)
     readings = {}
-    for name, cells in list(frame.items()):
-        labels = about.variable_value_labels.get(name, {})
+    frame.columns = list(map(decoded, frame))
+    for written, (name, cells) in zip(about.column_names, list(frame.items()), strict=True):
+        # Mapping also makes floats of whole numbers with a gap, which arrive as objects.
+        cells = cells.map(decoded) if cells.dtype == object else cells
+        pairs = about.variable_value_labels.get(written, {}).items()
+        labels = {decoded(code): decoded(label) for code, label in pairs}
         absent = [code for code, label in labels.items() if label.casefold() in missing.texts]
         cells = frame[name] = cells.mask(cells.isin([*missing.numbers, *missing.texts, *absent]))
-        form = about.original_variable_types.get(name) or ""
+        form = about.original_variable_types.get(written) or ""
         clock = next((each for each in _CLOCKS[kind] if re.match(each.formats, form)), None)
         is_covered = cells.notna().any() and cells.dropna().isin(list(labels)).all()
         if labels and (is_covered or name.casefold() in categorical):

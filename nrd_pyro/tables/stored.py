@@ -6,9 +6,12 @@ import math
 import re
 from collections.abc import Callable, Collection
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
+from pyarrow import dataset
 
 from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.errors import TableError
@@ -68,13 +71,27 @@ _FORMATS = [
 ]
 
 
-def read_checked(read: Callable[[], pd.DataFrame], words: str) -> pd.DataFrame:
+def _checked(read: Callable[[], pd.DataFrame], words: str) -> pd.DataFrame:
     try:
         return read()
     except TableError:
         raise
     except Exception as error:  # these readers raise many kinds on damage
         raise TableError(f"The {words} is damaged: {error}") from error
+
+
+def parquet_folder(folder: Path) -> pd.DataFrame:
+    """With every column that any of its files has."""
+
+    def read() -> pd.DataFrame:
+        files = dataset.dataset(folder, format="parquet", partitioning="hive")
+        schemas = [files.schema, *(part.physical_schema for part in files.get_fragments())]
+        schema = pa.unify_schemas(schemas, promote_options="permissive")
+        return (
+            dataset.dataset(folder, schema, "parquet", partitioning="hive").to_table().to_pandas()
+        )
+
+    return _checked(read, "folder is not Parquet, or")
 
 
 def stored_frame(
@@ -86,11 +103,11 @@ def stored_frame(
             continue
         if reader:
             read = partial(statistical_frame, reader, data, encoding, missing, categorical)
-            return read_checked(read, f"{name} file needs its --encoding, or")
+            return _checked(read, f"{name} file needs its --encoding, or")
         read = (
             partial(_json, data, encoding)
             if name == "JSON"
             else partial(pd.read_parquet, io.BytesIO(data))
         )
-        return read_checked(read, f"{name} file")
+        return _checked(read, f"{name} file")
     return None

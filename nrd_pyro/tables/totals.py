@@ -1,118 +1,107 @@
 """Rows that sum up other rows."""
 
 import re
-from collections.abc import Callable
-from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from nrd_pyro.tables.cells import as_number
 from nrd_pyro.tables.errors import listed, place
 
-_TOTAL = re.compile(
-    r"\s*(?:(?:grand |sub-? ?)?totals?\b.*|.*\btotal|gesamt|summe)\s*", re.IGNORECASE
-)
+_TOTAL = re.compile(r"(?i)(?:grand |sub-? ?)?totals?\b.*|.*\btotal|gesamt|summe")
 # Among the last few rows, these words name a summary whatever its numbers.
-_SUMMARY = r"(?i)(?:grand |sub)?(?:totals?|sum|summe|gesamt|mean|average):?"
-_CLOSING_ROWS = 3
-_COMPARED_ROWS = 300
+_SUMMARY = r"(?i)(?:grand |sub)?(?:totals?|sum|summe|gesamt|mean|average|median|st\.? ?dev\.?):?"
+_CLOSING_ROWS = 9
+_COMPARED_COLUMNS = 20
 # A label that fills more rows than this is a level, whatever it says.
 _MOST_SHARE = 0.25
-# Under an empty row, up to so many may be statistics of the columns, to within this rounding.
-_MOST_SUMMARIES = 6
-_STATISTICS: tuple[Callable[..., Any], ...] = (
-    np.sum,
-    np.mean,
-    np.median,
-    np.min,
-    np.max,
-    len,
-    np.std,
-    partial(np.std, ddof=1),
-)
-_ROUNDING = 0.01
-_COMPARED_COLUMNS = 20
-# A column of few values holds its own extremes in many a row.
-_FEW_VALUES = 5
+# A row of data may match statistics by this chance; or by the second, once the data has ended.
+_CHANCE = 1e-4
+_CHANCE_APART = 0.01
+# About so many of the statistics lie where a value is likely to.
+_NEAR_STATISTICS = 3
 
 
-def _values(cells: pd.Series) -> np.ndarray:
-    if cells.dtype == float:
-        return np.asarray(cells.fillna(0))
-    numbers = (as_number(cell.strip()) for cell in cells)
-    return np.array(
-        [0 if not n else n.comma if n.point is None else n.point for n in numbers], float
-    )
-
-
-def _adds_up(cells: pd.DataFrame, row: int, since: int) -> int:
+def _adds_up(values: np.ndarray, row: int, since: int) -> int:
     """The number of columns in which the row is the sum of the rows from `since`."""
-    matching = 0
-    for _, column in cells.iloc[:, :20].items():
-        if row - since > 1 and (total := _values(column.iloc[row : row + 1])[0]):
-            near = _values(column.iloc[max(since, row - 20) : row])
-            if np.abs(near).max() < abs(total):
-                matching += np.isclose(_values(column.iloc[since:row]).sum(), total, rtol=1e-3)
-    return int(matching)
-
-
-def _is_a_statistic(row: pd.Series, above: pd.DataFrame) -> bool:
-    """Whether all the row's numbers are one statistic of their columns, beyond chance."""
-    numbers = _values(row.astype(str).replace("nan", ""))
-    places = np.flatnonzero(numbers)[:_COMPARED_COLUMNS]
-    columns = [above.iloc[:, at] for at in places]
-    values = [_values(column[~column.isin(["", np.nan])]) for column in columns]
-    varied = sum(len(np.unique(each)) > _FEW_VALUES for each in values)
-    if varied < 2 or not all(map(len, values)):
-        return False
-    return any(
-        np.allclose(list(map(statistic, values)), numbers[places], rtol=_ROUNDING, atol=0)
-        for statistic in _STATISTICS
+    above = values[since:row]
+    is_sum = np.isclose(np.nansum(above, 0), values[row], rtol=1e-3)
+    return int((is_sum & ~(np.abs(above[-20:]) >= np.abs(values[row])).any(0)).sum()) * (
+        len(above) > 1
     )
 
 
-def _summaries_under_a_gap(cells: pd.DataFrame) -> list[int]:
-    """The places of the statistics among the last rows, where an empty row sets those apart."""
-    gaps = np.flatnonzero(np.diff(cells.index[-_MOST_SUMMARIES - 1 :]) > 1)
-    if len(cells) <= 2 * _MOST_SUMMARIES or not len(gaps):
-        return []
-    first = len(cells) - _MOST_SUMMARIES + int(gaps[0])
-    return [
-        row
-        for row in range(first, len(cells))
-        if _is_a_statistic(cells.iloc[row], cells.iloc[:first])
-    ]
+def _chance_of_statistics(row: np.ndarray, above: np.ndarray) -> float:
+    """That a row of data has a statistic of its column in each cell, to the digits that it shows.
+
+    It is 1 for a row that does not.
+    """
+    chance = 1.0
+    for value, column in zip(row, above.T, strict=True):
+        if np.isnan(value) or len(column := column[~np.isnan(column)]) < 2:
+            continue
+        rounding = max(0.51 * 0.1 ** len(f"{value:.9f}".rstrip("0").partition(".")[2]), 1e-9)
+        sds = column.std(), column.std(ddof=1)
+        quartiles = np.quantile(column, np.linspace(0, 1, 5))
+        usual = [column.sum(), column.mean(), len(column), *quartiles, *sds, *np.square(sds)]
+        if np.abs(np.subtract(usual, value)).min() > rounding:
+            return 1.0
+        ties = (np.count_nonzero(np.abs(column - value) <= rounding) - 1) / len(column)
+        chance *= min(1.0, _NEAR_STATISTICS * max(ties, 2 * rounding / (sds[0] + 1e-300)))
+    return 1.0 if np.isclose(above, row, equal_nan=True).all(1).any() else chance
 
 
-def without_totals(cells: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """A row goes if it is labelled a total and adds up, or closes the table as a summary."""
-    labelled = np.zeros(len(cells), bool)
-    for _, column in cells.iloc[:, :3].items():
-        if column.dtype != float:
-            labelled |= column.isin(filter(_TOTAL.fullmatch, column.unique())).to_numpy()
+def _closing_statistics(values: np.ndarray, lines: pd.Index, named: list[int]) -> list[int]:
+    """The last rows, from the first that is `named` a summary or holds statistics beyond chance."""
+    rows = len(values)
+    for first in range(max(_CLOSING_ROWS // 2, rows - _CLOSING_ROWS), rows):
+        is_apart = lines[first] - lines[first - 1] > lines[1] - lines[0]
+        chance = _chance_of_statistics(values[first], values[:first])
+        if first in named or chance < (_CHANCE_APART if is_apart else _CHANCE):
+            later = range(first + 1, rows)
+            return [
+                first,
+                *(n for n in later if _chance_of_statistics(values[n], values[:first]) < 1),
+            ]
+    return []
+
+
+def total_rows(frame: pd.DataFrame) -> tuple[list[int], list[str]]:
+    """The places of rows that are labelled as totals and add up, or close the table as
+    summaries.
+    """
+    numeric = frame.select_dtypes([float, object]).iloc[:, :_COMPARED_COLUMNS]
+    is_text = [pd.api.types.infer_dtype(cells) == "string" for _, cells in numeric.items()]
+    values = (
+        numeric.loc[:, np.logical_not(is_text)]
+        .apply(pd.to_numeric, errors="coerce")
+        .to_numpy(float)
+    )
+    values = np.where(np.isfinite(values), values, np.nan)
+    labelled = np.zeros(len(frame), bool)
+    for _, column in frame.iloc[:, :3].select_dtypes(object).items():
+        labels = (cell for cell in column.unique() if isinstance(cell, str))
+        labelled |= column.isin(filter(_TOTAL.fullmatch, labels)).to_numpy()
     places = np.flatnonzero(labelled).tolist()
     gone = list[int]()
     since = 0
-    for row in places if len(places) <= max(3, _MOST_SHARE * len(cells)) else ():
-        kept = cells.iloc[: row + 1].drop(cells.index[gone])
-        if _adds_up(cells, row, since) or _adds_up(kept, len(kept) - 1, 0):
+    for row in places if len(places) <= max(3, _MOST_SHARE * len(frame)) else ():
+        kept = np.delete(values[: row + 1], gone, 0)
+        if _adds_up(values, row, since) or _adds_up(kept, len(kept) - 1, 0):
             gone.append(row)
         since = row + 1
-    last = len(cells) - 1
-    first = cells.iloc[-_COMPARED_ROWS:, 0].astype(str).str.strip()
+    first = frame.iloc[:, 0]
     closing = first.iloc[-_CLOSING_ROWS:]
-    names_a_summary = closing.str.fullmatch(_SUMMARY) & ~closing.isin(first.iloc[:-_CLOSING_ROWS])
-    summaries = (
-        np.flatnonzero(names_a_summary & ~closing.duplicated(False)) + len(cells) - len(closing)
-    )
-    gone = sorted({*gone, *summaries.tolist(), *_summaries_under_a_gap(cells)})
-    if last > 4 and not gone and _adds_up(cells, last, 0) > 1:
-        gone.append(last)
+    named = [
+        len(frame) - len(closing) + int(at)
+        for at in np.flatnonzero(closing.astype(str).str.fullmatch(_SUMMARY))
+        if (first == closing.iloc[at]).sum() == 1
+    ]
+    gone = sorted({*gone, *named, *_closing_statistics(values, frame.index, named)})
+    if len(frame) > 5 and not gone and _adds_up(values, len(frame) - 1, 0) > 1:
+        gone.append(len(frame) - 1)
     notices = []
     if gone:
-        notices.append(f"Skipped {listed(place(cells.index, row) for row in gone)}: totals.")
-    if left := [place(cells.index, row) for row in places if row not in gone]:
+        notices.append(f"Skipped {listed(place(frame.index, row) for row in gone)}: totals.")
+    if left := [place(frame.index, row) for row in places if row not in gone]:
         notices.append(f"Rows that are labelled as totals were kept: {listed(left, 4)}.")
-    return cells.drop(cells.index[gone]) if gone else cells, notices
+    return gone, notices

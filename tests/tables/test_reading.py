@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nrd_pyro import TableError, TableWarning, read_table
-from nrd_pyro.tables import reading
 from nrd_pyro.tables.cells import as_number
 
 CLEAN = pd.DataFrame(
@@ -137,21 +136,6 @@ def test_dates(form, read):
 def test_grouped_numbers(cents, marks):
     text = f"{cents / 100:,.2f}".translate(str.maketrans(",.", marks))
     assert as_number(text).value(marks[1]) == cents / 100
-
-
-@pytest.mark.parametrize(
-    "ending", ["", "-9999,1,,north\n", "1,oops,2,south\n", "Source: us\n", '1,2,3,"two\nlines"\n']
-)
-@pytest.mark.parametrize("marks", [",.", ";,"])
-def test_the_quick_path_agrees(ending, marks, read, monkeypatch):
-    rng = np.random.default_rng(0)
-    table = pd.DataFrame(rng.normal(size=(300, 3)).round(4), columns=list("abc"))
-    text = table.assign(shop=rng.choice(["north", "south"], 300)).to_csv(index=False)
-    text = ("A title\n" + text + ending).translate(str.maketrans(",.", marks))
-    careful = read(text, missing=[-9999])[0]
-    monkeypatch.setattr(reading, "_LONG_TEXT", 100)
-    monkeypatch.setattr(reading, "_HEAD", 2000)
-    pd.testing.assert_frame_equal(read(text, missing=[-9999])[0], careful, check_dtype=False)
 
 
 @pytest.mark.parametrize(
