@@ -128,8 +128,8 @@ def _accurate(
     for law in laws:
         checked = training_rows_left_out(_alone(wide, law), judged)
         gap, error = mean_and_error(of_wide.log_density - checked.log_density, judged.weight)
-        if gap <= np.clip(2 * error, *_TOLERATED_NATS):
-            extra_error = _error(checked, judged) / _error(of_wide, judged) - 1
+        extra_error = _error(checked, judged) / _error(of_wide, judged) - 1
+        if extra_error <= 0 or gap <= np.clip(2 * error, *_TOLERATED_NATS):
             accurate.append(replace(law, extra_error=extra_error))
     total = sum(law.probability for law in accurate)
     return tuple(replace(law, probability=law.probability / total) for law in accurate)

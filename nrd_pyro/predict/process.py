@@ -27,6 +27,7 @@ from nrd_pyro.wide.process.functions import (
 _FREEDOM = 1e6
 # Made-up rows at which its mean is matched, once it has lost its own.
 _PROBES = 800
+_OUTWARDS = 0.3
 
 
 def _constants(noise: np.ndarray) -> Constants:
@@ -122,4 +123,7 @@ class Infinite(Component):
         made = made_up_rows(
             fit.x, fit.weight, ~encoder.holds_numbers, fit.slope_squares, count + _PROBES, rng
         )
+        # Made-up rows stop short of the real extremes, so half of them are moved outwards.
+        outwards = (made - made.mean(0)) * encoder.holds_numbers * _OUTWARDS
+        made[::2] = (made + outwards).clip(*encoder.limits()[..., 0])[::2]
         return replace(self, fit=anchored(fit, made[:count], made[count:]))
