@@ -55,7 +55,7 @@ RULES = {
     "more lines, for classes": _skipped("fit.selection.restart._with_more_lines"),
     "the second layer": _wide(deep=0),
     "rectifiers": _wide(ramps=0),
-    "steps": _wide(steps=0),
+    "sigmoids": _wide(sigmoids=0),
     "curves": _wide(curves=0),
     "longer chains": _wide(rounds=1),
 }

@@ -1,4 +1,4 @@
-"""Are the right inputs kept, are weak ones used, and are gaps doubted?"""
+"""Are the right inputs kept, are weak ones used, and do intervals widen in gaps?"""
 
 import numpy as np
 from sklearn.linear_model import RidgeCV

@@ -1,4 +1,4 @@
-"""What a model file loses where the infinite network is saved without its rows."""
+"""What a model file loses where the Gaussian process is saved without its rows."""
 
 import tempfile
 from pathlib import Path

@@ -73,8 +73,8 @@ def classical(kind: str, x: np.ndarray, y: np.ndarray, role: Any, train: Any, te
         return WeibullAFTFitter().fit(frame.iloc[train], "time", "seen").score(frame.iloc[test])
     fit = sm.MixedLM(y[train], design[train], role[train], exog_re=design[train]).fit()
     by_group = np.array([fit.random_effects[group] for group in role[test]]) + fit.fe_params
-    doubt = np.array([fit.random_effects_cov[group] for group in role[test]])
-    variance = fit.scale + np.einsum("ni,nij,nj->n", design[test], doubt, design[test])
+    uncertainty = np.array([fit.random_effects_cov[group] for group in role[test]])
+    variance = fit.scale + np.einsum("ni,nij,nj->n", design[test], uncertainty, design[test])
     return stats.norm.logpdf(truth, (by_group * design[test]).sum(1), np.sqrt(variance))
 
 

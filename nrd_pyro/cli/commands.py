@@ -7,6 +7,7 @@ import sys
 import threading
 import warnings
 from enum import StrEnum
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -18,7 +19,8 @@ from typer import Argument, Option
 from nrd_pyro import __version__
 from nrd_pyro.cli import flags
 from nrd_pyro.cli.destinations import check_destinations
-from nrd_pyro.cli.messages import fail, note
+from nrd_pyro.cli.help import GroupedCommand
+from nrd_pyro.cli.messages import fail, note, signs_of_life
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -26,6 +28,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+_command = partial(app.command, cls=GroupedCommand)
 
 
 def _imported(name: str) -> ModuleType:
@@ -51,7 +56,8 @@ def _run(command: str, given: dict[str, Any]) -> None:
         "suggest": "experiments",
         "export": "experiments",
     }.get(command, "work")
-    getattr(_imported(f"nrd_pyro.cli.{module}"), command)(options)
+    with signs_of_life():
+        getattr(_imported(f"nrd_pyro.cli.{module}"), command)(options)
     # A stray word in a cell that was needed has ended the command by now, with its own message.
     for stray in options.get("strays", ()):
         note(stray)
@@ -65,7 +71,7 @@ def _root(version: Annotated[bool, Option("--version", help="Print the version."
         raise typer.Exit
 
 
-@app.command()
+@_command()
 def fit(
     table: flags.Table,
     targets: flags.Targets,
@@ -131,7 +137,7 @@ def fit(
     _run("fit", locals())
 
 
-@app.command()
+@_command()
 def show(
     model: flags.ModelFile,
     fdr: flags.Fdr = None,
@@ -150,7 +156,7 @@ def show(
     _run("show", locals())
 
 
-@app.command()
+@_command()
 def effects(
     model: flags.ModelFile,
     contrast: Annotated[
@@ -178,7 +184,7 @@ def effects(
     _run("effects", locals())
 
 
-@app.command()
+@_command()
 def inspect(
     table: flags.Table,
     categorical: flags.Categorical = None,
@@ -195,7 +201,7 @@ def inspect(
     _run("inspect", locals())
 
 
-@app.command()
+@_command()
 def causes(
     table: flags.Table,
     kind: Annotated[
@@ -221,7 +227,7 @@ def causes(
     _run("causes", locals())
 
 
-@app.command()
+@_command()
 def predict(
     model: flags.ModelFile,
     table: flags.Table,
@@ -246,7 +252,7 @@ def predict(
     _run("predict", locals())
 
 
-@app.command()
+@_command()
 def explain(
     model: flags.ModelFile,
     table: flags.Table,
@@ -268,7 +274,7 @@ def explain(
     _run("explain", locals())
 
 
-@app.command()
+@_command()
 def check(
     table: flags.Table,
     new: Annotated[
@@ -314,7 +320,7 @@ def check(
     _run("check", locals())
 
 
-@app.command()
+@_command()
 def compare(
     table: flags.Table,
     targets: flags.Targets,
@@ -364,7 +370,7 @@ def compare(
     _run("compare", locals())
 
 
-@app.command()
+@_command()
 def forecast(
     table: flags.Table,
     target: Annotated[str, Option(help="The series to forecast.")],
@@ -402,7 +408,7 @@ def forecast(
     _run("forecast", locals())
 
 
-@app.command()
+@_command()
 def suggest(
     table: flags.Table,
     target: Annotated[str, Option(help="The result of each run. It is empty for a run under way.")],
@@ -445,7 +451,7 @@ def suggest(
     _run("suggest", locals())
 
 
-@app.command()
+@_command()
 def export(
     model: flags.ModelFile,
     path: Annotated[

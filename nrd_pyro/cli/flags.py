@@ -201,9 +201,7 @@ Draws = Annotated[int | None, Option(min=4, help="The draws kept, over all chain
 Width = Annotated[int | None, Option(min=1, help="Nodes in the wide network's first layer.")]
 
 
-Details = Annotated[
-    bool, Option("--details", help="Add the wide network and the evidence to the summary.")
-]
+Details = Annotated[bool, Option("--details", help="Add the networks, the noise and the evidence.")]
 
 Within = Annotated[
     float | None,

@@ -28,7 +28,7 @@ from nrd_pyro.estimators.regressor import NRDRegressor
 from nrd_pyro.fit.selection.probability import discoveries
 from nrd_pyro.predict.fitted import Budget
 from nrd_pyro.report.average_effects import contrast
-from nrd_pyro.report.findings import doubt_of_leave_one_out
+from nrd_pyro.report.findings import objection_to_leave_one_out
 from nrd_pyro.report.population import population_of
 from nrd_pyro.report.summary import as_data, sets_of_stand_ins
 from nrd_pyro.search.watch import Watch
@@ -179,9 +179,13 @@ def _validate_if_needed(model: Model, watch: Watch) -> None:
     """A short table is cross-validated where leave-one-out cannot be trusted."""
     fitted = model._fitted
     is_short = fitted.keeps_all_rows and len(fitted.sample.weight) <= _VALIDATED_ROWS
-    if fitted.stopped_early or not is_short or not (doubt := doubt_of_leave_one_out(fitted)):
+    if (
+        fitted.stopped_early
+        or not is_short
+        or not (objection := objection_to_leave_one_out(fitted))
+    ):
         return
-    note(f"Cross-validating with {_FOLDS} more fits, as {doubt}. --no-validate skips this.")
+    note(f"Cross-validating with {_FOLDS} more fits, as {objection}. --no-validate skips this.")
     try:
         model._cross_validate(_FOLDS, watch)
     except TableError as error:
@@ -197,9 +201,11 @@ def fit(options: Options) -> None:
     def fitted(watch: Watch) -> Model:
         model._fit(x, y, extras.get("sample_weight"), extras.get("censored"), watch)
         model._lagging = options.get("lagging")
-        if not model._lagging:
-            schema = replace(model._fitted.schema, file_columns=options["file_columns"])
-            model._result = model._fitted.with_cache(schema=schema)
+        columns = () if model._lagging else options["file_columns"]
+        schema = replace(
+            model._fitted.schema, file_columns=columns, file_name=options["table"].name
+        )
+        model._result = model._fitted.with_cache(schema=schema)
         if options["validate"] and not options["max_time"]:
             _validate_if_needed(model, watch)
         return model
@@ -258,7 +264,7 @@ def effects(options: Options) -> None:
     title += f"\nMean times are restricted to {said['horizon']:g}" if "horizon" in said else ""
     title += f"\nA ratio is for {said['ratio_is_for']}" if "ratio_is_for" in said else ""
     titles = {"effects": title}
-    if model._fitted.has_rows or model._fitted.stand_ins:
+    if model._fitted.has_rows or model._fitted.synthetic:
         pairs = model.interactions(coverage)
         said["additive"] = pairs.attrs["additive"]
         tables["interactions"] = pairs.drop(columns="clear").set_index("first")

@@ -85,7 +85,10 @@ class _Announcer(event.Listener):
     def on_start(self, event: Any) -> None:
         if not self.said and event.data["dispatcher"].py_func.__module__.startswith("nrd_pyro"):
             self.said = True
-            print("note: Compiling nrd_pyro's kernels. They are kept for later.", file=sys.stderr)
+            print(
+                "note: Compiling nrd_pyro's kernels, for up to a minute. They are kept for later.",
+                file=sys.stderr,
+            )
 
     def on_end(self, event: Any) -> None:
         """One note covers all the kernels."""

@@ -30,6 +30,8 @@ from nrd_pyro.tables.cells import Codes
 from nrd_pyro.tables.schema import numbers
 
 _ROWS_A_SLOPE = 4
+# A report shows a formula of so many numbers, and folds a longer one away.
+_SHORT_FORMULA = 10
 
 
 class Explainer:
@@ -133,9 +135,9 @@ class Explainer:
         )
 
     def summary(self, details: bool = False) -> str:
-        """How well it predicts, each input's effect, and the smallest network.
+        """How well it predicts, what matters and what not to trust; then each input's effect.
 
-        `details` adds the wide network, the noise, and the evidence for each input.
+        `details` adds the networks, the noise, the sampler and the evidence for each input.
         """
         return text.as_text(self._blocks(details))
 
@@ -213,7 +215,7 @@ class Explainer:
         return table
 
     def relevance(self) -> pd.DataFrame:
-        """Each input's verdict in the small network, size, and `probability` of mattering.
+        """Each input's verdict in the small network, importance, and `probability` of mattering.
 
         Inputs that can stand in for each other share one probability out. `one_of` then names them,
         and `set_probability` is that one of them matters. `nats` is the evidence at stake, and is
@@ -223,7 +225,7 @@ class Explainer:
 
     @property
     def feature_importances_(self) -> np.ndarray:
-        """For each column of X, its share of the inputs' sizes."""
+        """For each column of X, its share of the inputs' importance."""
         fitted = self._fitted
         sizes = dict(zip(fitted.names, effects.importances(fitted), strict=True))
         by_column = np.array([sizes.get(name, 0.0) for name in fitted.schema.names])
@@ -297,4 +299,9 @@ class Explainer:
 
         outputs.check(path, outputs.REPORT, force)
         self._complete()
-        write_atomically(path, page(self._staked).encode())
+        fitted = self._staked
+        short = None
+        if fitted.path and fitted.formula_size > _SHORT_FORMULA:
+            with suppress(ValueError):
+                short = self.best_network(max_weights=_SHORT_FORMULA)._fitted
+        write_atomically(path, page(fitted, short).encode())

@@ -270,7 +270,9 @@ class Estimator(Explainer, BaseEstimator):
         tested = cross_validated(intake_of(fitted), parameters, folds, series, fitted.budget, watch)
         if not watch.expired():
             others = {n: kept for n, kept in fitted.snapshot.items() if n not in OF_THE_CHECK}
-            self._result = fitted.with_cache(validated=tested.network, snapshot=others)
+            self._result = fitted.with_cache(
+                validated=tested.network, linear_validated=tested.linear, snapshot=others
+            )
         return tested
 
     def _validation(self, tested: Tested, coverage: float, x: Any) -> pd.DataFrame:
@@ -410,7 +412,7 @@ class Estimator(Explainer, BaseEstimator):
             sample=sample.take(stored),
             all_rows=sample if len(stored) < len(used) else None,
             labels=tuple(frame.index[used[stored]].tolist()),
-            stand_ins=None,
+            synthetic=None,
         )
         return restored
 

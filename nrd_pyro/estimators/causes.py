@@ -111,11 +111,11 @@ class CausesEstimator(TransformerMixin, DensityMixin, BaseEstimator):
         )
         items = Items.of(frame := as_frame(x), as_list(self.missing))
         codes = items.codes(frame)
-        if doubt := repeated_answers_notice(codes):
-            warnings.warn(doubt, TableWarning, stacklevel=3)
+        if uncertainty := repeated_answers_notice(codes):
+            warnings.warn(uncertainty, TableWarning, stacklevel=3)
         with isolated():
             causes = fit_causes(self._network, items, codes, *settings)
-        notes = (*causes.notes, doubt) if doubt else causes.notes
+        notes = (*causes.notes, uncertainty) if uncertainty else causes.notes
         return self._adopt(replace(causes, notes=notes), has_names(x))
 
     def _adopt(self, fitted: Causes, named: bool) -> Self:

@@ -62,7 +62,7 @@ class NRDRegressor(MultiOutputMixin, RegressorMixin, Experimenter):
     path_ : The expected extra error of a small network at each size.
     nodes_ : Each node's precision and γ, before pruning and after.
     trials_, committee_ : The search's trials, and each restart's network.
-    feature_importances_ : Each column's share of the inputs' sizes.
+    feature_importances_ : Each column's share of the inputs' importance.
     noise_, noise_sd_ : The name of the likelihood, and the typical size of the noise.
     discounted_rows_ : The places of the rows that were taken for outliers.
     n_features_in_, feature_names_in_ : The number of X's columns, and any names.

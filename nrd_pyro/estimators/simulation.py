@@ -119,7 +119,8 @@ class Simulator:
         window = np.tile(self._modelled(recent)[::-1][: self.lags].T, (count, 1, 1))
         last = np.tile(recent[-1], (count, 1))
         paths = np.empty((count, steps))
-        # Where no lag matters, the wide network's doubt about them only inflates skewed paths.
+        # Where no lag matters, the wide network's uncertainty about them only inflates skewed
+        # paths.
         fits = [(m if m.get_support().any() else m.best_network())._fitted for m in self.models]
         functions = [fitted.predictor.functions(_DRAWS, rng) for fitted in fits]
         for step in range(steps):

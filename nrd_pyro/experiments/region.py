@@ -105,7 +105,7 @@ class Region:
             id = input_id(fitted, name)
             self.ranges[id] = _asked_range(fitted, id, bound, self.ranges[id])
         is_number = np.array([not column.levels for column in fitted.schema.columns])
-        # Candidates are the user's own, and stand-ins obey no equality.
+        # Candidates are the user's own, and synthetic rows obey no equality.
         has_runs = fitted.has_rows and not open_ended
         self.equalities = Equalities.of(fitted.sample.codes, is_number) if has_runs else None
 

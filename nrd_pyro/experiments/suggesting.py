@@ -28,7 +28,9 @@ def _merit(values: np.ndarray, goal: str | float) -> np.ndarray:
 
 
 def _worth(surface: Surface, goal: str | float, known: np.ndarray, under_way: np.ndarray) -> Score:
-    """Expected improvement. Runs under way are taken to give their mean, with no doubt left."""
+    """Expected improvement. Runs under way are taken to give their mean, with no uncertainty
+    left.
+    """
     best = _merit(surface.moments(np.vstack([known, under_way]))[0], goal).max()
     at_runs = surface.draws(under_way) if len(under_way) else None
     noise = surface.noise(under_way) if len(under_way) else None

@@ -44,7 +44,7 @@ def target_place(fitted: Fitted, target: str | int | None) -> int:
 class Surface:
     """Values are on the network's own scale for a real target, where they are nearly Gaussian.
 
-    It follows the network past the training range, since that is where doubt grows.
+    It follows the network past the training range, since that is where uncertainty grows.
     """
 
     def __init__(self, fitted: Fitted, target: str | int | None) -> None:

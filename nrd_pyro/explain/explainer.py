@@ -7,7 +7,7 @@ import numpy as np
 from scipy import stats
 
 from nrd_pyro.explain.shapley import contributions, herded, orders_for, stratified
-from nrd_pyro.predict.anonymous import stand_ins_for
+from nrd_pyro.predict.anonymous import synthetic_rows
 from nrd_pyro.predict.answers import kept_as
 from nrd_pyro.predict.fitted import Fitted
 from nrd_pyro.predict.predictor import Functions
@@ -54,9 +54,9 @@ class ShapleyExplainer:
     def __init__(self, fitted: Fitted, target: int) -> None:
         self.predictor = predictor = fitted.predictor
         self.target = target
-        # Made-up rows, so that a saved model has the same ones.
-        stand_ins = fitted.stand_ins or stand_ins_for(fitted)
-        self.background = background_of(fitted, stand_ins)
+        # Synthetic rows, so that a saved model has the same ones.
+        synthetic = fitted.synthetic or synthetic_rows(fitted)
+        self.background = background_of(fitted, synthetic)
         self.base = float(average_prediction(fitted)[target])
         inputs = predictor.inputs
         self.names = [fitted.names[id] for id in inputs]
@@ -76,7 +76,7 @@ class ShapleyExplainer:
         pairs = max(1, _TURNS // players) if players > 2 else 1
         self.turns = [orders_for(players, _BACKGROUNDS_A_TEAM, pairs, rng) for _ in self.teams]
         self.chunk_rows = max(1, _CELLS // (self.turns[0].size * max(16, len(self.owners))))
-        self.offsets = self._offsets(stand_ins) if self.names else np.zeros(0)
+        self.offsets = self._offsets(synthetic) if self.names else np.zeros(0)
 
     def _offsets(self, rows: Sample) -> np.ndarray:
         """Each player's average share over the rows, which a background of them all makes zero.
@@ -120,7 +120,8 @@ class ShapleyExplainer:
         unit = np.abs(deviations).max() or 1.0
         freedom = len(deviations) - _TEAMS
         variances = ((deviations / unit) ** 2).sum(0) / freedom
-        # What these few draws miss of the prediction goes to the players that they doubt most.
+        # What these few draws miss of the prediction goes to the players that they are least sure
+        # of.
         missed = self._predicted(codes, given) - self.base - values.sum(1)
         weights = variances + 1e-30
         values += missed[:, None] * weights / weights.sum(1, keepdims=True)

@@ -26,7 +26,7 @@ class Explanation:
     """`base` plus a row of `values` is that row's prediction of `target`.
 
     `values`, `lower` and `upper` have a row for each row of `data`, and a column for each input.
-    `base` is the mean prediction over the made-up rows of `background`.
+    `base` is the mean prediction over the synthetic rows of `background`.
     """
 
     base: float

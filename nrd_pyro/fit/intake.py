@@ -28,7 +28,7 @@ from nrd_pyro.tables.row_facts import (
     given_values,
     row_weights,
 )
-from nrd_pyro.tables.scaling import without_wild
+from nrd_pyro.tables.scaling import without_outliers
 from nrd_pyro.tables.schema import NO_LEVEL, Schema, check_size, label, labels, numbers, twins
 
 LEAST_ROWS = 3
@@ -305,7 +305,7 @@ class Intake:
         return [Note(text, ANONYMOUS_CODE_NOTE) for text in notices]
 
     def all_notes(self, encoder: Encoder) -> list[Note]:
-        """`notes`, and those on each column's codes, gaps and wild values."""
+        """`notes`, and those on each column's codes, gaps and outliers."""
         notes = [*map(Note.plain, self.notes), *self._code_notes()]
         columns = zip(self.schema.columns, encoder.coders, self.sample.codes.T, strict=True)
         for column, coder, codes in columns:
@@ -315,10 +315,12 @@ class Intake:
             if len(present) < len(codes):
                 gaps = f"{len(codes) - len(present):,} of {len(codes):,} rows"
                 notes.append(Note.plain(f"{column.name!r} is missing in {gaps}."))
-            kept = np.append(without_wild(present), [coder.low, coder.high])
-            wild = np.flatnonzero((codes < kept.min()) | (codes > kept.max())).tolist()
-            if len(wild):
-                cells = listed((f"{codes[at]:.6g} on {place(self.index, at)}" for at in wild), 3)
-                words = f"{column.name!r} has wild values, held at the edge of its range"
+            kept = np.append(without_outliers(present), [coder.low, coder.high])
+            outlying = np.flatnonzero((codes < kept.min()) | (codes > kept.max())).tolist()
+            if len(outlying):
+                cells = listed(
+                    (f"{codes[at]:.6g} on {place(self.index, at)}" for at in outlying), 3
+                )
+                words = f"{column.name!r} has outliers, held at the edge of its range"
                 notes.append(Note.quoting(words, cells))
         return notes

@@ -1,4 +1,4 @@
-"""Whether the infinite network joins a fit, and its fit under the user's prior."""
+"""Whether the Gaussian process joins a fit, and its fit under the user's prior."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -13,9 +13,9 @@ from nrd_pyro.nrd.priors import NRD, Prior
 from nrd_pyro.predict.sample import Sample
 from nrd_pyro.search.watch import Watch
 from nrd_pyro.tables.encoding import Encoder
-from nrd_pyro.tables.scaling import without_wild
+from nrd_pyro.tables.scaling import without_outliers
 from nrd_pyro.wide.process.covariance import Inputs
-from nrd_pyro.wide.process.functions import InfiniteFit
+from nrd_pyro.wide.process.functions import ProcessFit
 from nrd_pyro.wide.process.inference import SCHEDULE, Density, drawn_points
 
 # On fewer rows than this it cannot tell noise from a function, and takes it for one.
@@ -45,8 +45,8 @@ def suits(view: View, sample: Sample, unexplained: float) -> bool:
     if rows < _LEAST_ROWS or not 0 < sum(view.encoder.widths) <= _MOST_COLUMNS:
         return False
     part = affordable_rows(view) / rows
-    # Its noise is Gaussian, so one wild target would ruin it.
-    is_tame = len(without_wild(sample.values[:, 0])) == rows
+    # Its noise is Gaussian, so one outlier would ruin it.
+    is_tame = len(without_outliers(sample.values[:, 0])) == rows
     return is_tame and (part >= 1 or unexplained < max(_PRECISE, part**_FADING))
 
 
@@ -87,9 +87,9 @@ def density_of(view: View, sample: Sample, prior: Prior) -> Density:
     return Density(inputs_of(view.encoder, prior, x), x, y[:, 0], weight)
 
 
-def fit_infinite(
+def fit_process(
     view: View, sample: Sample, prior: Prior, rng: np.random.Generator, watch: Watch
-) -> InfiniteFit | None:
+) -> ProcessFit | None:
     """None means that time ran out, or that the rows have no density."""
     if watch.expired():
         return None
@@ -98,11 +98,11 @@ def fit_infinite(
     if watch.expired() or not np.isfinite(density(mode.point)[0]):
         return None
     points = drawn_points(density, density.modes(mode, rng), rng)
-    return InfiniteFit(density.inputs, density.x, density.y, density.weight, points)
+    return ProcessFit(density.inputs, density.x, density.y, density.weight, points)
 
 
 @one_thread()
-def with_longer_chains(fit: InfiniteFit, draws: int, rng: np.random.Generator) -> InfiniteFit:
+def with_longer_chains(fit: ProcessFit, draws: int, rng: np.random.Generator) -> ProcessFit:
     """With up to so many draws, where the fit's few are too few to judge. That needs its rows."""
     each = min(draws // SCHEDULE.chains, _MOST_DRAWS_EACH)
     if fit.is_anchored or each <= SCHEDULE.draws_each:

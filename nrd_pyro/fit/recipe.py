@@ -1,7 +1,7 @@
 """A whole fit, on one page. It flows one way, and no stage calls an earlier one.
 
     table → choose the likelihood and the scales
-          → side by side: the wide network's chains | the search by evidence, the infinite network
+          → side by side: the wide network's chains | the search by evidence, the Gaussian process
           → stack them, for predictions and effects
           → search for a law, which joins them and is the formula if it wins
           → or else project onto the small network, for the formula
@@ -23,7 +23,7 @@ from nrd_pyro.core.workers import worker_count
 from nrd_pyro.fit import wide
 from nrd_pyro.fit.intake import Intake
 from nrd_pyro.fit.laws import may_have_a_law, winning_laws
-from nrd_pyro.fit.process import fit_infinite
+from nrd_pyro.fit.process import fit_process
 from nrd_pyro.fit.projection.default import can_project, default_student
 from nrd_pyro.fit.projection.teacher import on_real_rows
 from nrd_pyro.fit.selection.choices import choices_for
@@ -43,12 +43,12 @@ from nrd_pyro.predict.sample import Sample, chosen_rows
 from nrd_pyro.predict.skew import with_skews
 from nrd_pyro.predict.stacking import stacked, with_law
 from nrd_pyro.search.watch import Watch
-from nrd_pyro.wide.process.functions import InfiniteFit
+from nrd_pyro.wide.process.functions import ProcessFit
 
 STORED_ROWS = 5000
 # Under a time limit: the share of what is left that each stage may take.
 _CHOICE_SHARE = 0.2
-_INFINITE_SHARE = 0.3
+_PROCESS_SHARE = 0.3
 _SEARCH_SHARE = 0.5
 _SAMPLING_SHARE = 0.9
 
@@ -67,7 +67,7 @@ class Networks(NamedTuple):
     """A network is None where it takes no part, or where time ran out."""
 
     small: Small
-    infinite: InfiniteFit | None = None
+    process: ProcessFit | None = None
     sampled: Sampled | None = None
 
 
@@ -106,29 +106,29 @@ def train(
 def _side_by_side(job: Job, choice: Choice) -> Networks:
     """The branches share nothing, so the number of cores changes no result."""
     if wide.needs_the_small_network(job.settings, choice.choices.first):
-        networks = _small_and_infinite(job, choice)
+        networks = _small_and_process(job, choice)
         return networks._replace(sampled=_chains(job, choice, networks.small.fit.posterior)())
     run_chains = _chains(job, choice, None)
     if worker_count(job.settings.n_jobs, True) == 1:
-        return _small_and_infinite(job, choice)._replace(sampled=run_chains())
+        return _small_and_process(job, choice)._replace(sampled=run_chains())
     with ThreadPoolExecutor(1) as beside:
         chains = beside.submit(run_chains)
         try:
-            return _small_and_infinite(job, choice)._replace(sampled=chains.result())
+            return _small_and_process(job, choice)._replace(sampled=chains.result())
         except BaseException:
             job.watch.halted.add(True)
             raise
 
 
-def _small_and_infinite(job: Job, choice: Choice) -> Networks:
+def _small_and_process(job: Job, choice: Choice) -> Networks:
     settings, _, sample, everything, watch = job
-    infinite = None
-    if choice.infinite_joins:
-        rng = np.random.default_rng([settings.seed, Stream.INFINITE])
+    process = None
+    if choice.process_joins:
+        rng = np.random.default_rng([settings.seed, Stream.PROCESS])
         view = choice.choices.first
-        infinite = fit_infinite(view, sample, settings.prior, rng, watch.share(_INFINITE_SHARE))
+        process = fit_process(view, sample, settings.prior, rng, watch.share(_PROCESS_SHARE))
     small = searched(settings, choice.choices, sample, everything, watch.share(_SEARCH_SHARE))
-    return Networks(small, infinite)
+    return Networks(small, process)
 
 
 def _chains(job: Job, choice: Choice, small: Posterior | None) -> Callable[[], Sampled | None]:
@@ -149,7 +149,7 @@ def _stack(job: Job, choice: Choice, networks: Networks) -> Predictor:
         predictor, extrapolate=job.settings.extrapolate, keeps_mean=bool(view.signs)
     )
     if networks.sampled and not view.signs and not job.watch.expired():
-        predictor = stacked(predictor, networks.infinite, best, job.sample)
+        predictor = stacked(predictor, networks.process, best, job.sample)
     return predictor.calibrated(view.searched(job.sample).codes)
 
 

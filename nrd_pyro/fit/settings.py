@@ -27,7 +27,7 @@ class Stream(IntEnum):
     CHAINS = 5
     STARTS = 6
     STAKES = 7
-    INFINITE = 8
+    PROCESS = 8
     PROJECTION = 9
     EXACT = 10
     LAWS = 11

@@ -56,7 +56,7 @@ class View:
         """x, y and the rows' weights."""
         y = observed(self.likelihood, self.targets, sample.values, sample.given)
         if self.likelihood.support(self.targets.count) is constraints.real:
-            # Past this size a wild target changes nothing but the rounding.
+            # Past this size an outlier changes nothing but the rounding.
             y = torch.from_numpy(on_grid(y.numpy().clip(-1e6, 1e6)))
         x = torch.from_numpy(self.encoder.for_training(sample.codes).T)
         return x.to(device), y.to(device), torch.tensor(sample.weight, device=device)

@@ -29,34 +29,36 @@ from nrd_pyro.wide.priors import RELEVANT, Gain, Widened, usual_gains
 from nrd_pyro.wide.sampling.chains import Chains
 from nrd_pyro.wide.sampling.engines import engine_for, is_compiled
 from nrd_pyro.wide.sampling.langevin import Langevin
-from nrd_pyro.wide.steps import Step, steps_along
+from nrd_pyro.wide.sigmoids import Sigmoid, sigmoids_along
 
 # Past this many inputs, those that the small network dropped have only skip weights.
 _MOST_FED = 120
 # The chains are judged on so many rows, and draws.
 _JUDGED_ROWS = 1000
 _JUDGED_DRAWS = 50
-# Steps are placed by so many rows.
+# Sigmoids are placed by so many rows.
 _PLACING_ROWS = 20_000
-# More steps than the rows can pin down only slow the chains, as on spectra.
-_ROWS_FOR_A_STEP = 2
+# More sigmoids than the rows can pin down only slow the chains, as on spectra.
+_ROWS_FOR_A_SIGMOID = 2
 # A chain's first weights into the outputs, over the prior's: it starts with a quiet function.
 _QUIET = 0.1
 # Weights of fixed sign are not whitened, so on a short table the chains get so many times longer.
 _SLOWER_WITH_SIGNS = 2.5
 
 
-def _steps(
+def _sigmoids(
     view: View, structure: Structure, sample: Sample, sampling: Sampling
-) -> tuple[Step, ...]:
+) -> tuple[Sigmoid, ...]:
     x, y, weight = (part.numpy() for part in view.tensors(sample.take(slice(_PLACING_ROWS))))
     numbers = [id for id in structure.fed if isinstance(view.encoder.coders[id], NumberCoder)]
-    each = min(sampling.steps, int(weight.sum() / _ROWS_FOR_A_STEP / max(1, len(numbers))))
-    steps = []
+    each = min(sampling.sigmoids, int(weight.sum() / _ROWS_FOR_A_SIGMOID / max(1, len(numbers))))
+    sigmoids = []
     for id in numbers if each else ():
         values = x[:, structure.columns([id])[0]]
-        steps += steps_along(id, values, y, weight, each, min(each, sampling.steps_by_tree))
-    return tuple(steps)
+        sigmoids += sigmoids_along(
+            id, values, y, weight, each, min(each, sampling.sigmoids_by_tree)
+        )
+    return tuple(sigmoids)
 
 
 def needs_the_small_network(settings: Settings, view: View) -> bool:
@@ -85,7 +87,7 @@ def wide_model(
             ramps=0 if view.signs else min(sampling.ramps, max(0, width - taken)),
             deep=sampling.deep,
             deeper=sampling.deeper,
-            steps=_steps(view, structure, sample, sampling),
+            sigmoids=_sigmoids(view, structure, sample, sampling),
             curves=sampling.curves,
             # Without heavy tails, a noise that bends grows sure that a second mode never comes.
             curved_noise=varying and isinstance(view.likelihood, Student) and not view.signs,

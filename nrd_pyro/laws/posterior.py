@@ -77,7 +77,7 @@ class Law:
         return math.exp(self.noise_variance * self.model.spread**2 / 2)
 
     def draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Of the weights, with Student's tails for the doubt about the noise."""
+        """Of the weights, with Student's tails for the uncertainty about the noise."""
         normal = rng.standard_normal((count, self.weights))
         widening = np.sqrt(self.freedom / rng.chisquare(self.freedom, (count, 1)))
         return np.asarray(self.mean + widening * normal @ self.root.T)

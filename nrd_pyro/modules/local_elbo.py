@@ -114,10 +114,10 @@ class LocalELBO(ELBO):
             mean = posterior.mean
             log_sd = posterior.log_sd
             pull = prior * mean
-            doubt = prior * posterior.variance
+            uncertainty = prior * posterior.variance
             mean.grad.add_(pull, alpha=self.prior_weight)  # type: ignore[union-attr]
-            log_sd.grad.add_(doubt - 1, alpha=self.prior_weight)  # type: ignore[union-attr]
+            log_sd.grad.add_(uncertainty - 1, alpha=self.prior_weight)  # type: ignore[union-attr]
             return (
-                -float(fit + log_sd.sum() + 0.5 * (len(mean) - pull @ mean - doubt.sum()))
+                -float(fit + log_sd.sum() + 0.5 * (len(mean) - pull @ mean - uncertainty.sum()))
                 - constant
             )

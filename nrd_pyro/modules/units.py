@@ -39,22 +39,22 @@ class Link:
 
 
 @torch.no_grad()
-def _with_wild_last_layer(anatomy: Anatomy, x: Inputs) -> tuple[Tensor, Tensor]:
+def _with_huge_last_layer(anatomy: Anatomy, x: Inputs) -> tuple[Tensor, Tensor]:
     """Large values of both signs for the last layer's output, and the module's output from them."""
     made = []
 
-    def wild(layer: nn.Module, given: Any, output: Tensor) -> Tensor:
+    def outlying(layer: nn.Module, given: Any, output: Tensor) -> Tensor:
         made.append(torch.linspace(-9, 9, output.numel()).to(output).view(output.shape))
         return made[-1].clone()
 
-    with anatomy.layer(anatomy.layers[-1]).register_forward_hook(wild):
+    with anatomy.layer(anatomy.layers[-1]).register_forward_hook(outlying):
         output = output_of(anatomy.module, x)
     return made[-1].flatten(), output.flatten()
 
 
 def link_for(anatomy: Anatomy, targets: Targets, x: Inputs) -> tuple[Link, bool]:
     """The link, and whether the last layer gives the module's output as it is."""
-    last, output = _with_wild_last_layer(anatomy, x)
+    last, output = _with_huge_last_layer(anatomy, x)
     is_direct = last.shape == output.shape and torch.allclose(last, output)
     is_bounded = bool(((output >= 0) & (output <= 1)).all())
     scales = [(scale.centre, scale.spread) for scale in targets.scales]

@@ -7,16 +7,16 @@ import numpy as np
 from nrd_pyro.predict.fitted import Fitted, Note
 from nrd_pyro.predict.predictor import Predictor
 from nrd_pyro.predict.sample import Sample
-from nrd_pyro.predict.stand_ins import LEAST_AVERAGED, made_up_rows
+from nrd_pyro.predict.synthetic import LEAST_AVERAGED, made_up_rows
 from nrd_pyro.predict.unusual import Neighbourhood
 from nrd_pyro.tables.encoding import NumberCoder
 
-# Stand-ins in a file: so many cells, within a least and a greatest number of rows.
+# Synthetic rows in a file: so many cells, within a least and a greatest number of rows.
 _CELLS = 200_000
-_STAND_INS = 100, 600
+_SYNTHETIC_ROWS = 100, 600
 
 
-def stand_ins_for(fitted: Fitted) -> Sample:
+def synthetic_rows(fitted: Fitted) -> Sample:
     """Rows spread like the training rows, with no targets."""
     sample = fitted.stored
     rng = np.random.default_rng(0)
@@ -27,10 +27,10 @@ def stand_ins_for(fitted: Fitted) -> Sample:
             table[:, id] = table[:, id].clip(coder.low, coder.high)
     categories = np.array([*(bool(column.levels) for column in fitted.schema.columns), False])
     kept = np.array([*(row.kept for row in fitted.relevance), False], float)
-    count = int(np.clip(_CELLS // table.shape[1], *_STAND_INS))
+    count = int(np.clip(_CELLS // table.shape[1], *_SYNTHETIC_ROWS))
     made = made_up_rows(table, sample.weight, categories, kept, count, rng)
     for id in fitted.private_ids:
-        # Or the stand-ins would show each subject's own inputs.
+        # Or the synthetic rows would show each subject's own inputs.
         made[:, id] = rng.permutation(made[:, id])
     values = np.zeros((count, sample.values.shape[1]))
     return Sample(made[:, :-1], values, np.ones(count), made[:, -1])
@@ -73,7 +73,7 @@ def unlabelled(fitted: Fitted) -> Fitted:
 
 
 def without_rows(fitted: Fitted) -> Fitted:
-    """`unlabelled`, and with stand-ins in place of the rows."""
+    """`unlabelled`, and with synthetic rows in place of the rows."""
     return replace(
         unlabelled(fitted),
         predictor=anonymous_predictor(fitted),
@@ -81,7 +81,8 @@ def without_rows(fitted: Fitted) -> Fitted:
         all_rows=None,
         teacher=None,
         validated=None,
-        stand_ins=stand_ins_for(fitted) if fitted.has_rows else fitted.stand_ins,
+        linear_validated=None,
+        synthetic=synthetic_rows(fitted) if fitted.has_rows else fitted.synthetic,
     )
 
 

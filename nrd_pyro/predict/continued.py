@@ -22,8 +22,8 @@ from nrd_pyro.tables.targets import Targets
 # A trend is read over this share of an input's range, back from its limit.
 _WAY_BACK = 0.3
 _MOVING_SHARE = 0.5
-# The trend's slope is in doubt by this share of it. So many parts stand for that doubt, and each
-# is blurred by about the gap to the next, or a density would have holes.
+# The trend's slope is uncertain by this share of it. So many parts stand for that uncertainty, and
+# each is blurred by about the gap to the next, or a density would have holes.
 _SLOPE_SD = 0.3
 _LEAST_PARTS = 32
 _BLUR = 0.1

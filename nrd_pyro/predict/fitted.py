@@ -112,8 +112,8 @@ class Fitted:
     has_stakes: bool = True  # whether `relevance` has its nats yet
     survey: bool = False  # whether weights are a survey's, and not counts of repeats
     all_rows: Sample | None = field(default=None, repr=False)  # if `sample` is only some of them
-    # Made-up rows with no targets, which serve for `sample` where a model file has left that out.
-    stand_ins: Sample | None = field(default=None, repr=False)
+    # Synthetic rows with no targets, which serve for `sample` where a model file has left that out.
+    synthetic: Sample | None = field(default=None, repr=False)
     linear: LinearModel | None = field(default=None, repr=False)  # likewise, for `validate`
     # What a model file keeps of answers that need rows which it does not keep.
     snapshot: dict[str, Any] = field(default_factory=dict, repr=False)
@@ -129,6 +129,7 @@ class Fitted:
     laws: tuple[Law, ...] = field(default=(), repr=False)  # close rivals, if one of them won
     law: Law | None = field(default=None, repr=False)  # if the formula is a law
     validated: Checked | None = field(default=None, repr=False)  # once `validate` has run
+    linear_validated: Checked | None = field(default=None, repr=False)  # on the same folds
     cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -147,8 +148,8 @@ class Fitted:
 
     @property
     def typical(self) -> Sample:
-        """Rows whose inputs are spread like the training rows': those, or else their stand-ins."""
-        return self.stand_ins or self.stored
+        """Rows whose inputs are spread like the training rows': those, or else synthetic ones."""
+        return self.synthetic or self.stored
 
     @property
     def group_ids(self) -> list[int]:

@@ -216,7 +216,7 @@ class Variational(FiniteNetwork):
         at_mean = Parts.of_draws(marginals.mean.T[None], self._constants)
         if self.model.likelihood.is_real:
             at_mean = at_mean._replace(spread=self._spread(marginals, at_mean))
-            # Gaussian noise absorbs the doubt about the function exactly.
+            # Gaussian noise absorbs the uncertainty about the function exactly.
             if "freedom" not in self._constants:
                 return at_mean._replace(variance=variance)
         if self.points == 1:

@@ -24,8 +24,8 @@ def as_constants(latents: Latents) -> Constants:
 class Parts(NamedTuple):
     """Tensors are parts × rows × outputs, and `share` is parts × rows. An axis of 1 repeats.
 
-    `variance` is any Gaussian doubt about a part's output, and `spread` is the log factor on its
-    noise precision.
+    `variance` is any Gaussian uncertainty about a part's output, and `spread` is the log factor on
+    its noise precision.
     """
 
     share: Tensor

@@ -1,4 +1,4 @@
-"""The infinite network as a component."""
+"""The Gaussian process as a component."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -11,21 +11,21 @@ from nrd_pyro.core.arrays import Array
 from nrd_pyro.predict.component import Component, FunctionSet
 from nrd_pyro.predict.left_out import LeftOut, TrainingRows
 from nrd_pyro.predict.parts import Constants, Parts
-from nrd_pyro.predict.stand_ins import made_up_rows
+from nrd_pyro.predict.synthetic import made_up_rows
 from nrd_pyro.tables.encoding import Encoder
 from nrd_pyro.wide.process.anchoring import anchor_count, anchored
 from nrd_pyro.wide.process.covariance import Inputs, Scales
 from nrd_pyro.wide.process.functions import (
     FUNCTIONS_EACH,
     Conditioned,
-    InfiniteFit,
+    ProcessFit,
     moments,
     rough_mean,
 )
 
 # Its noise is Gaussian, which to a Student likelihood is so many degrees of freedom.
 _FREEDOM = 1e6
-# Made-up rows at which its mean is matched, once it has lost its own.
+# Synthetic rows at which its mean is matched, once it has lost its own.
 _PROBES = 800
 _OUTWARDS = 0.3
 
@@ -42,7 +42,7 @@ def gaussian_parts(mean: Array, variance: Array, noise: np.ndarray) -> Parts:
 
 @dataclass(frozen=True, eq=False)
 class Paths(FunctionSet):
-    fit: InfiniteFit
+    fit: ProcessFit
     numbers: np.ndarray
 
     def __len__(self) -> int:
@@ -58,12 +58,12 @@ class Paths(FunctionSet):
 
 
 @dataclass(frozen=True, eq=False)
-class Infinite(Component):
+class Process(Component):
     """Its parts are exact, as a density from its functions would be ragged."""
 
-    name = "infinite"
+    name = "process"
 
-    fit: InfiniteFit
+    fit: ProcessFit
 
     @property
     def part_count(self) -> int:
@@ -74,7 +74,7 @@ class Infinite(Component):
         return FUNCTIONS_EACH * len(self.fit.points)
 
     def described(self) -> str:
-        return "infinitely wide"
+        return "a Gaussian process"
 
     def _as_tensors(self, x: Tensor) -> tuple[Inputs, Scales, Conditioned]:
         fit = self.fit
@@ -123,7 +123,7 @@ class Infinite(Component):
         made = made_up_rows(
             fit.x, fit.weight, ~encoder.holds_numbers, fit.slope_squares, count + _PROBES, rng
         )
-        # Made-up rows stop short of the real extremes, so half of them are moved outwards.
+        # Synthetic rows stop short of the real extremes, so half of them are moved outwards.
         outwards = (made - made.mean(0)) * encoder.holds_numbers * _OUTWARDS
         made[::2] = (made + outwards).clip(*encoder.limits()[..., 0])[::2]
         return replace(self, fit=anchored(fit, made[:count], made[count:]))

@@ -14,10 +14,10 @@ from nrd_pyro.predict.law import Lawful
 from nrd_pyro.predict.measures import mean_and_error
 from nrd_pyro.predict.networks import Variational
 from nrd_pyro.predict.predictor import Predictor
-from nrd_pyro.predict.process import Infinite
+from nrd_pyro.predict.process import Process
 from nrd_pyro.predict.sample import Sample
 from nrd_pyro.tables.targets import heavily_tied
-from nrd_pyro.wide.process.functions import InfiniteFit
+from nrd_pyro.wide.process.functions import ProcessFit
 
 _ROWS = 1000
 # The shares that are tried. A Beta prior of this shape pulls them towards a half.
@@ -51,8 +51,8 @@ def _rivals_share(of_rival: np.ndarray, of_sampled: np.ndarray, influential: flo
     return float(1 - (1 - posterior @ _SHARES / posterior.sum()) * (1 - influential))
 
 
-def _infinite_share(of_infinite: np.ndarray, of_sampled: np.ndarray, influential: float) -> float:
-    share = _rivals_share(of_infinite, of_sampled, influential)
+def _process_share(of_process: np.ndarray, of_sampled: np.ndarray, influential: float) -> float:
+    share = _rivals_share(of_process, of_sampled, influential)
     return 0.0 if share < _LEAST_SHARE else 1.0 if share > 1 - _LEAST_SHARE else share
 
 
@@ -79,21 +79,23 @@ def _sharpened(wide: Predictor, sample: Sample) -> Predictor:
 
 
 def stacked(
-    wide: Predictor, infinite: InfiniteFit | None, small: Posterior, sample: Sample
+    wide: Predictor, process: ProcessFit | None, small: Posterior, sample: Sample
 ) -> Predictor:
-    """The wide network, mixed with any infinite one; or the small one, where it clearly wins."""
+    """The wide network, mixed with any Gaussian process; or the small one, where it clearly
+    wins.
+    """
     rows = sample.weight.sum()
     sample = sample.take(slice(_ROWS))
     if isinstance(wide.likelihood, Categorical):
         wide = _sharpened(wide, sample)
     densities, influential = left_out_densities(wide, sample)
-    if infinite:
-        rival = Infinite(infinite)
-        of_infinite = left_out_densities(wide.alone(rival), sample)[0]
-        if share := _infinite_share(of_infinite, densities, influential):
+    if process:
+        rival = Process(process)
+        of_process = left_out_densities(wide.alone(rival), sample)[0]
+        if share := _process_share(of_process, densities, influential):
             components = Weighted(1 - share, wide.network), Weighted(share, rival)
             wide = replace(wide, components=components)
-            densities = _mixed(share, of_infinite, densities)
+            densities = _mixed(share, of_process, densities)
     if wide.likelihood.is_real and heavily_tied(sample.values):
         # A network that passes through the tied rows leads without limit, whatever else it does.
         return wide

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from nrd_pyro.predict.stand_ins import cluster_means, clusters_of
+from nrd_pyro.predict.synthetic import cluster_means, clusters_of
 
 _ROWS = 1000
 # A row is far once it is this much past the radius, in sds of the prediction.

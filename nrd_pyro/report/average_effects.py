@@ -162,7 +162,7 @@ def _shares_of_recorded(rows: Population, change: Change) -> list[tuple[float, R
 def _carried_over(rows: Population, change: Change) -> Effect:
     """The corrected effect without the rows, from the recorded ones.
 
-    What this change does beyond its multiples of those is the model's own, on the stand-ins.
+    What this change does beyond its multiples of those is the model's own, on the synthetic rows.
     """
     effect = effect_of(rows, change, False)
     for share, record in _shares_of_recorded(rows, change):

@@ -7,7 +7,7 @@ import numpy as np
 
 from nrd_pyro.predict.answers import kept_as, remembered
 from nrd_pyro.predict.fitted import Fitted
-from nrd_pyro.predict.stand_ins import LEAST_AVERAGED
+from nrd_pyro.predict.synthetic import LEAST_AVERAGED
 from nrd_pyro.report.effects import points, usual_step
 from nrd_pyro.report.population import Population
 from nrd_pyro.tables.errors import TableError

@@ -50,7 +50,7 @@ def _of_a_law(fitted: Fitted, weights: np.ndarray) -> Constants:
         places[letter] = place
         return sympy.Symbol(letter)
 
-    target, expression, _ = law_formula(builder, law, lettered).steps[-1]
+    target, expression, _ = law_formula(builder, law, lettered).assignments[-1]
     estimates = law.in_users_units(law.mean)[list(places.values())]
     draws = np.array([law.in_users_units(each) for each in weights])[:, list(places.values())]
     form = f"{target} = {Python().written(expression)}"
@@ -106,7 +106,7 @@ def as_sympy(fitted: Fitted) -> Expression:
         )
 
     inputs = set(known)
-    for name, expression, _ in written.steps:
+    for name, expression, _ in written.assignments:
         if name not in inputs:
             known[name] = expanded(sympy.sympify(expression, strict=True))
     outputs = [known[name] for name in written.outputs]

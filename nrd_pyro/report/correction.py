@@ -224,7 +224,7 @@ def correction(instrument: np.ndarray, t: np.ndarray, residuals: Residuals) -> C
 def arm_correction(arm: Arm, residuals: Residuals) -> Correction:
     """Of the mean at one level, by Hájek's estimator.
 
-    The rows say nothing of the unmatched share, which is therefore as doubtful as a single row.
+    The rows say nothing of the unmatched share, which is therefore as uncertain as a single row.
     """
     matched = correction(arm.weight, np.ones(len(arm.weight)), residuals)
     share = residuals.units.weight / residuals.units.weight.sum()

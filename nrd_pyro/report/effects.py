@@ -52,8 +52,8 @@ def points(fitted: Fitted, id: int) -> dict[float, str] | None:
     if column.levels:
         return {float(code): level for code, level in enumerate(column.levels)}
     coder: Any = fitted.predictor.encoder.coders[id]
-    # Stand-ins may lack a rare value.
-    ends = [coder.low, coder.high] if fitted.stand_ins else []
+    # Synthetic rows may lack a rare value.
+    ends = [coder.low, coder.high] if fitted.synthetic else []
     values = np.unique([*codes[~np.isnan(codes)], *ends]).tolist()
     if column.reading.kind == "truth":
         return {0.0: "False", 1.0: "True"}
@@ -107,11 +107,11 @@ def code_of(fitted: Fitted, id: int, value: Any) -> float:
 
 @kept_as("sizes", np.array)
 @remembered
-def sizes(fitted: Fitted) -> np.ndarray:
+def joint_importances(fitted: Fitted) -> np.ndarray:
     """The root of half the mean squared change when an input is shuffled among like rows.
 
     For an independent input that acts alone, that is the sd of its contribution. Several targets
-    count in their own sds. Inputs that determine each other all get their set's size.
+    count in their own sds. Inputs that determine each other all get their set's importance.
     """
     seen = probe(fitted, *_ROUGH)
     base = seen.respond(seen.x).mean.mean(0)
@@ -139,8 +139,8 @@ def tied_sets(fitted: Fitted) -> list[tuple[int, ...]]:
 
 @kept_as("importances", np.array)
 def importances(fitted: Fitted) -> np.ndarray:
-    """The sizes, with each tied set's shared out by its inputs' slopes, so that they add up."""
-    by_input = np.array(sizes(fitted))
+    """With each tied set's shared out by its inputs' slopes, so that they add up."""
+    by_input = np.array(joint_importances(fitted))
     for members in map(list, tied_sets(fitted)):
         slopes = probe(fitted, *_ROUGH).slopes[members] + 1e-300
         by_input[members] *= slopes / slopes.sum()

@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from nrd_pyro.fit.refitting import linear_beside
 from nrd_pyro.fit.views import canonical
 from nrd_pyro.predict.answers import kept_as, remembered
 from nrd_pyro.predict.diagnostics import Mixing, mixing_of
 from nrd_pyro.predict.fitted import Fitted, Relevance
-from nrd_pyro.predict.held_out import Checked, scores, training_rows_left_out
-from nrd_pyro.report.effects import sizes
+from nrd_pyro.predict.held_out import Checked, joined, scores, training_rows_left_out
+from nrd_pyro.report.effects import joint_importances
 from nrd_pyro.report.probe import distinct_rows, probe, representative
 from nrd_pyro.report.text import figure
 from nrd_pyro.report.validation import measures_for
@@ -20,6 +21,7 @@ from nrd_pyro.tables.repeats import repeat_notice
 from nrd_pyro.tables.subjects import is_lagged, subjects_of
 
 CHECKED_ROWS = 2000
+_LINEAR_FOLDS = 10
 # Leave-one-out is not trusted once this share of rows sway the fit, or with more columns than this.
 _INFLUENTIAL = 0.1
 _MOST_COLUMNS_A_ROW = 0.5
@@ -35,7 +37,7 @@ def relevance_table(fitted: Fitted) -> pd.DataFrame:
     table = pd.DataFrame(
         list(fitted.relevance), pd.Index(fitted.names, name="input"), Relevance._fields
     )
-    table.insert(1, "effect", sizes(fitted))
+    table.insert(1, "effect", joint_importances(fitted))
     table.insert(2, "probability", table.pop("probability"))
     numbers = ("nats", "noise_nats", "probability", "set_probability")
     table = table.astype({"kept": bool} | dict.fromkeys(numbers, float))
@@ -112,7 +114,7 @@ def held_out_as(fitted: Fitted) -> str | None:
 
 
 @remembered
-def doubt_of_leave_one_out(fitted: Fitted) -> str | None:
+def objection_to_leave_one_out(fitted: Fitted) -> str | None:
     """Why the estimate that needs no refit cannot be trusted, if it cannot."""
     sample = distinct_rows(fitted)
     columns = sum(
@@ -132,7 +134,7 @@ def doubt_of_leave_one_out(fitted: Fitted) -> str | None:
 
 def best_check(fitted: Fitted) -> tuple[Checked, str | None]:
     """Training rows as predicted without them, and the method, or None if it is unsafe."""
-    if not doubt_of_leave_one_out(fitted):
+    if not objection_to_leave_one_out(fitted):
         return left_out(fitted), "leave-one-out"
     return (fitted.validated, "cross-validated") if fitted.validated else (left_out(fitted), None)
 
@@ -156,7 +158,7 @@ def poor_summary(fitted: Fitted) -> str | None:
 
 
 def knows_something(fitted: Fitted) -> bool:
-    """Whether the predictions clearly vary among the rows, beyond the doubt about them."""
+    """Whether the predictions clearly vary among the rows, beyond the uncertainty about them."""
     seen = probe(fitted, 600, 40)
     # Halfway between rows, since at the rows themselves a network may have followed the noise.
     output = seen.respond((seen.x + np.roll(seen.x, 1, 0)) / 2).output
@@ -171,15 +173,22 @@ def each_of(values: Any, form: Any = figure) -> str:
     return ", ".join(map(form, values))
 
 
+def _measure(fitted: Fitted, rows: Checked, ending: str) -> list[float]:
+    """For each target, the suitable measure whose name has this ending."""
+    names = fitted.predictor.targets.names
+    suited = measures_for(rows, names, fitted.predictor.likelihood.wording.is_of_times)
+    with np.errstate(all="ignore"):
+        values = [suited[n](rows.sample.weight[None])[0] for n in suited if n.endswith(ending)]
+    return list(np.nan_to_num(values, nan=0.5))
+
+
 def _measured(fitted: Fitted, rows: Checked) -> str:
     """The measures that suit the target, in words."""
     targets = fitted.predictor.targets
     figures = scores(rows, bool(targets.classes))
-    suited = measures_for(rows, targets.names, fitted.predictor.likelihood.wording.is_of_times)
 
     def measure(name: str) -> float:
-        with np.errstate(all="ignore"):
-            return float(np.nan_to_num(suited[name](rows.sample.weight[None])[0], nan=0.5))
+        return _measure(fitted, rows, name)[0]
 
     if len(targets.classes) == 2:
         share = np.average(rows.sample.values[:, 0], weights=rows.sample.weight)
@@ -193,8 +202,8 @@ def _measured(fitted: Fitted, rows: Checked) -> str:
             f"{figures['accuracy']:.0%} right, against {figures['commonest_share']:.0%} "
             f"for the commonest class; log loss {measure('log_loss'):.3f}"
         )
-    if orders := [name for name in suited if name.endswith("concordance")]:
-        return f"concordance {each_of(map(measure, orders), '{:.2f}'.format)}, where chance is 0.50"
+    if orders := _measure(fitted, rows, "concordance"):
+        return f"concordance {each_of(orders, '{:.2f}'.format)}, where chance is 0.50"
     return (
         f"R² {each_of(figures['r2'], '{:.2f}'.format)}; error {each_of(figures['rmse'])}; "
         f"90% intervals cover {each_of(figures['coverage'], '{:.0%}'.format)}"
@@ -208,10 +217,54 @@ def held_out_words(fitted: Fitted) -> str:
         return "unknown without the rows; validate(X, y) tests new ones"
     rows, method = best_check(fitted)
     if method is None:
-        doubt = doubt_of_leave_one_out(fitted)
-        return f"withheld, as {doubt}; validate() or `nrd check` cross-validates"
+        objection = objection_to_leave_one_out(fitted)
+        return f"withheld, as {objection}; validate() or `nrd check` cross-validates"
     held = held_out_as(fitted) or "for another row like these"
     return f"{_measured(fitted, rows)} ({method}; {held})"
+
+
+def _linear_left_out(fitted: Fitted, rows: Checked) -> Checked:
+    """The same rows as a plain linear model predicts them, each from the other folds."""
+    sample = canonical(fitted.stored)
+    fold = np.arange(len(sample.weight)) % _LINEAR_FOLDS
+    is_tested = np.arange(len(fold)) < len(rows.sample.weight)
+    parts = []
+    for number in np.unique(fold):
+        linear = linear_beside(fitted, sample.take(np.flatnonzero(fold != number)))
+        parts.append(linear.on(sample.take(np.flatnonzero((fold == number) & is_tested))))
+    return joined(parts)
+
+
+def _plainly(fitted: Fitted, rows: Checked) -> tuple[str, str, str]:
+    """One measure's value, with the words before and after it."""
+    targets = fitted.predictor.targets
+    percent = "{:.0%}".format
+    if len(targets.classes) == 2:
+        words = f"ranks a row of {targets.classes[1]!r} above one of {targets.classes[0]!r}"
+        return f"{words} in", percent(_measure(fitted, rows, "auc")[0]), "of pairs"
+    if targets.classes:
+        return "picks the right class", percent(scores(rows, True)["accuracy"]), "of the time"
+    if orders := _measure(fitted, rows, "concordance"):
+        return "says which of two events comes first in", each_of(orders, percent), "of pairs"
+    shares = np.clip(scores(rows, False)["r2"], 0, 1)
+    return "explains", each_of(shares, percent), f"of the variance in {', '.join(targets.names)}"
+
+
+@kept_as("accuracy")
+@remembered
+def accuracy(fitted: Fitted) -> str:
+    """One sentence on how well it predicts, beside a linear model."""
+    if not fitted.has_rows:
+        return "How well it predicts is unknown without its rows; validate(X, y) tests new ones."
+    rows, method = best_check(fitted)
+    if method is None:
+        return (
+            f"How well it predicts is not known yet, as {objection_to_leave_one_out(fitted)}; "
+            "validate() or `nrd check` will measure it."
+        )
+    linear = fitted.linear_validated if rows is fitted.validated else _linear_left_out(fitted, rows)
+    beside = f", against {_plainly(fitted, linear)[1]} for a linear model" if linear else ""
+    return f"On rows that it has not seen, the model {' '.join(_plainly(fitted, rows))}{beside}."
 
 
 @kept_as("events")

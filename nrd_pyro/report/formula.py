@@ -8,7 +8,7 @@ from nrd_pyro.predict.fitted import Fitted
 from nrd_pyro.report.expressions import (
     applied,
 )
-from nrd_pyro.report.formula_builder import Builder, Formula, Step, Terms, typical_rows
+from nrd_pyro.report.formula_builder import Assignment, Builder, Formula, Terms, typical_rows
 from nrd_pyro.report.formula_endings import ending, ending_names
 from nrd_pyro.report.formula_law import law_formula
 from nrd_pyro.report.formula_means import noise_inputs, output_places, output_weights, real_mean
@@ -80,5 +80,7 @@ def formula(fitted: Fitted, digits: int, language: str = "python", plain: bool =
         rows = zip(labels, output_places(fitted), output_weights(fitted), strict=True)
         lines = [builder.fitted_line(*row, 1.0, features) for row in rows]
         values = ending(builder, lines, features)
-    builder.steps += [Step(name, value) for name, value in zip(outputs, values, strict=True)]
-    return Formula(builder.inputs, builder.steps, outputs, builder.constants)
+    builder.assignments += [
+        Assignment(name, value) for name, value in zip(outputs, values, strict=True)
+    ]
+    return Formula(builder.inputs, builder.assignments, outputs, builder.constants)

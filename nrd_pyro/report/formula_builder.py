@@ -56,7 +56,7 @@ class Input(NamedTuple):
     sample: np.ndarray
 
 
-class Step(NamedTuple):
+class Assignment(NamedTuple):
     name: str
     expression: Expression
     remark: str = ""
@@ -75,15 +75,15 @@ class Constant(NamedTuple):
 
 class Formula(NamedTuple):
     inputs: list[Input]
-    steps: list[Step]
+    assignments: list[Assignment]
     outputs: list[str]
     constants: list[Constant]
 
     def values(self) -> np.ndarray:
         """Outputs × training rows."""
         scope = {given.name: given.sample for given in self.inputs}
-        for step in self.steps:
-            scope[step.name] = evaluated(step.expression, scope)
+        for assignment in self.assignments:
+            scope[assignment.name] = evaluated(assignment.expression, scope)
         return np.array(
             np.broadcast_arrays(*(np.atleast_1d(scope[n]) for n in self.outputs)), float
         )
@@ -119,7 +119,7 @@ class Builder:
         self.taken = set(_RESERVED)
         self.rows = typical_rows(fitted)
         self.inputs: list[Input] = []
-        self.steps: list[Step] = []
+        self.assignments: list[Assignment] = []
         self.constants: list[Constant] = []
 
     def name(self, wanted: str) -> str:
@@ -141,8 +141,8 @@ class Builder:
         return name.casefold() if self.language == "spreadsheet" else name
 
     def let(self, wanted: str, expression: Expression, remark: str = "") -> Symbol:
-        self.steps.append(Step(self.name(wanted), expression, remark))
-        return Symbol(self.steps[-1].name)
+        self.assignments.append(Assignment(self.name(wanted), expression, remark))
+        return Symbol(self.assignments[-1].name)
 
     def number(self, value: float, beside: float | None = None) -> float:
         """One that is far from zero gets enough digits to resolve the spread `beside` it."""
@@ -234,7 +234,7 @@ class Builder:
             ends = coder.scale.inverse(np.array(coder.limits))
             value = clip(value, *(self.number(end, span) for end in ends))
         if value != Symbol(name):
-            self.steps.append(Step(name, value))
+            self.assignments.append(Assignment(name, value))
         return Symbol(name)
 
     def _logarithm(self, value: Symbol, bend: Bend) -> Expression:
@@ -297,8 +297,10 @@ def in_terms(
 
 
 def typical_rows(fitted: Fitted) -> Sample:
-    """The rows or their stand-ins. A file of format 3 may have neither, and gets random ones."""
-    if fitted.has_rows or fitted.stand_ins:
+    """The rows or their synthetic rows. A file of format 3 may have neither, and gets random
+    ones.
+    """
+    if fitted.has_rows or fitted.synthetic:
         return fitted.typical
     rng = np.random.default_rng(0)
     codes = np.empty((_MADE_ROWS, len(fitted.names)))

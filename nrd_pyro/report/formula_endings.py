@@ -21,9 +21,9 @@ from nrd_pyro.report.expressions import (
 from nrd_pyro.report.formula_builder import Builder, Input, Terms, in_terms
 from nrd_pyro.tables.schema import Column
 
-# Doubt about a logarithm raises its mean. Lines are added until it is right to this share.
+# Uncertainty about a logarithm raises its mean. Lines are added until it is right to this share.
 _CLOSE_ENOUGH = 0.005
-_MOST_DOUBT_LINES = 4
+_MOST_UNCERTAINTY_LINES = 4
 _ROWS = 1000
 
 
@@ -84,7 +84,9 @@ def _share_with_ends(builder: Builder, line: Expression, target: int) -> Express
     return product(_logistic(total(-zero, logit)), total(1.0, minus(short_of_one)))
 
 
-def _doubt(builder: Builder, output: int, features: list[Terms]) -> tuple[float, list[Expression]]:
+def _uncertainty(
+    builder: Builder, output: int, features: list[Terms]
+) -> tuple[float, list[Expression]]:
     """Half an output's posterior variance, as a constant plus the squares of a few lines.
 
     The lines come from the best quadratic in the output's own features, on the training rows.
@@ -109,17 +111,17 @@ def _doubt(builder: Builder, output: int, features: list[Terms]) -> tuple[float,
     axes = np.linalg.svd(values @ slopes, full_matrices=False)[2]
     squares: list[Expression] = []
     left = half
-    for weights in (slopes @ axes.T).T[:_MOST_DOUBT_LINES]:
+    for weights in (slopes @ axes.T).T[:_MOST_UNCERTAINTY_LINES]:
         if np.ptp(left) < 2 * _CLOSE_ENOUGH:
             break
         left = left - (values @ weights) ** 2
         remark = (
             ""
             if squares
-            else "and any like it are the doubt about the logarithm, which raises a mean"
+            else "and any like it are the uncertainty about the logarithm, which raises a mean"
         )
         line = builder.let(
-            f"doubt{len(squares) + 1}", builder.line(*in_terms(weights, features)), remark
+            f"uncertainty{len(squares) + 1}", builder.line(*in_terms(weights, features)), remark
         )
         squares.append(product(line, line))
     return float(np.median(left)), squares
@@ -141,7 +143,7 @@ def _linked(
         likelihood.wording.links, range(target, len(lines), targets.count), strict=True
     ):
         if link == "log":
-            shift, squares = _doubt(builder, output, features)
+            shift, squares = _uncertainty(builder, output, features)
             constant *= np.exp(shift)
             factors.append(applied("exp", total(lines[output], *squares)))
         else:

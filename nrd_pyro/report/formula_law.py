@@ -9,7 +9,7 @@ from sympy import Symbol
 from nrd_pyro.laws.posterior import Law
 from nrd_pyro.laws.tree import SUM, Node, Term, inputs_of, with_numbers
 from nrd_pyro.report.expressions import Expression, applied, minus, power, product, total
-from nrd_pyro.report.formula_builder import Builder, Formula, Input, Step
+from nrd_pyro.report.formula_builder import Assignment, Builder, Formula, Input
 from nrd_pyro.tables.encoding import LevelCoder
 
 # From a number's place in the tree's walk and its size, what is written for it.
@@ -66,4 +66,4 @@ def law_formula(builder: Builder, law: Law, spelt: Spelling | None = None) -> Fo
     places = with_numbers(law.model.tree, np.arange(len(numbers)).tolist())
     whole = _node(values, places, names, spelt or (lambda place, size: builder.number(size)))
     target = builder.name(builder.fitted.predictor.targets.names[0])
-    return Formula(builder.inputs, [*builder.steps, Step(target, whole)], [target], [])
+    return Formula(builder.inputs, [*builder.assignments, Assignment(target, whole)], [target], [])

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import optimize
 from sympy import Add
 
-from nrd_pyro.predict.anonymous import stand_ins_for
+from nrd_pyro.predict.anonymous import synthetic_rows
 from nrd_pyro.predict.fitted import Fitted
 from nrd_pyro.report.expressions import (
     Expression,
@@ -45,11 +45,11 @@ def noise_inputs(fitted: Fitted) -> tuple[int, ...]:
 def _mean_coefficients(builder: Builder, target: int) -> np.ndarray:
     """The mean on the target's own scale, as a line in the output, the noise's variance and 1.
 
-    It is fitted on the stand-ins, which a loaded model has too, and keeps their average.
+    It is fitted on the synthetic rows, which a loaded model has too, and keeps their average.
     """
     fitted = builder.fitted
-    rows = stand_ins_for(fitted) if fitted.has_rows and not fitted.stand_ins else builder.rows
-    codes = (fitted.stand_ins or rows).codes.copy()
+    rows = synthetic_rows(fitted) if fitted.has_rows and not fitted.synthetic else builder.rows
+    codes = (fitted.synthetic or rows).codes.copy()
     codes[:, fitted.private_ids] = -1
     small = fitted.small_network
     scale = small.targets.scales[target]

@@ -8,7 +8,7 @@ import pandas as pd
 from nrd_pyro.core.arguments import tails
 from nrd_pyro.predict.answers import kept_as, remembered
 from nrd_pyro.predict.fitted import Fitted
-from nrd_pyro.report.effects import outcomes, quantiles_of, sizes
+from nrd_pyro.report.effects import joint_importances, outcomes, quantiles_of
 from nrd_pyro.report.probe import Probe, probe
 
 _ROWS_AND_DRAWS = 400, 120
@@ -22,7 +22,7 @@ _KNOTS = 6, 24
 
 
 def _largest(fitted: Fitted, most: int) -> list[int]:
-    return np.argsort(-sizes(fitted), kind="stable")[:most].tolist()
+    return np.argsort(-joint_importances(fitted), kind="stable")[:most].tolist()
 
 
 def _strengths(seen: Probe, twist: np.ndarray) -> np.ndarray:

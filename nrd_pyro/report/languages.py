@@ -41,7 +41,7 @@ def _legend(network: Formula) -> list[str]:
 def _python(network: Formula, remarks: list[str], columns: tuple[str, ...]) -> list[str]:
     language = printers.Python()
     lines = [f"# {words}" for words in (*remarks, *_legend(network))]
-    for name, expression, remark in network.steps:
+    for name, expression, remark in network.assignments:
         lines += [f"# {name} {remark}"] if remark else []
         lines.append(f"{name} = {language.written(expression)}")
     return lines
@@ -70,7 +70,7 @@ def _c(network: Formula, remarks: list[str], columns: tuple[str, ...]) -> list[s
         head,
         "{",
     ]
-    for name, expression, remark in network.steps:
+    for name, expression, remark in network.assignments:
         lines += [f"    {comment(f'{name} {remark}')}"] if remark else []
         kind = "" if name in (each.name for each in network.inputs) else "const double "
         lines.append(f"    {kind}{name} = {language.written(expression)};")
@@ -89,8 +89,18 @@ def _latex(network: Formula, remarks: list[str], columns: tuple[str, ...]) -> li
         )
 
     language = printers.Latex(name)
-    rows = [f"{name(step.name)} &= {language.written(step.expression)}" for step in network.steps]
-    remarks = [*remarks, *(f"{step.name} {step.remark}" for step in network.steps if step.remark)]
+    rows = [
+        f"{name(assignment.name)} &= {language.written(assignment.expression)}"
+        for assignment in network.assignments
+    ]
+    remarks = [
+        *remarks,
+        *(
+            f"{assignment.name} {assignment.remark}"
+            for assignment in network.assignments
+            if assignment.remark
+        ),
+    ]
     return [
         *(f"% {words}" for words in remarks),
         r"\begin{aligned}",
@@ -119,7 +129,7 @@ def _spreadsheet(network: Formula, remarks: list[str], columns: tuple[str, ...])
     inline = dict(cells)
     named = dict(cells)
     lets = []
-    for name, expression, _ in network.steps:
+    for name, expression, _ in network.assignments:
         whole = printers.Spreadsheet(inline.__getitem__).written(expression)
         inline[name] = whole if name in network.outputs else f"({whole})"
         value = printers.Spreadsheet(named.__getitem__).written(expression)
@@ -182,7 +192,7 @@ def _errors(fitted: Fitted) -> list[str]:
 
 
 def one_line(fitted: Fitted) -> str:
-    """The plain formula in Python, with no remark, and with semicolons between its steps."""
+    """The plain formula in Python, with no remark, and with semicolons between its assignments."""
     lines = written(fitted, None, "python", True).split("\n")
     return "; ".join(line for line in lines if not line.startswith("#"))
 

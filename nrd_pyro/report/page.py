@@ -4,12 +4,13 @@ import base64
 import io
 import warnings
 from collections.abc import Callable
+from datetime import date
 from functools import partial
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from nrd_pyro.fit.views import SEARCH_ROWS
+from nrd_pyro import __version__
 from nrd_pyro.predict.anonymous import unlabelled
 from nrd_pyro.predict.fitted import Fitted
 from nrd_pyro.report import summary
@@ -17,7 +18,7 @@ from nrd_pyro.report.effects import USUAL, input_id, outcomes
 from nrd_pyro.report.findings import CHECKED_ROWS, best_check
 from nrd_pyro.report.interactions import interactions
 from nrd_pyro.report.languages import written
-from nrd_pyro.report.plots import effects, predictions, sizes, structure, survival
+from nrd_pyro.report.plots import effects, predictions, structure, survival
 from nrd_pyro.report.text import as_html, escaped
 
 _MOST_EFFECTS = 12
@@ -28,7 +29,9 @@ body { max-width: 1100px; margin: 2em auto; padding: 0 1em }
 table { border-collapse: collapse; margin: 1em 0; font-variant-numeric: tabular-nums }
 pre { white-space: pre-wrap; background: #f6f6f6; padding: 1em; font-size: 13px }
 .facts td:first-child { font-weight: 600; white-space: nowrap; vertical-align: top }
-td, th { padding: 2px 20px 2px 0; border-bottom: 1px solid #e4e4e4; overflow-wrap: anywhere }
+td, th { padding: 2px 20px 2px 0; border-bottom: 1px solid #e4e4e4 }
+h1, p, pre, .facts td { overflow-wrap: anywhere } .grid { white-space: nowrap }
+.byline { color: #666 } details { margin: 1.5em 0 } summary { cursor: pointer }
 section { display: flex; flex-wrap: wrap; gap: 12px } img { max-width: 100% }
 """
 
@@ -126,30 +129,50 @@ def _fits(fitted: Fitted) -> list[str]:
 def _sampled(fitted: Fitted, most: int) -> str:
     """A sentence for a section that does not use all the rows."""
     if not fitted.has_rows:
-        return " They are drawn from made-up rows that are spread like the real ones."
+        return " They are drawn from synthetic rows that are spread like the real ones."
     return f" They use a sample of {most:,} of the {fitted.rows:,} rows." * (fitted.rows > most)
 
 
-def page(fitted: Fitted) -> str:
+def _formula(fitted: Fitted) -> str:
+    """The plain formula, and what it costs."""
+    text = "\n".join(map(escaped, written(fitted, None, "python", True).split("\n")))
+    return f"<p>{escaped(summary.formula_cost(fitted))}.</p><pre>{text}</pre>"
+
+
+def _folded(title: str, body: str) -> str:
+    return f"<details><summary>{title}</summary>{body}</details>"
+
+
+def _formulas(fitted: Fitted, short: Fitted | None) -> str:
+    shown = short or fitted
+    body = _formula(unlabelled(shown))
+    if shown.best.structure.hidden and not shown.law:
+        body += "<p>erf is an S-shaped curve that rises from −1 to 1.</p>"
+    if short:
+        network = [] if fitted.law else [image(partial(structure.network, fitted), "The network")]
+        body += _folded("A longer formula", _formula(fitted) + row_of(network))
+    return body
+
+
+def _byline(fitted: Fitted) -> str:
+    source = f" of {fitted.schema.file_name}" if fitted.schema.file_name else ""
+    return (
+        f"<p class='byline'>From {fitted.unweighted_rows:,} rows{escaped(source)}. "
+        f"Written on {date.today().isoformat()} by nrd_pyro {__version__}.</p>"
+    )
+
+
+def page(fitted: Fitted, short: Fitted | None = None) -> str:
+    """`short` is the same fit with a shorter formula, if its own is long."""
     fitted = unlabelled(fitted)
-    targets = fitted.predictor.targets
-    fits = _fits(fitted) if fitted.has_rows else []
     tall = (5.4, 4.0 if len(fitted.names) < 14 else 5.2)
-    small = [
-        image(partial(structure.network, fitted), "The network", tall),
-        image(partial(structure.relevance, fitted), "Each input's relevance", tall),
-    ]
-    if fitted.path:
-        small.append(image(partial(sizes.path, fitted), "Size against error"))
-    networks = summary.workings(fitted)
-    notes = summary.notes(fitted)
-    evidence = summary.details(fitted)
-    formula = "\n".join(map(escaped, written(fitted, None, "python").split("\n")))
     sections = [
+        _byline(fitted),
+        as_html([*summary.answer(fitted, shared=True), summary.notes(fitted)]),
         section(
             "What each input does",
-            "Each curve moves rows only within the data. Bands and bars hold it with 95% "
-            f"probability, and the panels share one scale.{_sampled(fitted, USUAL[0])}",
+            "Each curve shows the average prediction as one input changes. The bands and bars are "
+            f"95% intervals, and the panels share one scale.{_sampled(fitted, USUAL[0])}",
             row_of(_curves(fitted)),
         ),
         section(
@@ -159,35 +182,23 @@ def page(fitted: Fitted) -> str:
             row_of(_pairs(fitted)),
         ),
         section(
-            "Fit",
+            "Which inputs matter",
+            "A bar shows how far the prediction moves with an input. Beside it is the probability "
+            "that the input adds to what the others say, so two near copies share theirs.",
+            row_of(
+                [image(partial(structure.probabilities, fitted), "Each input's importance", tall)]
+            ),
+        ),
+        section(
+            "How well it predicts",
             "Each row is predicted as if the fit had not seen it." + _sampled(fitted, CHECKED_ROWS),
-            row_of(fits),
+            row_of(_fits(fitted) if fitted.has_rows else []),
         ),
         section(
-            "Scores and effects",
-            "These are associations. They are causes only if the study's design makes them so.",
-            as_html([*summary.answer(fitted, shared=True), notes]),
+            "A formula",
+            "It stands for the whole model in few numbers, and may lack inputs that matter.",
+            _formulas(fitted, short),
         ),
-        section(
-            "The small network",
-            (
-                "The evidence picks its inputs. An input that it drops "
-                "may still matter a little, or through a stand-in: see its interval above."
-            ),
-            as_html([networks])
-            + row_of(small)
-            + f"<details><summary>Its formula</summary><pre>{formula}</pre></details>",
-        ),
-        section(
-            "The evidence",
-            (
-                "Nats at stake are the evidence lost without an input. "
-                "Under about 3 either way, the verdict is a close call."
-                + _sampled(fitted, SEARCH_ROWS)
-                * fitted.has_rows
-            ),
-            as_html([evidence])
-            + row_of([image(partial(structure.search, fitted), "The search", (8.0, 3.6))]),
-        ),
+        _folded("Details of the fit, for statisticians", as_html([summary.details(fitted)])),
     ]
-    return document(f"What predicts {', '.join(targets.names)}", "".join(sections))
+    return document(f"What predicts {', '.join(fitted.predictor.targets.names)}", "".join(sections))

@@ -343,7 +343,9 @@ class Population:
         """Which rows were used, and what they stand for."""
         fitted = self.fitted
         if not fitted.has_rows:
-            return f"stand-ins for the {fitted.rows:,} rows, which the model file does not hold"
+            return (
+                f"synthetic rows for the {fitted.rows:,} rows, which the model file does not hold"
+            )
         count = round(self.sample.weight.sum())
         rows = (
             f"all {fitted.unweighted_rows:,} rows"

@@ -8,7 +8,7 @@ from nrd_pyro.predict.answers import kept_as, remembered
 from nrd_pyro.predict.diagnostics import poor_mixing
 from nrd_pyro.predict.fitted import Fitted
 from nrd_pyro.report.average_effects import usual_effects
-from nrd_pyro.report.effects import outcomes, sizes, tied_sets
+from nrd_pyro.report.effects import joint_importances, outcomes, tied_sets
 from nrd_pyro.report.findings import (
     closeness,
     each_of,
@@ -22,8 +22,9 @@ from nrd_pyro.report.findings import (
 )
 from nrd_pyro.report.interactions import additive_share, interactions
 from nrd_pyro.report.languages import one_line
+from nrd_pyro.report.opening import FAR_BEHIND, opening
 from nrd_pyro.report.population import population_of
-from nrd_pyro.report.text import Block, Facts, Grid, figure
+from nrd_pyro.report.text import Block, Facts, Grid, Paragraph, figure
 from nrd_pyro.tables.errors import listed
 from nrd_pyro.tables.schema import NO_LEVEL
 
@@ -32,13 +33,10 @@ _MOST_LEVELS = 5
 _MOST_CLASSES = 4
 _LINE_NUMBERS = 6
 _LINE_LENGTH = 88
-# A formula with this share more error than the wide network is no substitute for it.
-FAR_BEHIND = 0.25
-_OVERLAP = "overlap"
 _RATIOS = {"odds": "odds ratio", "rate": "rate ratio", "time": "hazard ratio", "mean": "ratio"}
 
 
-def _headline(fitted: Fitted) -> Facts:
+def _target(fitted: Fitted) -> list[tuple[str, str]]:
     predictor = fitted.predictor
     targets = predictor.targets
     lines = [("Target", f"{', '.join(targets.names)}, from {fitted.unweighted_rows:,} rows")]
@@ -54,7 +52,7 @@ def _headline(fitted: Fitted) -> Facts:
     lines.append(("Held out", held_out_words(fitted)))
     if counts := events_and_censored(fitted):
         lines.append(("Times", "{:,} events, and {:,} censored rows".format(*counts)))
-    return Facts(lines)
+    return lines
 
 
 def _direction(row: Any, has_sign: bool) -> str:
@@ -71,7 +69,7 @@ def _direction(row: Any, has_sign: bool) -> str:
 @remembered
 def shown_inputs(fitted: Fitted) -> list[int]:
     """The largest, and every kept one for which there is room."""
-    ranked = np.argsort(-sizes(fitted), kind="stable").tolist()
+    ranked = np.argsort(-joint_importances(fitted), kind="stable").tolist()
     return [
         id for rank, id in enumerate(ranked) if rank < _MOST_INPUTS or fitted.relevance[id].kept
     ][: 2 * _MOST_INPUTS]
@@ -94,7 +92,7 @@ def _ratio_cell(row: Any, name: str) -> str:
 def _count_cell(row: Any) -> str:
     if np.isnan(row.count):
         return ""
-    overlap = f", {_OVERLAP} {row.share:.0%}" if row.share < 1 else ""
+    overlap = f", overlap {row.share:.0%}" if row.share < 1 else ""
     return f"{row.count:,.0f} vs {row.reference_count:,.0f}{overlap}"
 
 
@@ -109,7 +107,7 @@ def _inputs(fitted: Fitted, shared: bool) -> Grid:
         if len(outcomes(fitted)) > _MOST_CLASSES:
             table = table.iloc[np.sort(np.argsort(-table["estimate"].abs().to_numpy())[:2])]
         for number, row in enumerate(table.itertuples()):
-            cells = ["", ""] if number else [fitted.names[id], figure(sizes(fitted)[id])]
+            cells = ["" if number else fitted.names[id]]
             cells += [row.change, _count_cell(row), *[row.target] * several]
             cells.append(figure(row.estimate, "" if row.direction == "variance" else "+"))
             cells.append(f"{figure(row.lower)} to {figure(row.upper)}")
@@ -117,7 +115,6 @@ def _inputs(fitted: Fitted, shared: bool) -> Grid:
             lines.append([*cells, _direction(row, bool(fitted.signs[id]))])
     header = [
         "input",
-        "size",
         "change",
         "rows",
         *["on"] * several,
@@ -144,26 +141,29 @@ def _legend(fitted: Fitted) -> list[tuple[str, str]]:
         return []
     said = usual_effects(fitted, []).attrs
     mean = f"mean time up to {said['horizon']:g}" if "horizon" in said else "mean"
-    lines = [
-        ("Size", "how far the prediction moves with an input, in any direction"),
-        ("Effect", f"the average change in the {mean}, over {said['averaged_over']}"),
-    ]
+    lines = [("Effect", f"the average change in the {mean}, over {said['averaged_over']}")]
     if lacks_kept_inputs(fitted):
         lines.append(("", "each leaves out the rows that lack its input or a likely confounder"))
     for members in tied_sets(fitted)[:3]:
         names = listed((fitted.names[id] for id in members), 6)
-        lines.append(("Tied", f"{names} determine each other, so their size is a joint one"))
+        lines.append(("Tied", f"{names} determine each other, so their importance is a joint one"))
     if fitted.predictor.likelihood.wording.ratio:
         lines.append(("Ratio", "for a subject whose other inputs stay as they are"))
     return lines
 
 
-def _overlap(inputs: Grid) -> list[tuple[str, str]]:
-    if "rows" not in inputs.header:
-        return []
-    cells = (line[inputs.header.index("rows")] for line in inputs.rows)
-    words = "the share of the rows in which both levels occur; the effect is for those alone"
-    return [("Overlap", words)] if any(_OVERLAP in cell for cell in cells) else []
+def _terms(inputs: Grid) -> list[tuple[str, str]]:
+    """What the table's own words mean, for those that it uses."""
+    meanings = {
+        "overlap": "the share of rows in which both levels occur; the effect is for those alone",
+        "both ways": "the input raises the prediction in some rows, and lowers it in others",
+    }
+    cells = [cell for row in inputs.rows for cell in row[2:]]
+    return [
+        (word.capitalize(), meaning)
+        for word, meaning in meanings.items()
+        if any(word in c for c in cells)
+    ]
 
 
 def _together(fitted: Fitted) -> list[tuple[str, str]]:
@@ -176,7 +176,7 @@ def _together(fitted: Fitted) -> list[tuple[str, str]]:
     return [
         (
             "Together",
-            f"{pairs or 'no clear pair'}; {additive:.0%} of the fit is additive",
+            f"{pairs or 'no clear pair'}; {additive:.0%} of the fit needs no interaction",
         )
     ]
 
@@ -185,20 +185,24 @@ def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def _formula_lines(fitted: Fitted) -> list[tuple[str, str]]:
-    """Its size and cost, and the formula itself if that fits on a line."""
-    size = _counted(fitted.formula_size, "fitted number")
-    if (extra := fitted.formula_extra_error) is not None:
-        cost = f"about {abs(extra):.0%} {'less' if extra < 0 else 'more'} error"
-        size += f", for {cost} than the wide network"
+def formula_cost(fitted: Fitted) -> str:
+    words = _counted(fitted.formula_size, "fitted number")
+    if (extra := fitted.formula_extra_error) is None:
+        return words
+    cost = f"about {abs(extra):.0%} {'less' if extra < 0 else 'more'} error"
+    return f"{words}, for {cost} than the whole model"
+
+
+def _formula(fitted: Fitted) -> list[tuple[str, str]]:
+    """Its cost, and the formula itself if that fits on a line."""
     is_short = fitted.law or (
         fitted.formula_size <= _LINE_NUMBERS and not fitted.best.structure.hidden
     )
     text = one_line(fitted) if is_short else ""
     lines = [text] if 0 < len(text) <= _LINE_LENGTH and "; " not in text else []
-    lines.append(size)
-    if extra is not None and extra > FAR_BEHIND:
-        lines.append("the formula is far behind the wide network, so predict with the model itself")
+    lines.append(formula_cost(fitted))
+    if (fitted.formula_extra_error or 0) > FAR_BEHIND:
+        lines.append("the formula is far behind the whole model, so predict with the model itself")
     if fitted.law and len(fitted.laws) > 1:
         rivals = _counted(len(fitted.laws) - 1, "close rival")
         lines.append(
@@ -207,23 +211,19 @@ def _formula_lines(fitted: Fitted) -> list[tuple[str, str]]:
     return [("" if number else "Formula", line) for number, line in enumerate(lines)]
 
 
-def _smallest(fitted: Fitted) -> list[tuple[str, str]]:
+def _reads(fitted: Fitted) -> list[tuple[str, str]]:
+    """The inputs that the formula has."""
     structure = fitted.best.structure
     if fitted.law:
-        return [*_formula_lines(fitted), ("Keeps", listed(fitted.kept, 20))]
-    words = (
-        f"{structure}: {_counted(len(structure.inputs), 'input')} and "
-        f"{_counted(len(structure.hidden), 'hidden node')} ({fitted.best.model.prior.name} prior)"
-    )
-    lines = [("Structure", words), *_formula_lines(fitted)]
+        return [("Keeps", listed(fitted.kept, 20))]
     if caution := poor_summary(fitted):
-        return [*lines, ("", caution)]
+        return [("", caution)]
     for_mean = [fitted.names[id] for id in structure.read if id in structure.inputs]
     for_noise = [name for name in fitted.kept if name not in for_mean]
     keeps = listed(for_mean, 20) or "no input"
     if for_noise:
         keeps += f"; {listed(for_noise, 8)} only for the size of the noise"
-    return [*lines, ("Keeps", keeps)]
+    return [("Keeps", keeps)]
 
 
 def _noise(fitted: Fitted) -> list[tuple[str, str]]:
@@ -251,27 +251,39 @@ def _draws(fitted: Fitted) -> list[tuple[str, str]]:
         else ""
     )
     return [
-        ("Sampling", f"{chains.effective_draws:.0f} effective draws{agreement}"),
+        (
+            "Sampling",
+            f"{chains.effective_draws:.0f} effective, or independent, draws{agreement}",
+        ),
         ("", "that is for the prediction at a typical row, and not for the noise or any precision"),
         *(("", words) for words in poor_mixing(chains)),
     ]
 
 
-def _predicting(fitted: Fitted) -> list[tuple[str, str]]:
+def _importances(fitted: Fitted) -> list[tuple[str, str]]:
+    each = (
+        f"{fitted.names[id]} {figure(joint_importances(fitted)[id])}" for id in shown_inputs(fitted)
+    )
+    meaning = "the sd of each input's part in the prediction"
+    return [("Importance", f"{listed(each, 12)} ({meaning})")] if fitted.names else []
+
+
+def _networks(fitted: Fitted) -> list[tuple[str, str]]:
     network = fitted.predictor.network
+    structure = fitted.best.structure
+    inputs = _counted(len(structure.inputs), "input")
+    nodes = _counted(len(structure.hidden), "hidden node")
+    beaten = ", which the law beats" if fitted.law else ""
     lines = [
-        (
-            "Search",
-            f"from {fitted.start} to {fitted.evidence.structure}, "
-            "as inputs × hidden nodes × outputs",
-        )
+        ("Structure", f"{structure}: the small network has {inputs} and {nodes}{beaten}"),
+        ("Prior", f"{fitted.best.model.prior.name}, which says how the weights share precisions"),
     ]
     if network.structure == fitted.best.structure:
         return lines
     lines.append(
         (
             "Wide",
-            "predictions come from a larger network that drops nothing: "
+            "the whole model, which predicts and drops no input, is "
             + fitted.predictor.described(),
         )
     )
@@ -300,14 +312,23 @@ def _evidence(fitted: Fitted) -> Facts:
     stakes = listed((f"{name} {row.nats:+.1f}" for name, row in staked), 12)
     estimate = "" if fitted.estimate is None else f"{fitted.estimate:.1f} nats"
     bound = f"{fitted.bound.total:.1f} nats" if fitted.bound else ""
+    likely = sorted(
+        (pair for pair in pairs if pair[1].probability is not None),
+        key=lambda pair: -(pair[1].probability or 0),
+    )
     lines = [
+        (
+            "Matters",
+            listed((f"{n} {r.probability:.0%}" for n, r in likely), 12),
+            "the probability of that",
+        ),
         ("One of", "; ".join(sets_of_stand_ins(fitted)), "the chance that one of them matters"),
         ("Stand-ins", stand_ins, "dropped inputs that follow a kept one, with the correlation"),
         ("Noise by", listed(drivers), "how many times the noise grows across each"),
         (
             "At stake",
             stakes and f"{stakes} nats",
-            "evidence lost without each; under 3 is a close call",
+            "the log evidence lost without each, in natural units; under 3 is a close call",
         ),
         ("Bound", bound, "the ELBO: the log evidence is at least this"),
         ("Estimate", estimate, "as the search compares; it is no bound"),
@@ -330,20 +351,18 @@ def answer(fitted: Fitted, shared: bool = False) -> list[Block]:
     more = len(fitted.names) - len(shown_inputs(fitted))
     rest = [("Also", f"{more:,} smaller inputs; `nrd effects` lists all")] if more else []
     inputs = _inputs(fitted, shared)
-    facts = [*_legend(fitted), *_overlap(inputs), *rest, *_together(fitted)]
-    return [_headline(fitted), inputs, Facts(facts)]
-
-
-def workings(fitted: Fitted) -> Block:
-    return Facts([*_smallest(fitted), *_noise(fitted), *_draws(fitted)])
+    facts = [*_legend(fitted), *_terms(inputs), *rest, *_together(fitted), *_target(fitted)]
+    return [Paragraph(opening(fitted, shared)), inputs, Facts(facts)]
 
 
 def details(fitted: Fitted) -> Block:
-    return Facts([*_predicting(fitted), *_evidence(fitted).lines])
+    """What only a Bayesian needs."""
+    fit = [*_importances(fitted), *_networks(fitted), *_noise(fitted), *_draws(fitted)]
+    return Facts([*fit, *_evidence(fitted).lines])
 
 
 def blocks(fitted: Fitted, with_details: bool) -> list[Block]:
-    usual = [*answer(fitted), workings(fitted), notes(fitted)]
+    usual = [*answer(fitted), Facts([*_formula(fitted), *_reads(fitted)]), notes(fitted)]
     return [*usual, details(fitted)] if with_details else usual
 
 
@@ -352,7 +371,7 @@ def as_data(fitted: Fitted) -> dict[str, Any]:
     structure = fitted.best.structure
     logged_targets, logged_inputs = warped(fitted)
     chains = mixing(fitted)
-    inputs = zip(fitted.names, sizes(fitted).tolist(), fitted.relevance, strict=True)
+    inputs = zip(fitted.names, joint_importances(fitted).tolist(), fitted.relevance, strict=True)
     return {
         "rows": fitted.unweighted_rows,
         "targets": list(targets.names),

@@ -2,6 +2,7 @@
 
 import html
 from collections.abc import Sequence
+from textwrap import wrap
 from typing import NamedTuple
 
 from nrd_pyro.tables.errors import printable
@@ -26,7 +27,12 @@ class Grid(NamedTuple):
     numeric: Sequence[int] = ()
 
 
-Block = Facts | Grid | list[str]
+class Paragraph(NamedTuple):
+    sentences: list[str]
+
+
+Block = Facts | Grid | Paragraph | list[str]
+_LINE_LENGTH = 100
 
 
 def figure(value: float, sign: str = "") -> str:
@@ -42,6 +48,12 @@ def escaped(text: str) -> str:
 def _lines(block: Block) -> list[str]:
     if isinstance(block, Facts):
         return [f"{name:<10} {printable(value)}" for name, value in block.lines]
+    if isinstance(block, Paragraph):
+        return [
+            line
+            for each in block.sentences
+            for line in wrap(printable(each), _LINE_LENGTH, break_on_hyphens=False)
+        ]
     if not isinstance(block, Grid):
         return list(map(printable, block))
     count = len(block.header)
@@ -80,7 +92,10 @@ def _html(block: Block) -> str:
     if isinstance(block, Facts):
         return _table(block.lines)
     if isinstance(block, Grid):
-        return _table([block.header, *block.rows], block.numeric, headed=True)
+        table = _table([block.header, *block.rows], block.numeric, headed=True)
+        return f"<div style='overflow-x:auto'>{table}</div>"
+    if isinstance(block, Paragraph):
+        return _html(block.sentences)
     return "".join(f"<p>{escaped(sentence)}</p>" for sentence in block)
 
 

@@ -19,7 +19,7 @@ from nrd_pyro.predict.fitted import Fitted
 from nrd_pyro.predict.law import LawDraws, Lawful
 from nrd_pyro.predict.networks import FiniteNetwork, GuideDraws, WeightDraws
 from nrd_pyro.predict.predictor import Predictor
-from nrd_pyro.predict.process import Infinite, gaussian_parts
+from nrd_pyro.predict.process import Process, gaussian_parts
 from nrd_pyro.predict.real import RealMixture
 from nrd_pyro.predict.sample import Sample
 from nrd_pyro.report.constants import constants_of
@@ -28,7 +28,7 @@ from nrd_pyro.tables.encoding import LevelCoder
 from nrd_pyro.wide.draws import Draws
 from nrd_pyro.wide.network import WideStructure
 from nrd_pyro.wide.process.covariance import Scales, noise_variance
-from nrd_pyro.wide.process.functions import FUNCTIONS_EACH, InfiniteFit, prior_draws
+from nrd_pyro.wide.process.functions import FUNCTIONS_EACH, ProcessFit, prior_draws
 from nrd_pyro.wide.process.inference import SCHEDULE
 from nrd_pyro.wide.sampling.nuts import run_chain
 
@@ -94,7 +94,7 @@ def labelled_unknowns(
         "skip_feature": column_labels(fitted, structure.skipping),
         "spread_feature": column_labels(fitted, structure.spread),
         "step": [
-            f"{fitted.names[step.input]} at {step.centre:+.7g} sd" for step in structure.steps
+            f"{fitted.names[each.input]} at {each.centre:+.7g} sd" for each in structure.sigmoids
         ],
         "curve": [
             f"{fitted.names[id]} {at % structure.curves + 1}"
@@ -136,9 +136,9 @@ def constant_data(sample: Sample) -> Labelled:
     return {"x": (sample.codes, ["row", "table_input"])} | weights
 
 
-def _infinite_groups(
+def _process_groups(
     fitted: Fitted,
-    infinite: InfiniteFit,
+    process: ProcessFit,
     scales: Scales,
     f: np.ndarray,
     sample: Sample,
@@ -147,7 +147,7 @@ def _infinite_groups(
     """For draws of the scales, each with its function's values at the rows."""
     noise = noise_variance(scales)[:, None]
     unknowns: Labelled = {
-        "input_precision": (scales.input_precision @ infinite.inputs.tied.T, ["input"]),
+        "input_precision": (scales.input_precision @ process.inputs.tied.T, ["input"]),
         "bend": (scales.bend, ["bent"]),
         "output_precision": (scales.output_precision, ["node_kind"]),
         "curve_precision": (scales.curve_precision[:, 0], []),
@@ -190,7 +190,7 @@ def _(
 
 @exported_component.register
 def _(
-    network: Infinite,
+    network: Process,
     fitted: Fitted,
     count: int,
     sample: Sample,
@@ -199,28 +199,28 @@ def _(
     with_prior: bool,
 ) -> Any:
     """Each draw of the precisions has one function."""
-    infinite = with_longer_chains(network.fit, count, rng)
-    numbers = FUNCTIONS_EACH * np.arange(len(infinite.points))
-    scales = infinite.scales
+    process = with_longer_chains(network.fit, count, rng)
+    numbers = FUNCTIONS_EACH * np.arange(len(process.points))
+    scales = process.scales
     x = fitted.predictor.encoded(sample.codes)
-    groups: dict[str, Any] = _infinite_groups(
-        fitted, infinite, scales, infinite.functions(numbers, x), sample, rng
+    groups: dict[str, Any] = _process_groups(
+        fitted, process, scales, process.functions(numbers, x), sample, rng
     )
     groups["constant_data"] = constant_data(sample)
     groups["sample_stats"] = {"diverging": (np.zeros(len(numbers), bool), [])}
     if with_prior:
-        before = _infinite_groups(
-            fitted, infinite, *prior_draws(infinite.inputs, x, len(numbers), rng), sample, rng
+        before = _process_groups(
+            fitted, process, *prior_draws(process.inputs, x, len(numbers), rng), sample, rng
         )
         groups |= {"prior": before["posterior"], "prior_predictive": before["posterior_predictive"]}
-    bent = infinite.inputs.members.T @ infinite.inputs.bending
+    bent = process.inputs.members.T @ process.inputs.bending
     coords = {
         "input": fitted.names,
         "bent": [fitted.names[id] for id in bent.argmax(0)],
         "node_kind": ["gaussian", "matern", "curve"],
         "output": list(fitted.predictor.targets.names),
     }
-    return assembled(groups, coords | table_coords(fitted, labels), SCHEDULE.chains, "infinite")
+    return assembled(groups, coords | table_coords(fitted, labels), SCHEDULE.chains, "process")
 
 
 @exported_component.register

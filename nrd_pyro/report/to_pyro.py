@@ -18,10 +18,10 @@ from nrd_pyro.predict.component import Component
 from nrd_pyro.predict.law import Lawful
 from nrd_pyro.predict.networks import FiniteNetwork, Variational, linearised
 from nrd_pyro.predict.predictor import Predictor
-from nrd_pyro.predict.process import Infinite
+from nrd_pyro.predict.process import Process
 from nrd_pyro.predict.sample import Sample
 from nrd_pyro.wide.process.functions import FUNCTIONS_EACH
-from nrd_pyro.wide.process.model import InfiniteNetwork
+from nrd_pyro.wide.process.model import GaussianProcess
 
 
 class PyroFit(NamedTuple):
@@ -90,7 +90,7 @@ def _(network: Variational, rows: Rows, most: int, rng: np.random.Generator) -> 
 
 
 @_as_pyro.register
-def _(network: Infinite, rows: Rows, most: int, rng: np.random.Generator) -> PyroFit:
+def _(network: Process, rows: Rows, most: int, rng: np.random.Generator) -> PyroFit:
     """Each draw of the precisions is repeated, once for each function that goes with it."""
     fit = network.fit
     x, y, weight = rows
@@ -99,7 +99,7 @@ def _(network: Infinite, rows: Rows, most: int, rng: np.random.Generator) -> Pyr
     draws = {
         name: torch.tensor(v[places]) for name, v in fit.scales._asdict().items() if v.shape[1]
     }
-    model = InfiniteNetwork(fit.inputs, rows if fit.is_anchored else own_rows)
+    model = GaussianProcess(fit.inputs, rows if fit.is_anchored else own_rows)
     return PyroFit(model, x, y, draws, None, _unless_ones(weight), network.name)
 
 

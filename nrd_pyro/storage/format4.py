@@ -13,7 +13,7 @@ def _components(predicts: Data) -> list[Data]:
     if not (infinite := predicts["infinite"]):
         return [predicts | {"kind": "sampled", "share": 1.0}]
     sampled = predicts | {"kind": "sampled", "share": 1 - infinite["share"]}
-    return [sampled, infinite | {"kind": "infinite"}]
+    return [sampled, infinite | {"kind": "process"}]
 
 
 def _effects(old: Data) -> Data:
@@ -45,6 +45,7 @@ def _snapshot(old: Data, names: list[str]) -> Data:
         "additive": old.get("additive"),
         "held_out": data["held_out"],
         "held_out_words": dict(lines)["Held out"],
+        "accuracy": f"The check on rows that it had not seen gave this: {dict(lines)['Held out']}.",
         "events": events and [int(count.replace(",", "")) for count in events.groups()],
         "has_gaps": "leaves out the rows that lack" in text,
         "tied": [
@@ -75,7 +76,7 @@ def migrated(whole: Data) -> Data:
         "power": 1.0,
         "laws": [],
         "law": None,
-        "schema": old["schema"] | {"columns": columns, "file_columns": []},
+        "schema": old["schema"] | {"columns": columns, "file_columns": [], "file_name": ""},
         "snapshot": _snapshot(old["recorded"], [each["name"] for each in columns]),
         "small_skew": None,
         "path": [[*student, None] for student in old["path"]],

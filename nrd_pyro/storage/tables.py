@@ -20,7 +20,7 @@ from nrd_pyro.predict.linear import LinearModel
 from nrd_pyro.predict.mixture import Skew
 from nrd_pyro.predict.networks import Sampled, Variational
 from nrd_pyro.predict.predictor import Predictor
-from nrd_pyro.predict.process import Infinite
+from nrd_pyro.predict.process import Process
 from nrd_pyro.predict.sample import Sample
 from nrd_pyro.predict.unusual import Correlations, Neighbourhood
 from nrd_pyro.search.trials import Move
@@ -37,8 +37,8 @@ from nrd_pyro.tables.targets import Targets
 from nrd_pyro.wide.draws import Draws
 from nrd_pyro.wide.network import WideStructure, network_of
 from nrd_pyro.wide.process.covariance import Inputs
-from nrd_pyro.wide.process.functions import InfiniteFit
-from nrd_pyro.wide.steps import Step
+from nrd_pyro.wide.process.functions import ProcessFit
+from nrd_pyro.wide.sigmoids import Sigmoid
 
 _SHARP = 1e9
 # The fields that are saved as they are. Renaming one in its class needs a migration.
@@ -46,11 +46,11 @@ _FIELDS: dict[type, tuple[str, ...]] = {
     WideStructure: ("widths", "inputs", "hidden", "outputs", "skip", "spread")
     + ("direct", "linear", "deep", "curved_noise", "curves", "ramps", "deeper"),
     Scale: ("centre", "spread"),
-    InfiniteFit: ("x", "y", "weight", "points"),
+    ProcessFit: ("x", "y", "weight", "points"),
     NumberCoder: ("low", "high", "median", "share_missing"),
     LevelCoder: ("shown", "shares", "gain", "grouping", "cumulative"),
     Column: ("name", "levels", "dated", "salt", "ordered", "spellings"),
-    Schema: ("names", "aside", "missing", "file_columns"),
+    Schema: ("names", "aside", "missing", "file_columns", "file_name"),
     Targets: ("names", "classes", "given", "given_scale"),
     Neighbourhood: ("slopes", "anchors", "radius", "anchors_are_rows"),
     Fitted: ("start", "rows", "discounted", "stopped_early", "labels", "survey", "extra_error")
@@ -93,7 +93,7 @@ def _network_data(model: Network) -> Data:
     structure = WideStructure.of(model.structure)
     return {
         "structure": _plain(
-            structure, cut=sorted(structure.cut), steps=structure.steps, signs=structure.signs
+            structure, cut=sorted(structure.cut), steps=structure.sigmoids, signs=structure.signs
         ),
         "prior": prior_data(model.prior, model.tying),
         "likelihood": likelihood_data(model.likelihood),
@@ -102,9 +102,9 @@ def _network_data(model: Network) -> Data:
 
 def _network(data: Data, users_likelihood: Likelihood | None) -> Network:
     cut = frozenset(Weight(Node(*a), Node(*b), column) for a, b, column in data["structure"]["cut"])
-    steps = tuple(Step(*step) for step in data["structure"]["steps"])
+    sigmoids = tuple(Sigmoid(*each) for each in data["structure"]["steps"])
     signs = tuple(data["structure"].get("signs", ()))
-    structure = _built(WideStructure, data["structure"], cut=cut, steps=steps, signs=signs)
+    structure = _built(WideStructure, data["structure"], cut=cut, sigmoids=sigmoids, signs=signs)
     prior = prior_from(data["prior"], structure.weights)
     return network_of(structure, prior, likelihood_from(data["likelihood"], users_likelihood))
 
@@ -163,7 +163,7 @@ def _(network: Variational, best: Posterior) -> Data:
 
 
 @_component_data.register
-def _(network: Infinite, best: Posterior) -> Data:
+def _(network: Process, best: Posterior) -> Data:
     return _plain(network.fit, inputs=network.fit.inputs)
 
 
@@ -181,8 +181,8 @@ def _component(
 ) -> Component:
     if data["kind"] == Lawful.name:
         return Lawful(law_from(data), encoder, targets.scales[0])
-    if data["kind"] == Infinite.name:
-        return Infinite(_built(InfiniteFit, data, inputs=Inputs(*data["inputs"])))
+    if data["kind"] == Process.name:
+        return Process(_built(ProcessFit, data, inputs=Inputs(*data["inputs"])))
     if data["kind"] == Variational.name:
         posterior = _posterior(data["posterior"], users_likelihood) if data["posterior"] else best
         return Variational(posterior, data["points"])
@@ -300,7 +300,7 @@ def fitted_data(fitted: Fitted) -> Data:
         moves=fitted.moves,
         notes=fitted.notes,
         sample=fitted.sample,
-        stand_ins=fitted.stand_ins,
+        stand_ins=fitted.synthetic,
         linear=fitted.linear and _linear_data(fitted.linear),
         snapshot=fitted.snapshot,
         budget=fitted.budget,
@@ -339,7 +339,7 @@ def fitted_from(data: Data, users_likelihood: Likelihood | None) -> Fitted:
         moves=tuple(Move(*row) for row in data["moves"]),
         notes=tuple(Note(*pair) for pair in data["notes"]),
         sample=Sample(*data["sample"]),
-        stand_ins=data["stand_ins"] and Sample(*data["stand_ins"]),
+        synthetic=data["stand_ins"] and Sample(*data["stand_ins"]),
         linear=data["linear"] and _linear(data["linear"]),
         snapshot=data["snapshot"],
         searched=data["searched"] and _posterior(data["searched"], users_likelihood),

@@ -46,7 +46,7 @@ class Number(NamedTuple):
     limit: str = ""
 
     @property
-    def is_doubtful(self) -> bool:
+    def is_ambiguous(self) -> bool:
         return None not in (self.point, self.comma) and self.point != self.comma
 
     def read(self, reading: Reading) -> float | None:

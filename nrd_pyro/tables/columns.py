@@ -127,9 +127,9 @@ class TextColumn:
         ranked = [unit for unit, _ in units.most_common() if not (scaled and unit in MULTIPLIERS)]
         unit = next((u for u in ranked if u and (u == ranked[0] or _is_sign(u))), "")
         mark = usual_mark if forced else self.mark or usual_mark
-        doubtful = any(number.is_doubtful for number in self._numbers.values())
+        ambiguous = any(number.is_ambiguous for number in self._numbers.values())
         bare = any(not n.unit and n.point != 0 for n in self._numbers.values())
-        guessed = doubtful and not forced and not self.mark
+        guessed = ambiguous and not forced and not self.mark
         return Reading("number", mark, unit, scaled, unit == "%" and bare, guessed=guessed)
 
     def _tell_of_numbers(self, reading: Reading, quiet: bool) -> None:
@@ -138,7 +138,7 @@ class TextColumn:
 
         if (
             reading.guessed
-            and (text := first(lambda n: n.is_doubtful))
+            and (text := first(lambda n: n.is_ambiguous))
             and not (quiet and "." in text)
         ):
             role = "decimal" if reading.mark in text else "for thousands"
@@ -228,7 +228,7 @@ class TextColumn:
         others = present.drop(plain.index).map(as_number).dropna()
         against = [at for at, number in others.items() if number.value(reading.mark) is None]
         if against:
-            either = present[[bool(n and n.is_doubtful) for n in map(as_number, present)]]
+            either = present[[bool(n and n.is_ambiguous) for n in map(as_number, present)]]
             how = f"with {reading.mark!r} as its decimal mark"
             self._refuse_both(present[against], either, how, "--decimal")
         each = plain.str.replace(",", ".").astype(float), others.map(lambda n: n.read(reading))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nrd_pyro.core.arrays import Array, like, namespace
-from nrd_pyro.tables.scaling import MARGIN, Scale, straightest, without_wild
+from nrd_pyro.tables.scaling import MARGIN, Scale, straightest, without_outliers
 from nrd_pyro.tables.schema import NO_LEVEL, Column, is_constant
 
 _GRID = 2.0**20
@@ -30,7 +30,7 @@ class NumberCoder:
     @classmethod
     def of(cls, codes: np.ndarray, warp: bool) -> "NumberCoder":
         present = codes[~np.isnan(codes)]
-        values = without_wild(present) if len(present) else np.zeros(1)
+        values = without_outliers(present) if len(present) else np.zeros(1)
         scale = straightest(values) if warp else Scale.of(values)
         low, high = (values[0], values[0]) if is_constant(values) else (values.min(), values.max())
         middle = np.sort(values)[(len(values) - 1) // 2 : len(values) // 2 + 1]

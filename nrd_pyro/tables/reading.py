@@ -15,7 +15,7 @@ from nrd_pyro.tables.columns import TextColumn, code_notices, first_stray, group
 from nrd_pyro.tables.errors import TableError, TableWarning, as_list, place
 from nrd_pyro.tables.grid import Grid
 from nrd_pyro.tables.layout import table_of, with_empty_rows
-from nrd_pyro.tables.readings import Reading, readings_of, remember
+from nrd_pyro.tables.readings import FILE_NAME, Reading, readings_of, remember
 from nrd_pyro.tables.schema import check_size
 from nrd_pyro.tables.separator import separator_of
 from nrd_pyro.tables.splitting import text_grid
@@ -101,6 +101,7 @@ def read_table(
     frame, notices, strays = read(Path(path), options)
     for notice in (*notices, *strays):
         warnings.warn(notice, TableWarning, stacklevel=2)
+    frame.attrs[FILE_NAME] = Path(path).name
     return frame.reset_index(drop=True)
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import pandas as pd
 
 ANY_UNIT = "*"
+FILE_NAME = "nrd_pyro file"
 _ATTRIBUTE = "nrd_pyro readings"
 
 

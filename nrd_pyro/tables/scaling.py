@@ -15,7 +15,7 @@ PIVOTS = (0.02, 0.1, 0.5)
 MARGIN = 0.1
 # On a log scale, a trend is continued for at most so many nats past its range.
 MOST_NATS = 15.0
-_WILD_FACTOR = 5
+_OUTLYING_FACTOR = 5
 
 
 class Bend(NamedTuple):
@@ -113,10 +113,10 @@ def skewness(values: np.ndarray) -> float:
     return round(float((squares * centred).mean() / squares.mean() ** 1.5), 6)
 
 
-def without_wild(values: np.ndarray) -> np.ndarray:
-    """The values that are not wild.
+def without_outliers(values: np.ndarray) -> np.ndarray:
+    """The values that are not outliers.
 
-    Up to 2% (or one) at each end are wild, if they lie five times farther from the median than
+    Up to 2% (or one) at each end are outliers, if they lie five times farther from the median than
     the next value, and five times the span of the rest away.
     """
     ordered = np.sort(values)
@@ -124,12 +124,12 @@ def without_wild(values: np.ndarray) -> np.ndarray:
     span = ordered[-1 - most] - ordered[most] if len(values) >= 10 else 0.0
     if span <= 0 or is_constant(ordered[most:-most]):
         return values
-    if ordered[-1] - ordered[0] <= _WILD_FACTOR * span:
+    if ordered[-1] - ordered[0] <= _OUTLYING_FACTOR * span:
         return ordered
 
     def count(distances: np.ndarray) -> int:
-        wild = distances[:most] > _WILD_FACTOR * np.maximum(distances[1 : most + 1], span)
-        return int(np.flatnonzero(wild).max(initial=-1)) + 1
+        outlying = distances[:most] > _OUTLYING_FACTOR * np.maximum(distances[1 : most + 1], span)
+        return int(np.flatnonzero(outlying).max(initial=-1)) + 1
 
     middle = ordered[len(ordered) // 2]
     return ordered[count(middle - ordered) : len(ordered) - count(ordered[::-1] - middle)]

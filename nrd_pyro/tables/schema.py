@@ -18,7 +18,7 @@ from nrd_pyro.tables.cells import Codes, tidy
 from nrd_pyro.tables.columns import TextColumn, first_stray, grouped, merge_as_numbers
 from nrd_pyro.tables.dates import PACKED, dates_of
 from nrd_pyro.tables.errors import TableError, TableWarning, listed, place
-from nrd_pyro.tables.readings import ANY_UNIT, Reading, readings_of, remember
+from nrd_pyro.tables.readings import ANY_UNIT, FILE_NAME, Reading, readings_of, remember
 
 MOST_ROWS = 20_000_000
 MOST_COLUMNS = 10_000
@@ -240,6 +240,7 @@ class Schema:
     missing: tuple[str, ...] = ()
     others: dict[str, Reading] = field(default_factory=dict)
     file_columns: tuple[str, ...] = ()  # in the order of the file, targets and all, if one was read
+    file_name: str = ""
 
     @property
     def readings(self) -> dict[str, Reading]:
@@ -308,7 +309,8 @@ class Schema:
             for name, why in drop.items()
             if why.startswith("the ")
         }
-        return cls(tuple(kinds), columns, aside, tuple(map(str, missing)), others)
+        name = str(frame.attrs.get(FILE_NAME, ""))
+        return cls(tuple(kinds), columns, aside, tuple(map(str, missing)), others, file_name=name)
 
     def ids(self, names: Collection[str], purpose: str) -> tuple[int, ...]:
         if unused := sorted(set(names) & set(self.aside)):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nrd_pyro.core.arrays import Array, namespace
-from nrd_pyro.tables.scaling import PIVOTS, Scale, skewness, without_wild
+from nrd_pyro.tables.scaling import PIVOTS, Scale, skewness, without_outliers
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Targets:
 
 def real_targets(names: tuple[str, ...], values: np.ndarray) -> Targets:
     """On plain scales, which far cells do not stretch."""
-    return Targets(names, tuple(Scale.of(without_wild(column)) for column in values.T))
+    return Targets(names, tuple(Scale.of(without_outliers(column)) for column in values.T))
 
 
 def heavily_tied(values: np.ndarray) -> bool:
@@ -91,7 +91,7 @@ def warped_targets(
     plain: Targets, values: np.ndarray, pivots: tuple[float, ...] = PIVOTS
 ) -> list[Targets]:
     """The logarithmic versions worth a trial."""
-    columns = [without_wild(column) for column in values.T]
+    columns = [without_outliers(column) for column in values.T]
     skewed = [abs(skewness(column)) > 0.3 for column in columns]
     if not any(skewed) or heavily_tied(values):
         return []

@@ -11,9 +11,9 @@ class Sampling:
     deep: int = 8
     deeper: int = 0
     ramps: int = 8
-    # Soft steps along each number, of which a tree places some; and the curves that they make.
-    steps: int = 8
-    steps_by_tree: int = 0
+    # Sigmoids along each number, of which a tree places some; and the curves that they make.
+    sigmoids: int = 8
+    sigmoids_by_tree: int = 0
     curves: int = 1
     chains: int = 4
     # Gradients for each chain, the warm-up's share of them, and draws kept over all chains.
@@ -46,7 +46,7 @@ SHORT = {
     "thorough": Sampling(width=32, deep=16, ramps=12, chains=8, gradients=4000, draws=400),
 }
 _ON_BATCHES = Sampling(
-    width=48, deep=48, ramps=32, steps=20, steps_by_tree=8, chains=2, batch=256, draws=100
+    width=48, deep=48, ramps=32, sigmoids=20, sigmoids_by_tree=8, chains=2, batch=256, draws=100
 )
 LONG = {
     "quick": replace(_ON_BATCHES, width=32, deep=24, ramps=20, gradients=2500, draws=60, rounds=1),

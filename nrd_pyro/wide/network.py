@@ -1,4 +1,4 @@
-"""The wide network: the paper's, with steps, curves, rectifiers and two more layers."""
+"""The wide network: the paper's, with sigmoids, curves, rectifiers and two more layers."""
 
 import math
 from dataclasses import dataclass, fields
@@ -16,30 +16,30 @@ from nrd_pyro.nrd.activation import activation
 from nrd_pyro.nrd.model import Network, affine
 from nrd_pyro.nrd.priors import Prior
 from nrd_pyro.nrd.structure import Block, Structure, Unit, nodes_of, units_of
-from nrd_pyro.wide.steps import Step
+from nrd_pyro.wide.sigmoids import Sigmoid
 
 
 @dataclass(frozen=True)
 class WideStructure(Structure):
     """`deep` and `deeper` count the nodes of further layers, each of which also feeds the outputs.
 
-    `curved_noise` lets hidden nodes drive the noise. `steps` are fixed nodes along single inputs.
-    They feed the outputs, and make so many `curves` of each input, which feed the hidden nodes.
-    The last `ramps` hidden nodes are rectifiers in place of erfs, and with any such node so are
-    all deeper ones.
+    `curved_noise` lets hidden nodes drive the noise. `sigmoids` are fixed nodes along single
+    inputs. They feed the outputs, and make so many `curves` of each input, which feed the hidden
+    nodes. The last `ramps` hidden nodes are rectifiers in place of erfs, and with any such node so
+    are all deeper ones.
     """
 
     deep: int = 0
     curved_noise: bool = False
-    steps: tuple[Step, ...] = ()
+    sigmoids: tuple[Sigmoid, ...] = ()
     curves: int = 0
     ramps: int = 0
     deeper: int = 0
 
     def __post_init__(self) -> None:
-        inputs_of_steps = [step.input for step in self.steps]
-        if self.curves and inputs_of_steps != sorted(inputs_of_steps):
-            raise ValueError("With curves, the steps must be in the order of their inputs")
+        inputs_of_sigmoids = [sigmoid.input for sigmoid in self.sigmoids]
+        if self.curves and inputs_of_sigmoids != sorted(inputs_of_sigmoids):
+            raise ValueError("With curves, the sigmoids must be in the order of their inputs")
 
     @classmethod
     def of(cls, structure: Structure, **additions: Any) -> "WideStructure":
@@ -59,21 +59,21 @@ class WideStructure(Structure):
         return frozenset(nodes_of("hidden", self.hidden[-self.ramps :]) + deeper)
 
     @property
-    def step_columns(self) -> list[int]:
-        """The table's column that each step reads."""
+    def sigmoid_columns(self) -> list[int]:
+        """The table's column that each sigmoid reads."""
         starts = list(accumulate(self.widths, initial=0))
-        return [starts[step.input] for step in self.steps]
+        return [starts[sigmoid.input] for sigmoid in self.sigmoids]
 
-    def stepped(self, x: Tensor) -> Tensor:
-        """The steps' values, as rows × steps."""
-        centre, width = x.new_tensor([step[1:] for step in self.steps]).view(-1, 2).T
-        return activation((x[..., self.step_columns] - centre) / width)
+    def sigmoid_values(self, x: Tensor) -> Tensor:
+        """The sigmoids' values, as rows × sigmoids."""
+        centre, width = x.new_tensor([sigmoid[1:] for sigmoid in self.sigmoids]).view(-1, 2).T
+        return activation((x[..., self.sigmoid_columns] - centre) / width)
 
     @cached_property
     def curved(self) -> list[int]:
         """The input of each curve."""
-        stepped = sorted({step.input for step in self.steps})
-        return [id for id in stepped for _ in range(self.curves)]
+        inputs = sorted({sigmoid.input for sigmoid in self.sigmoids})
+        return [id for id in inputs for _ in range(self.curves)]
 
     @cached_property
     def blocks(self) -> list[Block]:
@@ -83,19 +83,19 @@ class WideStructure(Structure):
         deep = nodes_of("deep", range(self.deep))
         deeper = nodes_of("deeper", range(self.deeper))
         curves = nodes_of("curve", range(len(self.curved)))
-        steps = [(Node("steps", step.input), at) for at, step in enumerate(self.steps)]
+        sigmoids = [(Node("steps", sigmoid.input), at) for at, sigmoid in enumerate(self.sigmoids)]
         blocks = [
             *super().blocks,
             Block("deep", deep, units_of([*hidden, Node("deep bias")])),
             Block("deep output", outputs, units_of(deep)),
             Block("curved noise", noise, units_of(hidden if self.curved_noise else [])),
-            Block("step output", outputs, steps),
+            Block("step output", outputs, sigmoids),
             Block("deeper", deeper, units_of([*deep, Node("deeper bias")])),
             Block("deeper output", outputs, units_of(deeper)),
             Block("curved hidden", hidden, units_of(curves)),
         ]
         for curve, id in zip(curves, self.curved, strict=True):
-            along = [step for step in steps if step[0].id == id]
+            along = [sigmoid for sigmoid in sigmoids if sigmoid[0].id == id]
             blocks.append(Block(f"curve {curve.id}", [curve], along))
         return blocks
 
@@ -125,14 +125,14 @@ def rectified(z: Tensor) -> Tensor:
     return z * (1 + activation(z)) * math.sqrt(0.5)
 
 
-def _curves(structure: WideStructure, w: dict[str, Tensor], steps: Tensor) -> Tensor:
-    """… × rows × curves. Each is a weighted sum of its own input's steps."""
+def _curves(structure: WideStructure, w: dict[str, Tensor], sigmoids: Tensor) -> Tensor:
+    """… × rows × curves. Each is a weighted sum of its own input's sigmoids."""
     rows = []
     for number, id in enumerate(structure.curved):
-        first = next(at for at, step in enumerate(structure.steps) if step.input == id)
+        first = next(at for at, sigmoid in enumerate(structure.sigmoids) if sigmoid.input == id)
         along = w[f"curve {number}"]
-        rows.append(pad(along, (first, len(structure.steps) - first - along.shape[-1])))
-    return steps @ torch.cat(rows, -2).mT
+        rows.append(pad(along, (first, len(structure.sigmoids) - first - along.shape[-1])))
+    return sigmoids @ torch.cat(rows, -2).mT
 
 
 class WideNetwork(Network):
@@ -144,19 +144,19 @@ class WideNetwork(Network):
         structure = self.structure
         x = x.to(weights)
         w = structure.matrices(weights)
-        steps = structure.stepped(x) if structure.steps else None
+        sigmoids = structure.sigmoid_values(x) if structure.sigmoids else None
 
         z = affine(w["hidden"], structure.cells(x, structure.fed))
-        if steps is not None and structure.curved:
-            z = z + _curves(structure, w, steps) @ w["curved hidden"].mT
+        if sigmoids is not None and structure.curved:
+            z = z + _curves(structure, w, sigmoids) @ w["curved hidden"].mT
         erfs = len(structure.hidden) - structure.ramps
         hidden = activation(z[..., :erfs])
         if structure.ramps:
             hidden = torch.cat([hidden, rectified(z[..., erfs:])], -1)
 
         output, spread = self.outputs_from(hidden, w, x)
-        if steps is not None:
-            output = output + steps @ w["step output"].mT
+        if sigmoids is not None:
+            output = output + sigmoids @ w["step output"].mT
         if structure.curved_noise:
             spread = spread + hidden @ w["curved noise"].mT
         below = hidden

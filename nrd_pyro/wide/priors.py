@@ -19,7 +19,7 @@ _SHAPE = 1.0
 _EVEN_NOISE = 50.0
 # Hidden nodes get more room, as noise that rises and falls again needs it.
 _EVEN_CURVED_NOISE = 10.0
-# Steps straight into the output start small, or they follow the noise about a straight line.
+# Sigmoids straight into the output start small, or they follow the noise about a straight line.
 _SMOOTH = 300.0
 # Second-layer rectifiers pass on all the spread below them, so a real target takes less of each.
 _UNBOUNDED = 3.0
@@ -57,14 +57,16 @@ def usual_gains(structure: WideStructure, classes: bool) -> dict[Gain, float]:
     layers = 1 + bool(structure.deep) + bool(structure.deeper)
     # Logits reach further than a standardised target.
     to_output = layers / 5 if classes else layers
-    steps_each = len(structure.steps) / max(1, len({step.input for step in structure.steps}))
+    sigmoids_each = len(structure.sigmoids) / max(
+        1, len({sigmoid.input for sigmoid in structure.sigmoids})
+    )
     # Of many inputs, few are expected to matter (Piironen and Vehtari 2017).
     many = max(1, len(structure.inputs))
     sparsity = max(1.0, many / _EXPECTED_INPUTS)
     return {
         Gain("input", "hidden"): inputs / 2 / RELEVANT,
         Gain("input", "output"): many * sparsity / RELEVANT,
-        Gain("steps", "curve"): 2 * steps_each / RELEVANT,
+        Gain("steps", "curve"): 2 * sigmoids_each / RELEVANT,
         Gain("steps", "output"): _SMOOTH / RELEVANT,
         Gain("hidden", "output"): hidden * to_output,
         Gain("hidden", "deep"): hidden / 2,
@@ -82,7 +84,7 @@ class Widened(Prior):
 
     Each block has a gain, whose mean is its `usual` value. Each link from an input to a hidden
     node has a gate, so that a node may choose its own few inputs. An input's own precision
-    governs its steps and its effect on the noise too, so that it says whether the input matters.
+    governs its sigmoids and its effect on the noise too, so that it says whether the input matters.
     The `rectifiers` have no precision of their own. They never level off, so a broad one would
     make the prior's functions a hundred times larger.
     """

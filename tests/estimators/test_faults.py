@@ -33,7 +33,7 @@ def test_an_empty_network_does_everything(case, curve, tmp_path):
     x = np.ones((60, 2)) if case == "no usable input" else curve[0]
     y = np.full(60, 7.0) if case == "constant target" else np.random.default_rng(5).normal(7, 1, 60)
     model = NRDRegressor(effort="quick", random_state=0).fit(x, y)
-    assert not model.get_support().any() and "0×0×1" in model.summary()
+    assert not model.get_support().any() and "0×0×1" in model.summary(details=True)
     assert model.best_network().predict(x) == pytest.approx(y.mean(), abs=0.1 * y.std() + 1e-6)
     model.report(tmp_path / "page.html")
     model.save(tmp_path / "model", rows=True)

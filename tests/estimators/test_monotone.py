@@ -14,7 +14,7 @@ from nrd_pyro.core.isolation import isolated
 from nrd_pyro.wide.network import WideNetwork, WideStructure
 from nrd_pyro.wide.sampling.compiled_engine import CompiledEngine
 from nrd_pyro.wide.sampling.torch_engine import TorchEngine
-from nrd_pyro.wide.steps import Step
+from nrd_pyro.wide.sigmoids import Sigmoid
 
 GRADES = pd.CategoricalDtype(["poor", "fair", "good", "fine"], ordered=True)
 SIGNS = {"up": 1, "down": -1, "grade": 1}
@@ -158,9 +158,9 @@ def test_the_prior_is_half_normal():
 
 def test_the_compiled_sampler_follows_the_model(tensors):
     x, y = tensors
-    steps = Step(0, 0.0, 0.5), Step(0, 1.0, 0.5), Step(1, 0.0, 1.0)
+    steps = Sigmoid(0, 0.0, 0.5), Sigmoid(0, 1.0, 0.5), Sigmoid(1, 0.0, 1.0)
     plain = Structure((1, 1, 1), (0, 1, 2), (0, 1, 2, 3), skip=True, signs=(-1, 0, 1))
-    model = WideNetwork(WideStructure.of(plain, deep=4, steps=steps, curves=1))
+    model = WideNetwork(WideStructure.of(plain, deep=4, sigmoids=steps, curves=1))
     moving = np.random.default_rng(0).normal(size=(4, len(model.structure.weights)))
     moving[2:] = [[0.01], [1.0]]
     rows = x, y[:, None], torch.ones_like(y)

@@ -42,7 +42,7 @@ def test_density_moments_and_interval_agree_in_the_users_units(house_model, hous
     assert np.hypot(found["noise_sd"], found["function_sd"]) == pytest.approx(found["sd"])
 
 
-def test_a_wild_value_gives_a_tame_flagged_answer(house_model, houses):
+def test_an_outlying_value_gives_a_tame_flagged_answer(house_model, houses):
     x, y = houses
     rows = x.iloc[[1, 1, 1]].assign(
         **{"floor area": [150, 1e7, 150], "zone": ["river", "river", "moon"]}
@@ -107,7 +107,7 @@ def test_overrides_and_rows_without_a_target(quick):
     assert "Left out 3 of 120 rows" in model.summary()
 
 
-def test_a_wild_training_cell_is_named_and_squashes_nothing(quick, curve):
+def test_an_outlying_training_cell_is_named_and_squashes_nothing(quick, curve):
     x, y = curve[0].copy(), curve[1]
     x[9, 0] = 1e6 * np.sign(x[9, 0])
     model = quick().fit(x, y)

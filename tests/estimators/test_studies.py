@@ -48,7 +48,7 @@ def test_each_kind_of_target_is_whole(kind, tmp_path):
     x, y, options, extras, truth = study(kind)
     model = NRDRegressor(effort="quick", random_state=0, **options).fit(x, y, **extras)
     table = model.predict_table(x)
-    assert model.noise_ == NAMES[kind] and NAMES[kind] in model.summary()
+    assert model.noise_ == NAMES[kind] and NAMES[kind] in model.summary(details=True)
     assert model.get_support(indices=True).tolist() == [0]
     assert (table["lower"] >= 0).all() and (
         table["upper"] <= x.get("n", 1 if kind == "shares" else np.inf)

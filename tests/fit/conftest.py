@@ -9,7 +9,7 @@ import torch
 from nrd_pyro import Bernoulli, Categorical, Gaussian, HyperPrior, Structure, Student
 from nrd_pyro.likelihoods import Binomial, Counts, Ordinal, Positive, Proportion, Survival
 from nrd_pyro.wide.network import WideStructure
-from nrd_pyro.wide.steps import Step
+from nrd_pyro.wide.sigmoids import Sigmoid
 
 SHARP = HyperPrior(8.0, 4.0)
 LIKELIHOODS = {
@@ -59,13 +59,18 @@ def every_block():
     """Rows with three rare columns, and a structure with every block and one weight cut."""
 
     def made(likelihood, outputs):
-        steps = Step(0, -0.5, 0.3), Step(0, 0.4, 0.2), Step(2, 0.0, 1.0), Step(2, 1.0, 0.5)
+        sigmoids = (
+            Sigmoid(0, -0.5, 0.3),
+            Sigmoid(0, 0.4, 0.2),
+            Sigmoid(2, 0.0, 1.0),
+            Sigmoid(2, 1.0, 0.5),
+        )
         structure = Structure(
             (1, 3, 1, 2), (0, 1, 2, 3), tuple(range(7)), outputs, True, linear=(3,)
         )
         structure = WideStructure.of(
             structure.without(structure.weights[1:2]),
-            steps=steps,
+            sigmoids=sigmoids,
             curves=2,
             ramps=2,
             deep=3,

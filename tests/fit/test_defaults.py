@@ -25,7 +25,7 @@ def test_precise_data_get_a_precise_answer():
     assert np.median(model.predict(new, return_std=True)[1]) < 0.003
 
 
-def test_one_more_row_than_the_infinite_network_takes_changes_little():
+def test_one_more_row_than_the_gaussian_process_takes_changes_little():
     x = np.random.default_rng(1).random((1301, 3))
     y = np.sin(6 * x[:, 0]) * np.cos(4 * x[:, 1]) + x[:, 2] ** 2
     before, after = (error(fitted(x[:n], y[:n]), x[301:], y[301:]) for n in (300, 301))

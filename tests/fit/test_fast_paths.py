@@ -20,7 +20,7 @@ from nrd_pyro.wide.sampling.compiled_engine import CompiledEngine, compiled_outp
 from nrd_pyro.wide.sampling.plan import packing_of
 from nrd_pyro.wide.sampling.state import site_sizes, state_of
 from nrd_pyro.wide.sampling.torch_engine import TorchEngine
-from nrd_pyro.wide.steps import Step, steps_along
+from nrd_pyro.wide.sigmoids import Sigmoid, sigmoids_along
 
 
 class Outgoing(Prior):
@@ -131,23 +131,23 @@ def test_steps_share_out_the_rows_and_a_weight_counts_as_repeats():
     values = rng.lognormal(size=400)
     counts = rng.integers(1, 4, 400)
     rows = values.repeat(counts)
-    steps = steps_along(3, values, values, counts, 8, 0)
-    assert steps == steps_along(3, rows, rows, np.ones(len(rows)), 8, 0)
+    steps = sigmoids_along(3, values, values, counts, 8, 0)
+    assert steps == sigmoids_along(3, rows, rows, np.ones(len(rows)), 8, 0)
     below = [np.mean(rows < step.centre) for step in steps]
     assert below == pytest.approx(np.arange(1, 16, 2) / 16, abs=0.015)
-    assert steps_along(0, np.array([0.0, 1, 1]), np.zeros(3), np.ones(3), 8, 0) == []
-    three = steps_along(0, np.array([0.0, 2, 4]), np.zeros(3), np.ones(3), 8, 0)
-    assert three == [Step(0, 1, 1), Step(0, 3, 1)]
+    assert sigmoids_along(0, np.array([0.0, 1, 1]), np.zeros(3), np.ones(3), 8, 0) == []
+    three = sigmoids_along(0, np.array([0.0, 2, 4]), np.zeros(3), np.ones(3), 8, 0)
+    assert three == [Sigmoid(0, 1, 1), Sigmoid(0, 3, 1)]
 
 
 def test_a_tree_puts_a_step_where_a_mostly_tied_input_matters():
     values = np.r_[np.zeros(9200), np.arange(1.0, 801)]
-    steps = steps_along(0, values, 1.0 * (values > 333), np.ones(10_000), 8, 2)
+    steps = sigmoids_along(0, values, 1.0 * (values > 333), np.ones(10_000), 8, 2)
     assert 333.5 in [step.centre for step in steps] and len(steps) > 5
 
 
 def test_no_rows_give_no_outputs():
-    structure = WideStructure.of(Structure.full(2, 2), steps=(Step(0, 0.0, 1.0),))
+    structure = WideStructure.of(Structure.full(2, 2), sigmoids=(Sigmoid(0, 0.0, 1.0),))
     packing = packing_of(structure, False)
     f = compiled_outputs(packing, packing.packed(np.ones((3, structure.size))), np.zeros((0, 2)))
     assert f.shape == (3, 0, 1)

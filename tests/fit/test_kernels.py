@@ -30,7 +30,7 @@ from nrd_pyro.wide.network import WideStructure, network_of
 from nrd_pyro.wide.priors import Keeping, Widened, usual_gains
 from nrd_pyro.wide.sampling.gibbs_hmc import along_the_gauges
 from nrd_pyro.wide.sampling.state import site_sizes, state_of
-from nrd_pyro.wide.steps import Step
+from nrd_pyro.wide.sigmoids import Sigmoid
 
 KERNELS = [GibbsHMC, Langevin]
 
@@ -100,7 +100,7 @@ def test_geweke_for_each_prior(name, simulated):
     prior = PRIORS.get(name) or Keeping(inputs=(0,))
     if name == "wide":
         structure = WideStructure.of(
-            structure, deep=2, curves=1, steps=(Step(0, -0.5, 0.5), Step(0, 0.5, 0.5))
+            structure, deep=2, curves=1, sigmoids=(Sigmoid(0, -0.5, 0.5), Sigmoid(0, 0.5, 0.5))
         )
         prior = Widened(usual=usual_gains(structure, False))
     assert (
@@ -226,8 +226,8 @@ def test_langevin_matches_the_exact_sampler_with_gates_steps_and_student_noise()
     x = torch.tensor(rng.normal(size=(120, 3)))
     x[:, 2] = x[:, 1] + 0.3 * x[:, 2]
     y = x[:, 0].sin() + 0.5 * x[:, 1] + 0.3 * torch.tensor(rng.standard_t(4, 120))
-    steps = tuple(Step(id, centre, 0.5) for id in range(2) for centre in (-1.0, 0.0, 1.0))
-    structure = WideStructure.of(Structure.full(3, 4, skip=True), steps=steps, curves=1)
+    steps = tuple(Sigmoid(id, centre, 0.5) for id in range(2) for centre in (-1.0, 0.0, 1.0))
+    structure = WideStructure.of(Structure.full(3, 4, skip=True), sigmoids=steps, curves=1)
     model = network_of(structure, Widened(usual=usual_gains(structure, False)), Student())
     exact, approximate = (
         model.function(run(kernel, x, y, draws=draws).get_samples()["weights"], x)[0]

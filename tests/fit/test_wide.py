@@ -38,8 +38,8 @@ def test_every_prior_gets_the_same_graph(product, quick):
     )
     assert np.array_equal(usual.predict(product[0]), users.predict(product[0]))
     graphs = [model.to_pyro().model.structure for model in (usual, single)]
-    assert len({(graph.deep, graph.steps, graph.curves) for graph in graphs}) == 1
-    assert graphs[1].deep and graphs[1].steps
+    assert len({(graph.deep, graph.sigmoids, graph.curves) for graph in graphs}) == 1
+    assert graphs[1].deep and graphs[1].sigmoids
 
 
 def test_the_default_fit_samples_through_the_public_kernel(product, quick, monkeypatch):
@@ -60,7 +60,8 @@ def test_chains_draws_and_width_override_the_effort(product, quick):
 def test_the_summary_says_what_the_draws_are_worth(product, quick):
     model = quick(chains=2, draws=8).fit(*product)
     assert as_data(model._fitted)["effective_draws"] < 10
-    assert "error bars are rough" in model.summary() and "effective draws" in model.summary()
+    assert "error bars are rough" in " ".join(model.summary().split())
+    assert "independent, draws" in model.summary(details=True)
 
 
 def test_the_network_grows_with_the_rows_and_uses_mini_batches(quick, wide_predicts):

@@ -137,8 +137,8 @@ def test_two_networks_and_an_enumerated_site():
     def model(x, y):
         mean, log_sd = network.sample("mean", x), network.sample("log_sd", x)
         with pyro.plate("rows", len(x)):
-            wild = pyro.sample("wild", dist.Bernoulli(0.03), infer={"enumerate": "parallel"})
-            pyro.sample("y", dist.Normal(mean + 5 * wild, log_sd.exp()), obs=y)
+            outlying = pyro.sample("wild", dist.Bernoulli(0.03), infer={"enumerate": "parallel"})
+            pyro.sample("y", dist.Normal(mean + 5 * outlying, log_sd.exp()), obs=y)
 
     posteriors = select(model, x, y, prune="inputs").posteriors
     assert [each.structure.inputs for each in posteriors.values()] == [(0,), (1,)]

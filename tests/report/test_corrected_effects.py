@@ -45,7 +45,7 @@ def test_an_effect_that_averages_to_nothing_goes_both_ways(rng):
     assert effect.estimate["a"] == pytest.approx(0.5, abs=0.08) and effect.change["a"] == "+0.5"
 
 
-def test_a_slope_is_as_doubtful_as_the_subjects_own_slopes_say(rng):
+def test_a_slope_is_as_uncertain_as_the_subjects_own_slopes_say(rng):
     x = pd.DataFrame({"id": np.repeat(np.arange(20), 8), "t": np.tile(np.arange(8), 20)})
     slopes = 0.5 * rng.normal(size=20)
     y = rng.normal(size=20)[x.id] + slopes[x.id] * (x.t - 3.5) + 0.2 * rng.normal(size=160)

@@ -99,9 +99,12 @@ def test_leave_one_out_holds_for_classes_that_are_well_apart():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(3400, 6))
     y = (x[:, 0] > 0.8) & (x[:, 1] + 0.05 * rng.normal(size=3400) < 0)
-    model = NRDClassifier(random_state=0).fit(x[:400], y[:400])
-    said, seen = left_out(model._fitted).log_density, model.log_density(x[400:], y[400:])
-    assert 0.5 < said.mean() / seen.mean() < 2
+    # One fit's figure rests on its handful of rows near the border, so three are pooled.
+    parts = [slice(start, start + 400) for start in (0, 400, 800)]
+    models = [NRDClassifier(random_state=0).fit(x[part], y[part]) for part in parts]
+    said = [left_out(model._fitted).log_density for model in models]
+    seen = [model.log_density(x[1200:], y[1200:]) for model in models]
+    assert 0.5 < np.mean(said) / np.mean(seen) < 2
 
 
 def test_weights_and_repeats_give_one_answer(quick, curve):

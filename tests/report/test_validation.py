@@ -43,5 +43,6 @@ def test_the_headline_does_not_flatter_noise(rows, columns, copies, quick):
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.normal(size=(rows, columns + 1))).add_prefix("x")
     table = pd.concat([table] * copies, ignore_index=True)
-    headline = quick().fit(table.iloc[:, 1:], table.x0).summary().splitlines()[1]
+    summary = quick().fit(table.iloc[:, 1:], table.x0).summary()
+    headline = next(line for line in summary.splitlines() if line.startswith("Held out"))
     assert "R²" not in headline or float(headline.split("R² ")[1].split(";")[0]) < 0.2

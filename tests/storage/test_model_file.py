@@ -50,7 +50,9 @@ def test_a_users_prior_prunes_exports_and_loads_without_its_code(quick, curve, t
     model = quick(prior=BySource()).fit(*curve)
     model.save(tmp_path / "model", rows=True)
     loaded = nrd_pyro.load(tmp_path / "model")
-    assert loaded.get_support().tolist() == [True, True, False] and "bysource" in loaded.summary()
+    assert loaded.get_support().tolist() == [True, True, False] and "bysource" in loaded.summary(
+        True
+    )
     assert np.array_equal(loaded.predict(curve[0], True), model.predict(curve[0], True))
     assert (
         loaded.to_arviz(draws=5, network="wide")
@@ -115,7 +117,7 @@ def test_models_of_format_1_open_whole(name):
     expected = pd.DataFrame(record["predictions"])
     pd.testing.assert_frame_equal(table, expected, check_dtype=False, rtol=1e-6)
     assert (model.elbo_, model.get_support().tolist()) == (record["elbo"], record["support"])
-    assert str(model.structure_) in model.summary() and len(model.trials_) == record["trials"]
+    assert str(model.structure_) in model.summary(True) and len(model.trials_) == record["trials"]
     assert np.isfinite(model.to_arviz(draws=5, network="wide").log_likelihood["y"]).all()
 
 
@@ -143,7 +145,7 @@ def test_models_of_later_formats_open_whole(path):
     expected = pd.DataFrame(record["predictions"])
     pd.testing.assert_frame_equal(model.predict_table(x), expected, check_dtype=False, rtol=1e-3)
     assert (model.elbo_, model.get_support().tolist()) == (record["elbo"], record["support"])
-    assert str(model.structure_) in model.summary()
+    assert str(model.structure_) in model.summary(True)
     rows = (x, expected["mean"].round()) if "no-rows" in path.name else ()
     if "path" in record:
         assert model.path_["weights"].tolist() == record["path"]

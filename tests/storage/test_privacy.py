@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import nrd_pyro
 from nrd_pyro import NRDRegressor
 from nrd_pyro.predict.anonymous import anonymous_predictor
-from nrd_pyro.predict.stand_ins import made_up_rows
+from nrd_pyro.predict.synthetic import made_up_rows
 from nrd_pyro.wide.process.anchoring import _mean_maps
 
 SAVED = Path(__file__).parent / "saved"
@@ -168,7 +168,7 @@ def test_an_old_file_that_is_saved_again_loses_its_rows(name, tmp_path):
     assert not nrd_pyro.load(tmp_path / "new.nrd")._fitted.predictor.neighbourhood.anchors_are_rows
 
 
-def test_stand_ins_keep_shares_gaps_and_correlations():
+def test_synthetic_rows_keep_shares_gaps_and_correlations():
     rng = np.random.default_rng(0)
     first = rng.lognormal(size=1000)
     table = np.column_stack([first, np.log(first) + rng.normal(0, 0.5, 1000), first > 2])

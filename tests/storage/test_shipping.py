@@ -13,14 +13,14 @@ def as_numbers(module, x):
     return x.assign(**places)[module.columns].apply(pd.to_numeric, errors="coerce").to_numpy(float)
 
 
-@pytest.fixture(params=["sampled", "small", "infinite", "classes"])
+@pytest.fixture(params=["sampled", "small", "process", "classes"])
 def shipped(request, house_model, houses, flower_model, flowers, tmp_path):
     """A model, some rows, and what it predicts for them."""
     if request.param == "classes":
         return flower_model, flowers[0], [flower_model.predict_proba(flowers[0])]
     x, y = houses
     model = house_model.best_network() if request.param == "small" else house_model
-    if request.param == "infinite":
+    if request.param == "process":
         x = x[["floor area", "zone"]]
         model = NRDRegressor(effort="quick", random_state=0).fit(
             x[:20], np.sqrt(x["floor area"][:20])
@@ -48,7 +48,7 @@ def test_the_torch_module_predicts_alike_and_has_slopes(shipped):
     assert rows.grad.isfinite().all() and rows.grad.any()
 
 
-@pytest.mark.parametrize("shipped", ["sampled", "infinite", "classes"], indirect=True)
+@pytest.mark.parametrize("shipped", ["sampled", "process", "classes"], indirect=True)
 def test_onnxruntime_predicts_alike(shipped, tmp_path):
     runtime = pytest.importorskip("onnxruntime", reason="the onnx extra is not installed")
     model, x, expected = shipped

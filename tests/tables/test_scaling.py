@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nrd_pyro.tables.scaling import PIVOTS, Scale, without_wild
+from nrd_pyro.tables.scaling import PIVOTS, Scale, without_outliers
 
 SKEWED = np.random.default_rng(0).lognormal(size=200)
 
@@ -26,7 +26,7 @@ def test_units_and_origin_do_not_matter(pivot, power, origin):
     )
 
 
-def test_only_wild_values_are_wild():
-    assert len(without_wild(SKEWED)) == 200
-    assert len(without_wild(np.append(np.zeros(200), [1, 50]))) == 202
-    assert without_wild(np.append(SKEWED, [-9999, 1e6])).tolist() == sorted(SKEWED)
+def test_only_far_values_are_outliers():
+    assert len(without_outliers(SKEWED)) == 200
+    assert len(without_outliers(np.append(np.zeros(200), [1, 50]))) == 202
+    assert without_outliers(np.append(SKEWED, [-9999, 1e6])).tolist() == sorted(SKEWED)

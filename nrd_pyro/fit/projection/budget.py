@@ -25,7 +25,7 @@ from nrd_pyro.tables.errors import TableWarning
 
 # Of the inputs that the search dropped, the steepest may enter, up to so many columns.
 _MOST_COLUMNS = 150
-# More inputs need more made-up rows: so many for each weight that the effort allows.
+# More inputs need more synthetic rows: so many for each weight that the effort allows.
 _ROWS_A_WEIGHT = 12
 # Inputs are dropped whole from a student of up to so many weights.
 _WEIGHTS_FOR_INPUTS = 100
@@ -169,7 +169,7 @@ def smaller(fitted: Fitted, budget: Budget, settings: Settings) -> Fitted:
             fitted = fitted.with_law(chosen)
         else:
             fitted = _with_student(fitted, chosen, settings)
-    codes = (fitted.stand_ins or fitted.sample).codes
+    codes = (fitted.synthetic or fitted.sample).codes
     predictor = fitted.small.calibrated(codes) if len(codes) else fitted.small
     return replace(
         fitted,

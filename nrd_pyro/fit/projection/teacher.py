@@ -1,4 +1,4 @@
-"""The wide network's outputs as targets, on training rows and on made-up rows between them.
+"""The wide network's outputs as targets, on training rows and on synthetic rows between them.
 
 Fitted to noisy targets, a small network spends its weights on finding the signal. Fitted to these,
 it only has to draw it (Piironen and Vehtari 2017; Buciluă et al. 2006).
@@ -31,9 +31,9 @@ from nrd_pyro.tables.encoding import NumberCoder, on_grid
 _JUDGED_ROWS = 1000
 _ERROR_ROWS = 600
 _NEIGHBOURS = 20
-# A made-up row lies on the line through two neighbours, this far about its middle as an sd.
+# A synthetic row lies on the line through two neighbours, this far about its middle as an sd.
 _SPREAD = 0.5
-# In this share of the made-up rows, each input has a place of its own on that line.
+# In this share of the synthetic rows, each input has a place of its own on that line.
 _CROSSED = 0.7
 # A number of up to so many values is taken whole from one of the two.
 _FEW_VALUES = 10
@@ -50,7 +50,7 @@ _SELECTION_ALLOWANCE = 1.3
 def between_neighbours(
     wide: Predictor, sample: Sample, slopes: np.ndarray, count: int, rng: np.random.Generator
 ) -> Sample:
-    """Made-up rows. Two rows are near if they are so in the columns of steepest `slopes`."""
+    """Synthetic rows. Two rows are near if they are so in the columns of steepest `slopes`."""
     x = wide.encoded(sample.codes) * slopes
     apart = cdist(x, x, "sqeuclidean")
     reach = min(_NEIGHBOURS, len(x) - 1)
@@ -207,7 +207,7 @@ class Teacher:
         else:
             lost = ((means - self.means) / _units(self.wide)) ** 2
         weight = self.judged.weight
-        # Made-up rows lack the real ones' extremes, and the real ones may have been fitted.
+        # Synthetic rows lack the real ones' extremes, and the real ones may have been fitted.
         parts = slice(_JUDGED_ROWS), slice(_JUDGED_ROWS, None)
         worse = np.max([np.average(lost[:, part], 1, weight[part]) for part in parts], 0)
         return self._as_a_share(worse.clip(min=0))

@@ -11,9 +11,9 @@ from nrd_pyro.fit.selection.choices import Choices
 from nrd_pyro.fit.selection.judges import (
     FIRST,
     Candidate,
-    InfiniteNetwork,
     Judge,
     LittleNetwork,
+    ProcessJudge,
     Solution,
 )
 from nrd_pyro.fit.selection.restart import price_of_a_number
@@ -44,7 +44,7 @@ class Choice(NamedTuple):
     """The first of `choices` is the chosen view."""
 
     choices: Choices
-    infinite_joins: bool
+    process_joins: bool
 
 
 def _predictor(candidate: Fitting) -> Predictor:
@@ -134,7 +134,7 @@ def _residuals(candidate: Fitting, sample: Sample) -> tuple[np.ndarray, np.ndarr
 def _writes_off_signal(candidate: Fitting, sample: Sample) -> bool:
     """Whether the rows that are discounted shift the mean along an input.
 
-    They are then a pattern, and not outliers. One wild row cannot show that.
+    They are then a pattern, and not outliers. One outlier cannot show that.
     """
     outliers = discounted(_predictor(candidate), sample)
     if not len(outliers) or not sample.codes.size:
@@ -146,7 +146,7 @@ def _writes_off_signal(candidate: Fitting, sample: Sample) -> bool:
     return bool(z.max() > math.sqrt(2 * math.log(2 * z.size)) + _CLEARLY)
 
 
-def _infinite_joins(settings: Settings, view: View, sample: Sample, unexplained: float) -> bool:
+def _process_joins(settings: Settings, view: View, sample: Sample, unexplained: float) -> bool:
     """For one real target, unless the user has asked for what only a finite network has."""
     left_open = settings.likelihood in (None, "auto") and "hidden" in settings.prune
     is_real = isinstance(view.likelihood, Gaussian) and view.targets.count == 1
@@ -174,7 +174,7 @@ def chosen(
     has_scales = bool(log_targets) or logs != plain.encoder
     has_far_cells = _far_cells(plain.encoder, judge.sample.codes).any()
     if not (has_scales or has_far_cells or choices.trusting or choices.rival):
-        return Choice(choices, _infinite_joins(settings, plain, sample, 1.0))
+        return Choice(choices, _process_joins(settings, plain, sample, 1.0))
     best = judge.first(plain)
     if has_scales or has_far_cells:
         # Or mere training would pass for a gain.
@@ -189,12 +189,12 @@ def chosen(
         return Choice(Choices(winner.view), False)
     view = best.view
     unexplained = float(_residuals(best, judge.sample)[1].var()) if choices.warps else 1.0
-    infinite_joins = _infinite_joins(settings, view, sample, unexplained)
-    sees_all = infinite_joins and len(sample.weight) <= affordable_rows(view)
+    process_joins = _process_joins(settings, view, sample, unexplained)
+    sees_all = process_joins and len(sample.weight) <= affordable_rows(view)
     if sees_all and warps and has_scales and holds_far_cells and not watch.expired():
-        # Where the infinite network can see every row, it is the better judge of the scales.
-        better = InfiniteNetwork(sample)
+        # Where the Gaussian process can see every row, it is the better judge of the scales.
+        better = ProcessJudge(sample)
         first = better.first(replace(plain, likelihood=view.likelihood))
         log_targets = better.log_targets(plain.targets, sample.values)
         view = _with_best_scales(better, first, log_targets, logs).view
-    return Choice(choices._replace(first=view), infinite_joins)
+    return Choice(choices._replace(first=view), process_joins)

@@ -1,4 +1,4 @@
-"""Two judges of a view by its evidence: a little network, and the infinite one.
+"""Two judges of a view by its evidence: a little network, and the Gaussian process.
 
 Each has the default prior whatever was asked for, so that priors are compared on the same scales.
 """
@@ -90,7 +90,7 @@ class LittleNetwork(Judge[Posterior]):
         return warped_targets(plain, values, PIVOTS)
 
 
-class InfiniteNetwork(Judge[Mode]):
+class ProcessJudge(Judge[Mode]):
     """A little network cannot follow precise data, so it favours any scale that simplifies them."""
 
     def __init__(self, sample: Sample) -> None:

@@ -59,11 +59,11 @@ class MeanFieldPass(Pass):
         self, features: Tensor, moments: AnyMoments, gradient: Tensor, tau: Tensor
     ) -> tuple[Tensor, Tensor]:
         nodes = len(moments.mean)
-        doubt = tau @ moments.variance.T
+        uncertainty = tau @ moments.variance.T
         by_output = gradient @ features.T
         grams = algebra.gram(features, tau)
-        by_output[:, :nodes] -= doubt * self.into_output
-        grams.diagonal(dim1=1, dim2=2)[:, :nodes] += doubt
+        by_output[:, :nodes] -= uncertainty * self.into_output
+        grams.diagonal(dim1=1, dim2=2)[:, :nodes] += uncertainty
         return by_output, grams
 
     def output_sums(self, batch: Batch) -> OutputSums:

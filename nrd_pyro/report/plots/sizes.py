@@ -4,7 +4,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
 from nrd_pyro.predict.fitted import Fitted
-from nrd_pyro.report.plots.style import BLUE, GREY, ORANGE, labelled, remark, short
+from nrd_pyro.report.plots.style import BLUE, GREEN, GREY, ORANGE, labelled, remark, short
 from nrd_pyro.report.small_network import node_table, path_table
 
 # Errors are on a straight scale up to this share, and on a log scale past it.
@@ -21,6 +21,17 @@ def _log_x(ax: Axes) -> None:
 
 def path(fitted: Fitted, ax: Axes) -> Axes:
     table = path_table(fitted)
+    laws = table.dropna(subset="probability")
+    table = table.drop(laws.index)
+    if len(laws):
+        ax.plot(
+            laws["weights"],
+            laws["extra_error"].clip(lower=0),
+            "D",
+            color=GREEN,
+            label="laws",
+            clip_on=False,
+        )
     ax.plot(table["weights"], table["extra_error"], "o-", color=BLUE, ms=4, label="any inputs")
     for row in table.drop_duplicates("inputs")[:8].itertuples():
         place = row.weights, row.extra_error

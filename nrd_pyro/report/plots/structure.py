@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from nrd_pyro.core.graph import Node
 from nrd_pyro.predict.fitted import Fitted
-from nrd_pyro.report.effects import sizes
+from nrd_pyro.report.effects import joint_importances
 from nrd_pyro.report.plots.style import (
     BLUE,
     GREEN,
@@ -28,7 +28,7 @@ _MOST_ROWS = 20
 def _shown_inputs(fitted: Fitted) -> list[int]:
     """Kept inputs and then dropped ones, each by size, as far as room allows."""
     rows = fitted.relevance
-    size = sizes(fitted)
+    size = joint_importances(fitted)
     ranked = sorted(range(len(rows)), key=lambda id: (not rows[id].kept, -size[id]))
     return ranked[: min(40, max(_MOST_ROWS, len(fitted.kept)))]
 
@@ -113,43 +113,44 @@ def network(fitted: Fitted, ax: Axes) -> Axes:
     ax.text(1, -0.05, key, ha="center", fontsize=8, color="dimgrey")
     ax.set(xlim=(-0.7, 2.6), ylim=(-0.07, 1))
     ax.set_axis_off()
-    return labelled(ax, title=_title(fitted, f"{fitted.start} → {structure}", len(shown)))
+    return labelled(ax, title=_title(fitted, "The small network", len(shown)))
+
+
+def _bars(fitted: Fitted, ids: list[int], marked: list[bool], remarks: list[str], ax: Axes) -> Axes:
+    """Each input's importance, in colour if it is `marked`."""
+    targets = fitted.predictor.targets
+    if not ids:
+        return remark(ax, "There is no usable input")
+    lengths = joint_importances(fitted)[ids]
+    bars = ax.barh(range(len(ids)), lengths, 0.65, color=[BLUE if on else GREY for on in marked])
+    ax.bar_label(bars, remarks, padding=4, fontsize=8)
+    named_rows(ax, [fitted.names[id] for id in ids])
+    ax.set_xlim(0, (1.2 + max(map(len, remarks)) / 25) * lengths.max() or 1)
+    unit = short(targets.names[0]) if len(targets.names) == 1 else "the targets' sds"
+    words = f"importance, in {'probability' if targets.classes else unit}"
+    return labelled(ax, words, title=_title(fitted, "Relevance", len(ids)))
 
 
 def relevance(fitted: Fitted, ax: Axes) -> Axes:
-    shown = _shown_inputs(fitted)
-    targets = fitted.predictor.targets
-    if not shown:
-        return remark(ax, "There is no usable input")
-    rows = [fitted.relevance[id] for id in shown]
-    size = sizes(fitted)[shown]
-    ax.barh(range(len(rows)), size, 0.65, color=[BLUE if row.kept else GREY for row in rows])
-    for at, row in enumerate(rows):
-        words = ([] if row.kept else ["dropped"]) + (
-            [] if row.nats is None else [f"{row.nats:+.0f} nats"]
-        )
+    """With the search's verdicts."""
+    ids = _shown_inputs(fitted)
+    rows = [fitted.relevance[id] for id in ids]
+    remarks = []
+    for row in rows:
+        words = [] if row.kept else ["dropped"]
+        words += [] if row.nats is None else [f"{row.nats:+.0f} nats"]
         words += [f"{row.restarts:.0%} of restarts"] if len(fitted.committee) > 1 else []
         words += ["drives the noise"] if row.noise_nats is not None else []
-        colour = "black" if row.kept else "grey"
-        ax.annotate(
-            ", ".join(words),
-            (size[at], at),
-            (4, 0),
-            textcoords="offset points",
-            va="center",
-            fontsize=8,
-            color=colour,
-        )
-    named_rows(ax, [fitted.names[id] for id in shown])
-    ax.set_xlim(0, 2.2 * size.max() or 1)
-    unit = (
-        "probability"
-        if targets.classes
-        else short(targets.names[0])
-        if len(targets.names) == 1
-        else "the targets, in sd"
-    )
-    return labelled(ax, f"size, in {unit}", title=_title(fitted, "Relevance", len(shown)))
+        remarks.append(", ".join(words))
+    return _bars(fitted, ids, [row.kept for row in rows], remarks, ax)
+
+
+def probabilities(fitted: Fitted, ax: Axes) -> Axes:
+    """With each input's probability of mattering, which is its only verdict here."""
+    ids = np.argsort(-joint_importances(fitted), kind="stable")[:_MOST_ROWS].tolist()
+    chances = [fitted.relevance[id].probability for id in ids]
+    remarks = ["" if chance is None else f"{chance:.0%}" for chance in chances]
+    return _bars(fitted, ids, [chance is None or chance > 0.5 for chance in chances], remarks, ax)
 
 
 def search(fitted: Fitted, ax: Axes) -> Axes:

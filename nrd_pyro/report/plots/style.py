@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import AutoLocator
 
 from nrd_pyro.tables.errors import printable
 
@@ -19,6 +21,9 @@ def labelled(ax: Axes, x: str = "", y: str = "", title: str = "") -> Axes:
     ax.set_xlabel(x, parse_math=False)
     ax.set_ylabel(y, parse_math=False)
     ax.set_title(title, parse_math=False, loc="left", fontsize="medium")
+    if isinstance(ax.xaxis.get_major_locator(), AutoLocator) and np.abs(ax.get_xlim()).max() >= 1e4:
+        # Long numbers would run together.
+        ax.locator_params("x", nbins=4)
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 

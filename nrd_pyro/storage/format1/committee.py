@@ -1,4 +1,4 @@
-"""How a model of format 1 predicts: a committee of variational networks, with added doubt."""
+"""How a model of format 1 predicts: a committee of variational networks, with added uncertainty."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -20,7 +20,7 @@ from nrd_pyro.predict.real import GAUSSIAN_FREEDOM, LEAST_FREEDOM, RealMixture
 from nrd_pyro.storage.capped import Capped, most_variance, output_limits
 
 _DOUBT_GAIN = 1.5
-_MOST_DOUBT = 1.5
+_MOST_UNCERTAINTY = 1.5
 _FREEDOM_BESIDE_STUDENT = 1e6
 _POINTS, _WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
 
@@ -59,14 +59,16 @@ class Committee(Capped):
         return mean - mean.clamp(low, high)
 
     def _marginals(self, x: np.ndarray) -> list[Marginals]:
-        doubt = np.zeros(len(x))
+        uncertainty = np.zeros(len(x))
         each_marginals = []
         if near := self.neighbourhood:
-            doubt = (_DOUBT_GAIN * (near.distances(x).min(1) - near.radius)).clip(0, _MOST_DOUBT)
+            uncertainty = (_DOUBT_GAIN * (near.distances(x).min(1) - near.radius)).clip(
+                0, _MOST_UNCERTAINTY
+            )
         for member in self.members:
             marginals = Variational(member).marginals(self.held(x))
             over = self._overshoot(marginals.mean)
-            variance = marginals.variance + torch.from_numpy(doubt**2) + over * over
+            variance = marginals.variance + torch.from_numpy(uncertainty**2) + over * over
             each_marginals.append(marginals._replace(mean=marginals.mean - over, variance=variance))
         return each_marginals
 

@@ -1,1 +1,1 @@
-"""The infinitely wide network, which joins a fit on few rows."""
+"""The Gaussian process, which joins a fit on few rows."""

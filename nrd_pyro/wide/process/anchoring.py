@@ -1,4 +1,4 @@
-"""The infinite network on made-up rows, whose targets and noise give it the same posterior."""
+"""The Gaussian process on synthetic rows, whose targets and noise give it the same posterior."""
 
 from dataclasses import replace
 
@@ -7,7 +7,7 @@ from scipy import linalg
 
 from nrd_pyro.core.isolation import one_thread
 from nrd_pyro.wide.process.covariance import covariance, scaled
-from nrd_pyro.wide.process.functions import InfiniteFit
+from nrd_pyro.wide.process.functions import ProcessFit
 
 # Anchors for each training row, and their least and greatest number.
 _ANCHORS_A_ROW = 2
@@ -28,7 +28,7 @@ def _rounded(values: np.ndarray, grid: float) -> np.ndarray:
     return np.asarray(np.round(values / grid) * grid)
 
 
-def anchor_count(fit: InfiniteFit) -> int:
+def anchor_count(fit: ProcessFit) -> int:
     return int(np.clip(_ANCHORS_A_ROW * len(fit.x), *_ANCHORS))
 
 
@@ -45,7 +45,7 @@ def _matched_noise(matrix: np.ndarray, wanted: np.ndarray, least: float) -> np.n
     return np.asarray(noise)
 
 
-def _mean_maps(fit: InfiniteFit, x: np.ndarray) -> np.ndarray:
+def _mean_maps(fit: ProcessFit, x: np.ndarray) -> np.ndarray:
     """For each draw, the matrix that takes the fit's targets to its mean at the rows x."""
     maps = []
     for draw, (rows, _, whitener) in enumerate(zip(*fit.conditioned, strict=True)):
@@ -80,7 +80,7 @@ def _coarsest_solution(design: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 
 
 @one_thread()
-def anchored(fit: InfiniteFit, anchors: np.ndarray, probes: np.ndarray) -> InfiniteFit:
+def anchored(fit: ProcessFit, anchors: np.ndarray, probes: np.ndarray) -> ProcessFit:
     """The fit on `anchors` in place of its rows. Its mean is matched at those and the `probes`."""
     probes = np.vstack([anchors, probes, fit.x])
     means, variances = fit.moments(probes)
@@ -99,6 +99,6 @@ def anchored(fit: InfiniteFit, anchors: np.ndarray, probes: np.ndarray) -> Infin
     missed = means.mean(0) - blank.moments(probes)[0].mean(0)
     maps = _mean_maps(blank, probes) / sd[:, None]
     shared = _coarsest_solution(maps.mean(0), missed / sd)
-    # At made-up rows alone, so that it tells nothing more of the real ones.
+    # At synthetic rows alone, so that it tells nothing more of the real ones.
     agreeing = _agreeing(maps[:, : -len(fit.x)], shared)
     return replace(blank, y=shared + agreeing + disputed)

@@ -1,4 +1,4 @@
-"""The infinite network given its rows: exact moments, and draws of whole functions."""
+"""The Gaussian process given its rows: exact moments, and draws of whole functions."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -62,7 +62,7 @@ class _Paths(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class InfiniteFit:
+class ProcessFit:
     """`points` are draws of the precisions. The rows are in standard units.
 
     Where the rows are made-up anchors, `y` and `weight` have a first axis for the draws.

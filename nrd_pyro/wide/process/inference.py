@@ -1,4 +1,4 @@
-"""The infinite network's log joint density with its gradient, its modes, and draws from it.
+"""The Gaussian process's log joint density with its gradient, its modes, and draws from it.
 
 A point is all of `Scales` in a row, with each precision as its logarithm. A test holds the
 density to the Pyro model's trace.

@@ -1,4 +1,4 @@
-"""The infinitely wide network as a Pyro model."""
+"""The Gaussian process as a Pyro model."""
 
 import pyro
 import pyro.distributions as dist
@@ -17,7 +17,7 @@ from nrd_pyro.wide.process.covariance import (
 Rows = tuple[Tensor, Tensor, Tensor]
 
 
-class InfiniteNetwork:
+class GaussianProcess:
     """The weights are integrated out, so the sites are `Scales`'s fields and `y`.
 
     Given y, that is observed under its marginal. Without y, it is drawn given the `training` rows'

@@ -111,11 +111,11 @@ def load(plan: Plan, table: Table, blocks: Blocks) -> None:
                 given[U(1 + column), n] = cells[column]
             for column in range(table.y.shape[1]):
                 blocks.y[block, column, n] = table.y[row, column]
-        for step in range(len(plan.step_sources)):
-            source = given[plan.step_sources[step]]
+        for step in range(len(plan.sigmoid_sources)):
+            source = given[plan.sigmoid_sources[step]]
             values = given[1 + columns + step]
-            centre = plan.step_centres[step]
-            slope = plan.step_slopes[step]
+            centre = plan.sigmoid_centres[step]
+            slope = plan.sigmoid_slopes[step]
             for n in range(len(values)):
                 values[n] = _erf((source[n] - centre) * slope)[0]
 

@@ -42,7 +42,7 @@ def blocks_of(
     count = -(-len(rows) // size)
     padded = np.full(count * size, -1, np.int64)
     padded[: len(rows)] = rows
-    units = 1 + len(packing.dense) + len(packing.plan.step_sources)
+    units = 1 + len(packing.dense) + len(packing.plan.sigmoid_sources)
     blocks = kernels.Blocks(
         rows=padded.reshape(count, size),
         given=aligned_zeros(count, units, size),

@@ -1,7 +1,7 @@
 """A structure's blocks as a plan that the compiled passes follow.
 
 The passes know units, each of which is a value for every row, and products between runs of units.
-The *given* units come from the table: its dense columns, a constant 1, and the steps. The
+The *given* units come from the table: its dense columns, a constant 1, and the sigmoids. The
 *computed* ones are the curves, each layer's nodes, and last the outputs and the noise.
 """
 
@@ -30,9 +30,9 @@ class Plan(NamedTuple):
     layers: np.ndarray
     first_output: int
     units: int
-    step_sources: np.ndarray
-    step_centres: np.ndarray
-    step_slopes: np.ndarray
+    sigmoid_sources: np.ndarray
+    sigmoid_centres: np.ndarray
+    sigmoid_slopes: np.ndarray
     signs: np.ndarray  # of the weights, in the plan's order. It is empty if none is fixed.
 
 
@@ -86,7 +86,7 @@ def packing_of(structure: Structure, varying: bool, rare: frozenset[int] = froze
     structure = WideStructure.of(structure)
     fed = structure.columns(structure.fed)
     unfed = sorted(set(structure.columns([*structure.skipping, *structure.spread])) - set(fed))
-    rare = rare - set(structure.step_columns)
+    rare = rare - set(structure.sigmoid_columns)
     dense = [column for column in fed + unfed if column not in rare]
     sparse = [column for column in fed + unfed if column in rare]
     layers = _computed_groups(structure, varying)
@@ -96,11 +96,11 @@ def packing_of(structure: Structure, varying: bool, rare: frozenset[int] = froze
         return [(Node("column"), column) for column in columns]
 
     dense_fed = len([column for column in fed if column not in rare])
-    steps = [(Node("steps", step.input), at) for at, step in enumerate(structure.steps)]
+    sigmoids = [(Node("steps", sigmoid.input), at) for at, sigmoid in enumerate(structure.sigmoids)]
     groups = [
         (GIVEN, [_CONSTANT, *of_columns(dense[:dense_fed])]),
         (GIVEN, of_columns(dense[dense_fed:])),
-        (GIVEN, steps),
+        (GIVEN, sigmoids),
         (SPARSE, of_columns(sparse)),
         *((COMPUTED, [(node, 0) for node in group]) for layer in layers for group in layer),
     ]
@@ -162,9 +162,11 @@ def packing_of(structure: Structure, varying: bool, rare: frozenset[int] = froze
         layers=np.ascontiguousarray(np.column_stack(table), np.int64),
         first_output=int(unit_ends[-2]),
         units=int(unit_ends[-1]),
-        step_sources=np.array([1 + dense.index(at) for at in structure.step_columns], np.int64),
-        step_centres=np.array([step.centre for step in structure.steps], np.float32),
-        step_slopes=np.array([1 / step.width for step in structure.steps], np.float32),
+        sigmoid_sources=np.array(
+            [1 + dense.index(at) for at in structure.sigmoid_columns], np.int64
+        ),
+        sigmoid_centres=np.array([sigmoid.centre for sigmoid in structure.sigmoids], np.float32),
+        sigmoid_slopes=np.array([1 / sigmoid.width for sigmoid in structure.sigmoids], np.float32),
     )
     is_computed = np.array([kind == COMPUTED for kind, _ in groups])[source_group]
     return Packing(

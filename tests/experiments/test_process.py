@@ -14,7 +14,7 @@ from nrd_pyro import NRDRegressor
 from nrd_pyro.core.isolation import seeded
 from nrd_pyro.wide.process.covariance import Inputs
 from nrd_pyro.wide.process.inference import Density, scales_at
-from nrd_pyro.wide.process.model import InfiniteNetwork
+from nrd_pyro.wide.process.model import GaussianProcess
 
 
 def test_the_fast_density_and_its_gradient_are_the_pyro_models():
@@ -35,7 +35,7 @@ def test_the_fast_density_and_its_gradient_are_the_pyro_models():
         for n, v in scales_at(point, inputs)._asdict().items()
     }
     rows = tuple(map(torch.tensor, (x, y[:, None], weight)))
-    trace = poutine.trace(poutine.condition(InfiniteNetwork(inputs, rows), sites)).get_trace(*rows)
+    trace = poutine.trace(poutine.condition(GaussianProcess(inputs, rows), sites)).get_trace(*rows)
     jacobian = sum(value.log().sum() for name, value in sites.items() if name != "bend")
     expected = trace.log_prob_sum() + jacobian
     slopes = torch.autograd.grad(expected, list(sites.values()))
@@ -69,11 +69,11 @@ def smooth():
 def test_it_leads_without_noise_and_every_face_agrees(smooth, tmp_path):
     x, y, model = smooth
     mean, sd = model.predict(x, return_std=True)
-    assert (mean - y)[25:].std() < 0.003 and "infinite" in model.summary(details=True)
+    assert (mean - y)[25:].std() < 0.003 and "Gaussian process" in model.summary(details=True)
     view = model.to_pyro()
     with seeded(0):
         drawn = Predictive(view.model, view.draws)(view.x)["y"]
-    assert view.network == "infinite" and (drawn.mean(0) - view.y).abs().max() < 0.01
+    assert view.network == "process" and (drawn.mean(0) - view.y).abs().max() < 0.01
     functions = (
         model.to_arviz(x[25:], y[25:], draws=200, network="wide")
         .posterior_predictive["f"]

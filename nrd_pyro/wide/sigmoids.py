@@ -1,7 +1,7 @@
-"""Soft steps: nodes that read one input, and stay where they are put.
+"""Sigmoids: nodes that read one input, and stay where they are put.
 
-Free nodes start smooth, and a short chain seldom sharpens one. Steps give each input a rough curve
-of its own at the cost of one weight apiece, and one precision can switch that curve off.
+Free nodes start smooth, and a short chain seldom sharpens one. Sigmoids give each input a rough
+curve of its own at the cost of one weight apiece, and one precision can switch that curve off.
 """
 
 from typing import NamedTuple
@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.tree import DecisionTreeRegressor
 
-# A step's width, over the distance to the nearest other. Neighbours then add up to a smooth rise.
+# A sigmoid's width, over the distance to the nearest other. Neighbours then add up to a smooth
+# rise.
 _WIDTH = 0.5
-# A tree puts no step that sets apart fewer rows than this.
+# A tree puts no sigmoid that sets apart fewer rows than this.
 _LEAST_LEAF = 20
 
 
-class Step(NamedTuple):
+class Sigmoid(NamedTuple):
     """erf((x - centre) / (width·√2)) of an input's first column."""
 
     input: int
@@ -24,7 +25,7 @@ class Step(NamedTuple):
 
 
 def _by_rows(mass: np.ndarray, count: int) -> np.ndarray:
-    """Gaps that share out the rows. A tied value counts by its root, or it takes every step."""
+    """Gaps that share out the rows. A tied value counts by its root, or it takes every sigmoid."""
     roots = np.sqrt(mass)
     below = roots.cumsum()[:-1] / roots.sum()
     wanted = (np.arange(count) + 0.5) / count
@@ -40,10 +41,10 @@ def _by_tree(ranks: np.ndarray, y: np.ndarray, weight: np.ndarray, count: int) -
     return np.asarray(splits.threshold[splits.feature >= 0], int)
 
 
-def steps_along(
+def sigmoids_along(
     input: int, values: np.ndarray, y: np.ndarray, weight: np.ndarray, count: int, by_tree: int
-) -> list[Step]:
-    """Up to `count` steps between distinct values, of which a tree places `by_tree`.
+) -> list[Sigmoid]:
+    """Up to `count` sigmoids between distinct values, of which a tree places `by_tree`.
 
     An input of two values needs none.
     """
@@ -58,4 +59,4 @@ def steps_along(
         return []
     distances = np.diff(between, prepend=-np.inf, append=np.inf)
     widths = _WIDTH * np.minimum(distances[:-1], distances[1:])
-    return [Step(input, *pair) for pair in zip(between.tolist(), widths.tolist(), strict=True)]
+    return [Sigmoid(input, *pair) for pair in zip(between.tolist(), widths.tolist(), strict=True)]

@@ -1,4 +1,4 @@
-"""Made-up rows that are spread like the training rows, for a file that may hold none of those.
+"""Synthetic rows that are spread like the training rows, for a file that may hold none of those.
 
 They are built from averages alone: of ten or more neighbouring rows, of ten or more neighbouring
 values in a column, and of the whole table.
