@@ -30,8 +30,10 @@ table { border-collapse: collapse; margin: 1em 0; font-variant-numeric: tabular-
 pre { white-space: pre-wrap; background: #f6f6f6; padding: 1em; font-size: 13px }
 .facts td:first-child { font-weight: 600; white-space: nowrap; vertical-align: top }
 td, th { padding: 2px 20px 2px 0; border-bottom: 1px solid #e4e4e4 }
-h1, p, pre, .facts td { overflow-wrap: anywhere } .grid { white-space: nowrap }
+h1, p, pre, .facts td { overflow-wrap: anywhere } .grid { font-size: 13px }
+@media (max-width: 600px) { td, th { padding-right: 8px } }
 .byline { color: #666 } details { margin: 1.5em 0 } summary { cursor: pointer }
+.grid td[style*=right] { white-space: nowrap }
 section { display: flex; flex-wrap: wrap; gap: 12px } img { max-width: 100% }
 """
 

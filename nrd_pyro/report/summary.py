@@ -108,25 +108,16 @@ def _inputs(fitted: Fitted, shared: bool) -> Grid:
             table = table.iloc[np.sort(np.argsort(-table["estimate"].abs().to_numpy())[:2])]
         for number, row in enumerate(table.itertuples()):
             cells = ["" if number else fitted.names[id]]
-            cells += [row.change, _count_cell(row), *[row.target] * several]
+            cells += [row.change, *[row.target] * several]
             cells.append(figure(row.estimate, "" if row.direction == "variance" else "+"))
             cells.append(f"{figure(row.lower)} to {figure(row.upper)}")
             cells += [_ratio_cell(row, ratio)] * bool(kind)
-            lines.append([*cells, _direction(row, bool(fitted.signs[id]))])
-    header = [
-        "input",
-        "change",
-        "rows",
-        *["on"] * several,
-        _outcome(fitted),
-        "95% interval",
-    ]
+            lines.append([*cells, _direction(row, bool(fitted.signs[id])), _count_cell(row)])
+    header = ["input", "change", *["on"] * several, _outcome(fitted), "95% interval"]
     header += [_RATIOS[kind], "direction"] if kind else ["direction"]
-    if not any(line[header.index("rows")] for line in lines):
-        for line in lines:
-            del line[header.index("rows")]
-        header.remove("rows")
-    words = ("input", "change", "on", "direction")
+    header += ["rows"] if any(line[-1] for line in lines) else []
+    lines = [line[: len(header)] for line in lines]
+    words = ("input", "change", "on", "direction", "rows")
     return Grid(header, lines, [at for at, name in enumerate(header) if name not in words])
 
 

@@ -2,6 +2,7 @@
 
 import arviz as az
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib import pyplot
 from scipy.special import erf, logsumexp
@@ -195,3 +196,18 @@ def test_new_rows_are_predicted_and_not_learned(little_work, weak_and_idle, tmp_
     wanted = model.to_arviz().posterior["input_precision"]
     for data in (model.to_arviz(x[:5], -y[:5]), load(tmp_path / "model.nrd").to_arviz(x, y)):
         assert data.posterior["input_precision"].equals(wanted)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.period_range("2020", periods=60, freq="M"),
+        pd.date_range("2020", periods=60, tz="Europe/London"),
+        pd.interval_range(0, 60),
+    ],
+)
+def test_rows_of_any_label_can_be_saved(index, quick, curve, tmp_path):
+    model = quick().fit(pd.DataFrame(curve[0], index), curve[1])
+    model.to_arviz(draws=8, network="wide").to_netcdf(str(tmp_path / "d.nc"))
+    labels = az.from_netcdf(str(tmp_path / "d.nc")).observed_data["row"]
+    assert labels.values.tolist() == list(map(str, index))

@@ -148,3 +148,13 @@ def test_class_weights_move_the_odds_by_their_ratio(tmp_path):
     assert nrd_pyro.load(tmp_path / "m.nrd").class_weight == {"bad": 4}
     with pytest.raises(ValueError, match="names 'Bad'"):
         NRDClassifier(class_weight={"Bad": 4}).fit(x, y)
+
+
+def test_shap_can_draw_dates_and_gaps(quick):
+    shap = pytest.importorskip("shap")
+    rng = np.random.default_rng(0)
+    days = pd.date_range("2020", periods=60, tz="UTC")
+    x = pd.DataFrame({"day": days, "count": pd.array([None, *rng.integers(9, size=59)], "Int64")})
+    why = quick().fit(x, np.arange(60) + rng.normal(size=60)).explain(x[:8]).to_shap()
+    assert why.data[0] == pytest.approx([2020, np.nan], abs=0.01, nan_ok=True)
+    assert shap.plots.bar(why[0], show=False).patches

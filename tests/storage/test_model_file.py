@@ -134,7 +134,7 @@ def test_saving_keeps_a_files_permissions(house_model, path):
     assert path.stat().st_mode & 0o777 == 0o600
 
 
-@pytest.mark.parametrize("path", sorted(SAVED.glob("[234]-*.nrd")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(SAVED.glob("[2345]-*.nrd")), ids=lambda path: path.stem)
 def test_models_of_later_formats_open_whole(path):
     model, record = nrd_pyro.load(path), json.loads(path.with_suffix(".json").read_text())
     x = pd.DataFrame(record["x"])
