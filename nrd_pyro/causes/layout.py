@@ -43,7 +43,7 @@ class Layout:
         return tuple((i, j) for i in range(self.items) for j in range(i))
 
     @property
-    def joint_importances(self) -> list[int]:
+    def sizes(self) -> list[int]:
         return [len(self.hidden) * len(self.reached), self.items, len(self.hidden), len(self.links)]
 
     @cached_property

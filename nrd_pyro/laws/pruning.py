@@ -5,8 +5,11 @@ import numpy as np
 from nrd_pyro.laws.kernels import MOVES, NO_UNIT, UNIT
 from nrd_pyro.laws.sheet import Candidate, Linearised, Sheet
 from nrd_pyro.laws.tree import (
+    COS,
     POWER_NATS,
+    SIN,
     SUM,
+    Factor,
     Node,
     Term,
     input_nats,
@@ -110,12 +113,19 @@ def _with_fixed(tree: Node, units: Units, places: list[int]) -> Node:
 
 
 def _turned(term: Term) -> list[Term]:
-    """a/(eˣ − 1) for −a/(1 − eˣ), and (1 + x)² for (−1 − x)²."""
+    """a/(eˣ − 1) for −a/(1 − eˣ), (1 + x)² for (−1 − x)², and −sin(x) for sin(−x)."""
     for place, (inner, power, free) in enumerate(term.factors):
-        if isinstance(inner, Node) and inner.kind == SUM and not free and not power % 1:
-            is_negative = [each.constant < 0 for each in inner.terms]
-            if all(is_negative) or (any(is_negative) and term.constant < 0 and power % 2):
-                term = scaled(term, place, Term(-1.0))
+        if not isinstance(inner, Node) or free or power % 1:
+            continue
+        is_negative = [each.constant < 0 for each in inner.terms]
+        saves_a_sign = any(is_negative) and term.constant < 0 and power % 2
+        if inner.kind == SUM and (all(is_negative) or saves_a_sign):
+            term = scaled(term, place, Term(-1.0))
+        elif inner.kind in (SIN, COS) and all(is_negative):
+            angle = Node(inner.kind, tuple(t._replace(constant=-t.constant) for t in inner.terms))
+            sign = -1 if inner.kind == SIN and power % 2 else 1
+            factors = (*term.factors[:place], Factor(angle, power), *term.factors[place + 1 :])
+            term = Term(sign * term.constant, factors, term.free)
     return [term]
 
 

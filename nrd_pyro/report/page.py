@@ -19,7 +19,7 @@ from nrd_pyro.report.findings import CHECKED_ROWS, best_check
 from nrd_pyro.report.interactions import interactions
 from nrd_pyro.report.languages import written
 from nrd_pyro.report.plots import effects, predictions, structure, survival
-from nrd_pyro.report.text import as_html, escaped
+from nrd_pyro.report.text import Facts, as_html, escaped
 
 _MOST_EFFECTS = 12
 _MOST_PAIRS = 3
@@ -156,6 +156,11 @@ def _formulas(fitted: Fitted, short: Fitted | None) -> str:
     return body
 
 
+def _details(fitted: Fitted) -> Facts:
+    """Without the search's own networks, whose sizes are not the formula's."""
+    return Facts([line for line in summary.details(fitted).lines if line[0] != "Search"])
+
+
 def _byline(fitted: Fitted) -> str:
     source = f" of {fitted.schema.file_name}" if fitted.schema.file_name else ""
     return (
@@ -201,6 +206,6 @@ def page(fitted: Fitted, short: Fitted | None = None) -> str:
             "It stands for the whole model in few numbers, and may lack inputs that matter.",
             _formulas(fitted, short),
         ),
-        _folded("Details of the fit, for statisticians", as_html([summary.details(fitted)])),
+        _folded("Details of the fit, for statisticians", as_html([_details(fitted)])),
     ]
     return document(f"What predicts {', '.join(fitted.predictor.targets.names)}", "".join(sections))

@@ -8,6 +8,7 @@ import pandas as pd
 from nrd_pyro.fit.projection.path import front
 from nrd_pyro.fit.selection.relevance import node_records
 from nrd_pyro.laws.tree import nodes_of
+from nrd_pyro.predict.anonymous import synthetic_rows
 from nrd_pyro.predict.fitted import Fitted, NodeRecord
 from nrd_pyro.report.languages import one_line
 
@@ -16,6 +17,10 @@ def path_table(fitted: Fitted) -> pd.DataFrame:
     """A row for each size that beats all smaller ones, and for each close law; the smallest
     first.
     """
+    # A loaded model has only these rows, and must write the same digits.
+    fitted = fitted.with_cache(
+        synthetic=fitted.synthetic or (synthetic_rows(fitted) if fitted.has_rows else None)
+    )
     rows = []
     for each in front(fitted.path):
         alone = replace(fitted, committee=(each.posterior,), small_skew=each.skew, law=None)

@@ -267,6 +267,7 @@ def _networks(fitted: Fitted) -> list[tuple[str, str]]:
     beaten = ", which the law beats" if fitted.law else ""
     lines = [
         ("Structure", f"{structure}: the small network has {inputs} and {nodes}{beaten}"),
+        ("Search", f"from {fitted.start} to {fitted.evidence.structure}, before any copy was made"),
         ("Prior", f"{fitted.best.model.prior.name}, which says how the weights share precisions"),
     ]
     if network.structure == fitted.best.structure:
@@ -346,7 +347,7 @@ def answer(fitted: Fitted, shared: bool = False) -> list[Block]:
     return [Paragraph(opening(fitted, shared)), inputs, Facts(facts)]
 
 
-def details(fitted: Fitted) -> Block:
+def details(fitted: Fitted) -> Facts:
     """What only a Bayesian needs."""
     fit = [*_importances(fitted), *_networks(fitted), *_noise(fitted), *_draws(fitted)]
     return Facts([*fit, *_evidence(fitted).lines])

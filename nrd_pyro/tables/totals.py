@@ -16,7 +16,7 @@ _COMPARED_COLUMNS = 20
 _MOST_SHARE = 0.25
 # A row of data may match statistics by this chance; or by the second, once the data has ended.
 _CHANCE = 1e-4
-_CHANCE_APART = 0.01
+_CHANCE_APART = 0.02
 # About so many of the statistics lie where a value is likely to.
 _NEAR_STATISTICS = 3
 

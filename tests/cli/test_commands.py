@@ -199,6 +199,7 @@ def test_effects_and_formulas(nrd):
     assert nrd("show m.nrd --formula --language c").out.startswith("#include")
 
 
+@pytest.mark.slow
 def test_censoring_weights_and_ratings(nrd):
     frame = pd.read_csv("t.csv")
     frame.assign(
@@ -295,6 +296,7 @@ def test_a_picture_is_known_for_ours(form, tmp_path):
     assert outputs.PICTURE.recognises(tmp_path / "picture")
 
 
+@pytest.mark.slow
 def test_the_readmes_command_gives_a_file_that_predicts_and_has_effects(nrd):
     nrd("fit sun.csv --target sunspots --lags 12 --out m.nrd")
     assert len(pd.read_csv(io.StringIO(nrd("predict m.nrd sun.csv").out))) == 297

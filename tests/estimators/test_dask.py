@@ -20,12 +20,14 @@ def client():
         yield client
 
 
+@pytest.mark.slow
 def test_restarts_spread_through_joblib(client, quick, curve):
     with parallel_config("dask"), distributed.get_task_stream(client) as stream:
         spread = quick(restarts=3).fit(*curve)
     assert stream.data and spread.elbo_ == quick(restarts=3).fit(*curve).elbo_
 
 
+@pytest.mark.slow
 def test_partitions_match_memory_even_if_a_worker_ends(client, quick, monkeypatch):
     import dask.array as da
     import dask.dataframe as dd

@@ -111,6 +111,7 @@ def test_no_slope_is_wrong(kind, seed):
         assert_obeys(of_formula(model), x)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::nrd_pyro.TableWarning")
 def test_it_holds_at_each_size_in_a_file_and_in_onnx(tmp_path):
     runtime = pytest.importorskip("onnxruntime")

@@ -50,6 +50,7 @@ def test_a_mistyped_cell_gets_a_mean_near_the_targets(trend, times):
     assert usual.min() - np.ptp(usual) < mistyped[0] < usual.max() + np.ptp(usual)
 
 
+@pytest.mark.slow
 @settings(max_examples=6)
 @given(
     seed=seeds, share=st.floats(0.03, 0.15), size=st.floats(10, 200), sign=st.sampled_from([1, -1])
@@ -62,6 +63,7 @@ def test_rare_large_values_count_in_every_mean(seed, share, size, sign):
     assert_means_are_means(fitted(x, y), x, y)
 
 
+@pytest.mark.slow
 @settings(max_examples=6)
 @given(seed=seeds, skew=st.floats(0.3, 1.2), counts=st.booleans())
 def test_skewed_targets_keep_their_mean(seed, skew, counts):

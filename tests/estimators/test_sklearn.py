@@ -38,6 +38,7 @@ def test_the_main_checks_under_the_defaults(estimator, check):
     check(type(estimator).__name__, estimator)
 
 
+@pytest.mark.slow
 def test_pipelines_and_searches_with_several_jobs(quick, curve):
     pipeline = make_pipeline(StandardScaler(), quick(hidden=2))
     assert cross_val_score(pipeline, *curve, cv=2, n_jobs=2).min() > 0.9
@@ -47,6 +48,7 @@ def test_pipelines_and_searches_with_several_jobs(quick, curve):
     assert search.best_score_ > 0.9
 
 
+@pytest.mark.slow
 def test_one_worker_or_two_give_the_same_network(quick, curve):
     one, two = (quick(restarts=3, n_jobs=jobs).fit(*curve) for jobs in (1, 2))
     assert one.structure_ == two.structure_

@@ -43,6 +43,7 @@ NAMES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", NAMES)
 def test_each_kind_of_target_is_whole(kind, tmp_path):
     x, y, options, extras, truth = study(kind)

@@ -53,7 +53,9 @@ def test_montgomerys_factorial(seed):
     y = [45, 71, 48, 65, 68, 60, 80, 65, 43, 100, 45, 104, 75, 86, 70, 96]
     model = NRDRegressor(random_state=seed).fit(x, y)
     effects = model.effects()
-    assert list(effects.index[effects.direction == "up"]) == [*"ACD"]
+    assert list(effects.index[effects["lower"] > 0]) == [*"ACD"]
+    # C raises the rate by 28 where A is low, and lowers it by 8 where A is high.
+    assert effects.direction["C"] == "both ways"
     assert effects.estimate["A"] == pytest.approx(21.6, abs=0.5)
     pairs = model.interactions()
     assert {"".join(sorted(row[:2])) for row in pairs.to_numpy()} == {"AC", "AD"}
@@ -63,7 +65,10 @@ def test_montgomerys_factorial(seed):
 def smooth():
     x = np.random.default_rng(0).random((225, 2))
     y = 0.2 + 0.7 * x[:, 0] + 0.1 * np.sin(5 * x[:, 1])
-    return x, y, NRDRegressor(random_state=0).fit(x[:25], y[:25])
+    with pytest.MonkeyPatch.context() as patch:
+        # The search would find this law, and these tests are of the Gaussian process.
+        patch.setattr("nrd_pyro.fit.recipe.may_have_a_law", lambda *given: False)
+        return x, y, NRDRegressor(random_state=0).fit(x[:25], y[:25])
 
 
 def test_it_leads_without_noise_and_every_face_agrees(smooth, tmp_path):

@@ -15,6 +15,7 @@ def error(model, x, y):
     return np.sqrt(np.mean((model.predict(x) - y) ** 2))
 
 
+@pytest.mark.slow
 def test_precise_data_get_a_precise_answer():
     rng = np.random.default_rng(0)
     slopes = np.array([1, 2, 3, -1, 0.5])
@@ -25,6 +26,7 @@ def test_precise_data_get_a_precise_answer():
     assert np.median(model.predict(new, return_std=True)[1]) < 0.003
 
 
+@pytest.mark.slow
 def test_one_more_row_than_the_gaussian_process_takes_changes_little():
     x = np.random.default_rng(1).random((1301, 3))
     y = np.sin(6 * x[:, 0]) * np.cos(4 * x[:, 1]) + x[:, 2] ** 2
@@ -39,6 +41,7 @@ def test_noise_is_not_fitted_on_a_wide_table():
     assert fitted(x[:100], y[:100]).score(x[100:], y[100:]) > -0.06
 
 
+@pytest.mark.slow
 def test_an_inputs_precision_says_whether_it_matters():
     model = fitted(*make_friedman1(320, 10, noise=1, random_state=0))
     precision = (

@@ -21,7 +21,12 @@ from nrd_pyro.likelihoods.values import Marginals
 @pytest.fixture(scope="module")
 def friedman():
     x, y = make_friedman1(2500, 8, noise=1.0, random_state=3)
-    return NRDRegressor(random_state=0).fit(x[:500], y[:500]), x[500:], y[500:]
+    # A likelihood that is named keeps a law from taking the projection's place.
+    return (
+        NRDRegressor(likelihood="gaussian", random_state=0).fit(x[:500], y[:500]),
+        x[500:],
+        y[500:],
+    )
 
 
 def rmse(model, x, y):

@@ -127,6 +127,7 @@ def test_nuts_runs_on_the_fits_model(product, quick):
     assert set(mcmc.get_samples()) == set(fit.draws)
 
 
+@pytest.mark.slow
 def test_a_comparison_shares_its_choices_and_pairs_its_differences(houses):
     table = compare_priors(*houses, ["single", "nrd"], folds=2, effort="quick", n_jobs=1)
     alone = NRDRegressor("single", effort="quick", restarts=1, random_state=0).fit(*houses)

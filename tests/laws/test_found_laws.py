@@ -42,6 +42,7 @@ def test_its_constant_has_an_interval_and_its_rivals_a_probability(kepler):
     assert rivals.set_index("formula")["probability"].idxmax() == "period = 365*distance**1.5"
 
 
+@pytest.mark.slow
 def test_a_law_is_saved_and_exported_whole(kepler, tmp_path):
     runtime = pytest.importorskip("onnxruntime")
     new = pd.DataFrame({"distance": [0.5, 3.0, 19.2]})

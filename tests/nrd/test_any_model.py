@@ -73,6 +73,7 @@ def test_layers_compose_in_the_model_and_in_the_compiled_passes(tensors):
     assert f[0, 0, 0, :60] == pytest.approx(expected.numpy(), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_two_layers_are_fitted_sampled_and_pruned(tensors):
     x, y = tensors
     model = Network(Structure.full(3, (3, 2)))
@@ -127,6 +128,7 @@ def test_a_removal_leaves_the_other_sites_their_random_numbers(pupils):
     assert firsts[0].equal(firsts[1]) and not seen[0].equal(seen[1])
 
 
+@pytest.mark.slow
 def test_two_networks_and_an_enumerated_site():
     with seeded(1):
         x = torch.randn(300, 2)

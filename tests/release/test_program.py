@@ -19,6 +19,7 @@ class Outgoing(Prior):
         return HyperPrior(shape=0.02, rate=0.03)
 
 
+@pytest.mark.slow
 def test_an_analysts_script(houses, tmp_path):
     x, y = houses
     model = NRDRegressor("nrd", 4, likelihood="auto", restarts=2, drop=["luck"], random_state=0)

@@ -70,6 +70,7 @@ def test_the_prior_predicts_usable_numbers(quick, curve):
     assert 0.1 < np.median(np.abs(data.prior_predictive["y"])) < 30 and "input_weight" in data.prior
 
 
+@pytest.mark.slow
 def test_arviz_functions(house_model, houses, quick, tmp_path):
     data = house_model.to_arviz(draws=300, network="wide")
     poor = quick(drop=["floor area"]).fit(*houses).to_arviz(draws=300, network="wide")
@@ -118,6 +119,7 @@ def test_classes_and_several_outputs(flower_model, flowers, quick, curve):
     pyplot.close("all")
 
 
+@pytest.mark.slow
 def test_nuts_agrees_on_a_linear_network(quick, curve):
     model = quick(hidden=0, search="none", prior="single").fit(*curve)
     chains, guide = model.sample_nuts(draws=150, warmup=80), model.to_arviz(network="wide")

@@ -69,6 +69,7 @@ def test_curves_and_flags_stay_on_the_data(trial):
     assert far[0] == "" and far[1] in ("age", "twin")
 
 
+@pytest.mark.slow
 def test_only_true_pairs_are_claimed(trial):
     assert trial[2].interactions()[["first", "second"]].to_numpy().tolist() == [["drug", "site"]]
     x, y = make_friedman1(300, 7, noise=1.0, random_state=100)
@@ -95,15 +96,22 @@ def test_leave_one_out_is_that_of_least_squares(quick):
     assert found.mean[0] == pytest.approx(y - (y - hat @ y) / (1 - hat.diagonal()), abs=0.25)
 
 
+@pytest.mark.slow
 def test_leave_one_out_holds_for_classes_that_are_well_apart():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(3400, 6))
     y = (x[:, 0] > 0.8) & (x[:, 1] + 0.05 * rng.normal(size=3400) < 0)
-    # One fit's figure rests on its handful of rows near the border, so three are pooled.
+    # One fit's figure rests on its handful of rows near the border, so three are pooled,
+    # and the same rows are scored by the fits that have not seen them.
     parts = [slice(start, start + 400) for start in (0, 400, 800)]
     models = [NRDClassifier(random_state=0).fit(x[part], y[part]) for part in parts]
     said = [left_out(model._fitted).log_density for model in models]
-    seen = [model.log_density(x[1200:], y[1200:]) for model in models]
+    seen = [
+        model.log_density(x[part], y[part])
+        for model in models
+        for part in parts
+        if part is not parts[models.index(model)]
+    ]
     assert 0.5 < np.mean(said) / np.mean(seen) < 2
 
 
@@ -118,7 +126,7 @@ def test_weights_and_repeats_give_one_answer(quick, curve):
 
 def test_the_summary_leads_with_the_answer(trial):
     text = trial[2].summary()
-    places = [text.index(words) for words in ("Held out", "effect on", "drug with site")]
+    places = [text.index(words) for words in ("not seen", "effect on y", "drug with site")]
     assert places == sorted(places)
     assert "nats" not in text and "nats" in trial[2].summary(details=True)
 

@@ -55,7 +55,9 @@ def test_values_match_enumeration_well_inside_their_bounds(known):
             enumerated(each.predict, row, result.background.to_numpy()) for row in x[:3].values
         ]
         # Against the whole table, each input's shares average zero. A few backgrounds miss that.
-        exact = np.array(exact) - ShapleyExplainer(each._fitted, 0).offsets
+        explainer = ShapleyExplainer(each._fitted, 0)
+        offsets = pd.Series(explainer.offsets, explainer.names).reindex(x.columns, fill_value=0)
+        exact = np.array(exact) - offsets.to_numpy()
         half_widths = (result.upper - result.values).to_numpy()
         assert (np.abs(result.values - exact) <= 0.6 * half_widths + 1e-3).all(axis=None)
 
@@ -70,6 +72,7 @@ def test_values_match_a_known_function(known):
     assert ((result.lower <= truth) & (truth <= result.upper)).mean(axis=None) > 0.8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["log scale", "classes", "exposure", "ratings", "times"])
 def test_they_add_up_to_the_prediction_with_or_without_rows(kind, tmp_path):
     rng = np.random.default_rng(0)

@@ -95,9 +95,10 @@ def test_single_weights_go_on_request(quick):
 def test_stand_ins_and_probabilities(quick, curve):
     x, y = curve
     twin = x[:, 1] + 0.3 * np.random.default_rng(1).standard_normal(60)
-    table = quick().fit(np.column_stack([x, twin]), y).relevance()
+    idle = np.random.default_rng(2).standard_normal((60, 4))
+    table = quick().fit(np.column_stack([x, twin, idle]), y).relevance()
     assert not table["kept"]["x3"] and table["stand_ins"]["x3"].startswith("x1 (0.9")
-    assert table["probability"]["x0"] > 0.99 and table["probability"]["x2"] < 0.5
+    assert table["probability"]["x0"] > 0.99 and table["probability"].iloc[4:].median() < 0.5
 
 
 @pytest.mark.parametrize(("rows", "nodes", "bound"), [(25, 1, -16.2), (200, 2, 256.4)])

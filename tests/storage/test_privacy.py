@@ -72,6 +72,7 @@ def holds_row(arrays, model, x):
     )
 
 
+@pytest.mark.slow
 @settings(max_examples=3)
 @given(st.integers(20, 400), st.integers(0, 99), st.booleans(), st.booleans())
 @example(6000, 1, True, True)

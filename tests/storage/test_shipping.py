@@ -48,6 +48,7 @@ def test_the_torch_module_predicts_alike_and_has_slopes(shipped):
     assert rows.grad.isfinite().all() and rows.grad.any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shipped", ["sampled", "process", "classes"], indirect=True)
 def test_onnxruntime_predicts_alike(shipped, tmp_path):
     runtime = pytest.importorskip("onnxruntime", reason="the onnx extra is not installed")

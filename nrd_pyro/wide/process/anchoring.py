@@ -21,7 +21,7 @@ _TOLERANCE = 0.05
 _DISPUTE_GRID = 0.2
 _LOG_NOISE_GRID = 0.25
 # Directions weaker than this, beside the strongest, hold only rounding.
-_WEAKEST = 1e-9
+_WEAKEST = 1e-12
 
 
 def _rounded(values: np.ndarray, grid: float) -> np.ndarray:
