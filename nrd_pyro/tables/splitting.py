@@ -87,7 +87,7 @@ def text_grid(text: str, separator: str) -> tuple[Grid, list[str]]:
     is_plain[0] &= not re.match(r'"?sep=', text)
     grid = _split(lines.filter(is_plain), np.flatnonzero(is_plain) + 1, separator)
     counts = np.append(grid.counts[grid.extents > 0], [len(cells) for _, cells in records])
-    width = np.bincount(counts.astype(int), minlength=1).argmax()
+    width = int(np.bincount(counts.astype(int), minlength=1).argmax())
     quoted: Lines = []
     opened = []
     for span, cells in records:

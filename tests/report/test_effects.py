@@ -126,7 +126,7 @@ def test_weights_and_repeats_give_one_answer(quick, curve):
 
 def test_the_summary_leads_with_the_answer(trial):
     text = trial[2].summary()
-    places = [text.index(words) for words in ("not seen", "effect on y", "drug with site")]
+    places = [text.index(words) for words in ("not seen", "95% interval", "drug with site")]
     assert places == sorted(places)
     assert "nats" not in text and "nats" in trial[2].summary(details=True)
 

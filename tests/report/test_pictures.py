@@ -24,7 +24,7 @@ PLOTS = [
 
 WORDS = {
     "network": ("floor area", "virginica"),
-    "relevance": ("importance, in price", "size, in probability"),
+    "relevance": ("importance, in price", "importance, in probability"),
     "search": ("removed", "removed"),
     "effect": ("floor area", "chance of virginica"),
     "effects": ("zone", "chance of virginica"),
