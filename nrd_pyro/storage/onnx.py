@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import re
 import warnings
 from collections.abc import Iterator
@@ -18,16 +19,30 @@ from nrd_pyro.predict.as_module import PredictingModule
 _ARITHMETIC = re.compile(r"_*r?(add|sub|mul|div|truediv|clamp|clip|where|eq|ne|lt|le|gt|ge)_*")
 
 
-class _DoubleConstants(TorchFunctionMode):
-    """The exporter would store a Python float in single precision, so each becomes a tensor."""
+def _log_gamma(z: torch.Tensor) -> torch.Tensor:
+    """Of positive numbers, to ten places: Stirling's series at z + 8, brought back down to z."""
+    raised = z + 8
+    series = 1 / (12 * raised) - 1 / (360 * raised**3) + 1 / (1260 * raised**5)
+    stirling = (raised - 0.5) * raised.log() - raised + _exact(math.log(2 * math.pi) / 2) + series
+    return stirling - sum((z + step).log() for step in range(8))
+
+
+class _Exportable(TorchFunctionMode):
+    """Each Python float becomes a tensor, which the exporter does not round to single precision.
+
+    The log gamma function, which ONNX lacks, is written out.
+    """
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if _ARITHMETIC.fullmatch(getattr(function, "__name__", "")):
+        name = getattr(function, "__name__", "")
+        if name == "lgamma":
+            return _log_gamma(*args)
+        if _ARITHMETIC.fullmatch(name):
             args = [_exact(value) for value in args]
-            kwargs = {name: _exact(value) for name, value in kwargs.items()}
+            kwargs = {key: _exact(value) for key, value in kwargs.items()}
         return function(*args, **kwargs)
 
 
@@ -41,7 +56,7 @@ class _Exact(torch.nn.Module):
         self.module = module
 
     def forward(self, x: torch.Tensor) -> Any:
-        with _DoubleConstants():
+        with _Exportable():
             return self.module(x)
 
 

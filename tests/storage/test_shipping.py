@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import nrd_pyro
-from nrd_pyro import NRDRegressor
+from nrd_pyro import NRDClassifier, NRDRegressor
 from nrd_pyro.storage import outputs
 
 
@@ -71,3 +71,29 @@ def test_a_file_without_rows_answers_alike_and_holds_no_target(house_model, hous
         assert not any(np.isin(houses[1], arrays[name]).any() for name in arrays)
     with pytest.raises(ValueError, match="rows"):
         loaded.contrast("age", 10, 20, within="zone")
+
+
+TARGETS = {
+    "student-varying": lambda signal: signal,
+    "counts": lambda signal: np.exp(signal).round(),
+    "proportion": lambda signal: (signal / 4 + 0.5).clip(0, 1),
+    "positive": lambda signal: np.exp(signal) * (signal > -1),
+    "survival": np.exp,
+    "ordinal": lambda signal: np.digitize(signal, [-1, 0, 1]),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("likelihood", TARGETS)
+def test_every_likelihood_exports(likelihood, tmp_path):
+    runtime = pytest.importorskip("onnxruntime", reason="the onnx extra is not installed")
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(80, 2))
+    y = TARGETS[likelihood](x[:, 0] + np.tanh(x[:, 1]) + 0.3 * rng.normal(size=80))
+    kind = NRDClassifier if likelihood == "ordinal" else NRDRegressor
+    model = kind(likelihood=likelihood, effort="quick", random_state=0).fit(x, y)
+    model.export(tmp_path / "m.onnx")
+    results = runtime.InferenceSession(tmp_path / "m.onnx").run(None, {"x": x})
+    expected = [model.predict_proba(x)] if kind is NRDClassifier else model.predict(x, True)
+    for result, wanted in zip(results, expected, strict=True):
+        assert result == pytest.approx(wanted, rel=2e-3, abs=1e-4)
