@@ -83,6 +83,23 @@ def _accepted(about: pd.Series, train: pd.DataFrame, test: pd.DataFrame, link) -
     return predicted(best.x, test)
 
 
+def _operon(x: pd.DataFrame, y: pd.Series, new: pd.DataFrame, is_logged: bool) -> np.ndarray:
+    """It gets the functions that a law may use, fits its constants, and is told the scale."""
+    from pyoperon.sklearn import SymbolicRegressor
+
+    peer = SymbolicRegressor(
+        allowed_symbols="add,sub,mul,div,constant,variable,square,sqrt,pow,exp,log,sin,cos",
+        optimizer_iterations=10,
+        n_threads=1,
+        random_state=0,
+    )
+    target = np.log(y) if is_logged else y
+    peer.fit(x.to_numpy(float), target.to_numpy(float))
+    predicted = peer.predict(new.to_numpy(float)).astype(float)
+    predicted = np.where(np.isfinite(predicted), predicted, target.mean())
+    return np.exp(predicted) if is_logged else predicted
+
+
 def _measured(name: str, method: str) -> Record:
     about = pd.read_csv(MEASURED / "index.csv", index_col="name").loc[name]
     table = pd.read_csv(MEASURED / f"{name}.csv")
@@ -95,12 +112,7 @@ def _measured(name: str, method: str) -> Record:
     least = table.iloc[:, -1].abs().min() / 100
     link = (lambda v: np.log(np.maximum(v, least))) if about["error_scale"] == "log" else np.asarray
     if method == "operon":
-        from pyoperon.sklearn import SymbolicRegressor
-
-        peer = SymbolicRegressor(n_threads=1, random_state=0).fit(
-            x.to_numpy(float), y.to_numpy(float)
-        )
-        predicted = np.nan_to_num(peer.predict(new.to_numpy(float)), nan=y.mean())
+        predicted = _operon(x, y, new, about["error_scale"] == "log")
         text = ""
     else:
         model = NRDRegressor(n_jobs=1, random_state=0).fit(x, y)

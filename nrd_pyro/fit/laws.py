@@ -123,13 +123,17 @@ def _alone(wide: Predictor, law: Law) -> Predictor:
 def _accurate(
     laws: list[Law], wide: Predictor, of_wide: Checked, judged: Sample
 ) -> tuple[Law, ...]:
-    """Those that predict left-out rows about as well as the wide network."""
+    """Those that predict left-out rows about as well as the wide network.
+
+    The same rows chose a law's form, which can flatter it by as many nats as that form costs. So an
+    intricate law must lead by that much.
+    """
     accurate = []
     for law in laws:
         checked = training_rows_left_out(_alone(wide, law), judged)
         gap, error = mean_and_error(of_wide.log_density - checked.log_density, judged.weight)
-        extra_error = _error(checked, judged) / _error(of_wide, judged) - 1
-        if extra_error <= 0 or gap <= np.clip(2 * error, *_TOLERATED_NATS):
+        if gap + law.form / judged.weight.sum() <= np.clip(2 * error, *_TOLERATED_NATS):
+            extra_error = _error(checked, judged) / _error(of_wide, judged) - 1
             accurate.append(replace(law, extra_error=extra_error))
     total = sum(law.probability for law in accurate)
     return tuple(replace(law, probability=law.probability / total) for law in accurate)

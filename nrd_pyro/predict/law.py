@@ -29,6 +29,8 @@ _INFLUENTIAL = 0.7
 _SLOPE_STEP = 1e-3
 # Over the target's typical size. Past this, squares would overflow.
 _LARGEST = 1e100
+# For each range past the inputs' limits, a law may grow by more decades than most targets span.
+_GROWTH_A_RANGE = 1e4
 
 
 def law_inputs(columns: tuple[tuple[int, int], ...], encoder: Encoder, x: Array) -> list[Array]:
@@ -55,13 +57,18 @@ class Linked(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Lawful(Component):
-    """`scale` is the predictor's, for the target."""
+    """`scale` is the predictor's, for the target.
+
+    A law may have a pole close to the rows. Given the `target_range`, its value is held within one
+    such range of it, or more where the inputs are past their own limits.
+    """
 
     name = "law"
     reach = 3.0
     law: Law
     encoder: Encoder
     scale: Scale
+    target_range: tuple[float, float] | None = None
 
     @property
     def part_count(self) -> int:
@@ -77,19 +84,33 @@ class Lawful(Component):
     def users_inputs(self, x: Array) -> Tensor:
         return torch.stack(law_inputs(self.law.columns, self.encoder, as_tensor(x)), 1)
 
+    def _held(self, f: Tensor, x: Tensor) -> Tensor:
+        """`f` is over the target's typical size, at encoded rows."""
+        if self.target_range is None:
+            return f.clamp(-_LARGEST, _LARGEST)
+        first, last = x.new_tensor(self.encoder.limits()[..., 0])
+        past = (x - torch.minimum(torch.maximum(x, first), last)).abs()
+        is_read = np.isin(np.arange(len(self.encoder.widths)), self.inputs)
+        read_columns = x.new_tensor(is_read.repeat(self.encoder.widths))
+        ranges = (read_columns * past / (last - first + 1e-300)).amax(1)
+        low, high = (float(each / self.law.model.units.target) for each in self.target_range)
+        margin = (high - low) * _GROWTH_A_RANGE ** ranges.clamp(max=self.reach)
+        return torch.minimum(torch.maximum(f, low - margin), high + margin)
+
     def linked(self, x: Array) -> Linked:
-        """Where the law has no value, it is the target's centre, with all the target's spread."""
+        """Where the law is held it has all the target's spread, and with no value, its centre."""
         model = self.law.model
         inputs = self.users_inputs(x)
         weights = self.law.mean + _LINEARISING * np.vstack([0 * self.law.mean, self.law.root.T])
-        f = model.function(inputs.new_tensor(weights), inputs).clamp(-_LARGEST, _LARGEST)
-        values = model.linked(f)
-        is_known = values.sum(0) == values.sum(0)
+        f = model.function(inputs.new_tensor(weights), inputs)
+        held = self._held(f, as_tensor(x))
+        values = model.linked(held)
+        has_value = values[0] == values[0]
+        is_followed = (held - f).abs().sum(0) == 0
         centre = model.standard(self.scale.inverse(values.new_zeros(1)))
-        moves = torch.where(
-            is_known, (values[1:] - values[:1]) / _LINEARISING, self.law.weights**-0.5
-        )
-        return Linked(torch.where(is_known, values[0], centre), moves)
+        slopes = (values[1:] - values[:1]) / _LINEARISING
+        moves = torch.where(is_followed, slopes, self.law.weights**-0.5)
+        return Linked(torch.where(has_value, values[0], centre), moves)
 
     def _in_user_units(self, linked: Tensor) -> tuple[Tensor, Tensor]:
         """The target's mean, and its slope along the linked scale."""

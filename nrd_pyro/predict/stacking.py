@@ -106,8 +106,11 @@ def stacked(
 
 def with_law(wide: Predictor, law: Law, sample: Sample) -> Predictor:
     """The others always keep a share, since a law's form may be wrong where no row has been."""
+    target_range = float(sample.values[:, 0].min()), float(sample.values[:, 0].max())
+    lawful = Lawful(
+        law, wide.encoder, wide.targets.scales[0], None if wide.extrapolate else target_range
+    )
     sample = sample.take(slice(_ROWS))
-    lawful = Lawful(law, wide.encoder, wide.targets.scales[0])
     of_law = left_out_densities(wide.alone(lawful), sample)[0]
     share = _rivals_share(of_law, left_out_densities(wide, sample)[0], 0.0)
     others = (Weighted((1 - share) * each.share, each.component) for each in wide.components)

@@ -169,7 +169,7 @@ def _(network: Process, best: Posterior) -> Data:
 
 @_component_data.register
 def _(network: Lawful, best: Posterior) -> Data:
-    return law_data(network.law)
+    return law_data(network.law) | {"target_range": network.target_range}
 
 
 def _component(
@@ -180,7 +180,8 @@ def _component(
     users_likelihood: Likelihood | None,
 ) -> Component:
     if data["kind"] == Lawful.name:
-        return Lawful(law_from(data), encoder, targets.scales[0])
+        target_range = data["target_range"] and tuple(data["target_range"])
+        return Lawful(law_from(data), encoder, targets.scales[0], target_range)
     if data["kind"] == Process.name:
         return Process(_built(ProcessFit, data, inputs=Inputs(*data["inputs"])))
     if data["kind"] == Variational.name:
