@@ -249,6 +249,11 @@ def effect_of(
     count = float(units.weight @ used)
     share = count / float(units.weight @ complete)
     reverses = _reverses(changes, averaged.weight * used[some])
+    if np.ndim(change.before) and (varies & ~reverses).any():
+        # A step that is half as wide as the range can stride over a turn, as in a whole wave.
+        half = about_each_row(rows, change.id, change.step / 2)
+        start, end = (rows.respond(change.id, at, places).mean for at in (half.before, half.after))
+        reverses |= _reverses(end - start, averaged.weight * used[some])
     return Effect(difference, log_ratio, varies, reverses, count, share, bool(sign))
 
 

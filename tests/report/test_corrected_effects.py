@@ -36,6 +36,13 @@ def test_the_effect_is_on_the_mean_though_the_noise_is_student(rng):
     assert effect.lower < -2 < effect.upper < 0
 
 
+def test_a_whole_wave_goes_both_ways_and_a_plateau_does_not(rng):
+    x = pd.DataFrame(rng.random((200, 2)), columns=["wave", "plateau"])
+    y = np.sin(2 * np.pi * x["wave"]) - np.exp(-9 * x["plateau"]) + 0.1 * rng.normal(size=200)
+    effects = NRDRegressor(**QUICK).fit(x, y).effects()
+    assert effects["direction"].to_dict() == {"wave": "both ways", "plateau": "up"}
+
+
 def test_an_effect_that_averages_to_nothing_goes_both_ways(rng):
     x = treated(rng, 900)
     model = NRDRegressor(**QUICK).fit(x, 2 * x.t * x.a + 0.3 * rng.normal(size=900))
