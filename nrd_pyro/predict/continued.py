@@ -71,7 +71,9 @@ def continued(
     """With `keeps_mean`, the two ways balance at any distance."""
     count = len(held.output)
     copies = held.taken(np.tile(np.arange(count), -(-_LEAST_PARTS // count)))
-    rise = trend.rise * trend.rise.new_tensor(_slope_factors(len(copies.output)))[:, None, None]
+    # Outputs that part ways could lower the mean in both directions, which nothing would balance.
+    rise = trend.rise.abs() if keeps_mean else trend.rise
+    rise = rise * rise.new_tensor(_slope_factors(len(copies.output)))[:, None, None]
     at_edge = mixture_of(held)
     targets = at_edge.targets
     onward = _moved(copies, rise, targets, at_edge.likelihood.is_real)

@@ -99,7 +99,7 @@ def of_formula(model, **budget):
 @settings(max_examples=6)
 @given(st.sampled_from(KINDS), st.integers(1, 100))
 @example("logged", 0)
-@example("zeros", 0)
+@example("zeros", 3)
 @example("times", 0)
 @example("ordinal", 0)
 @example("shares", 0)

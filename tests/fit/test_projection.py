@@ -22,11 +22,9 @@ from nrd_pyro.likelihoods.values import Marginals
 def friedman():
     x, y = make_friedman1(2500, 8, noise=1.0, random_state=3)
     # A likelihood that is named keeps a law from taking the projection's place.
-    return (
-        NRDRegressor(likelihood="gaussian", random_state=0).fit(x[:500], y[:500]),
-        x[500:],
-        y[500:],
-    )
+    model = NRDRegressor(likelihood="gaussian", random_state=0).fit(x[:500], y[:500])
+    # So many new rows that their own noise hardly moves an error.
+    return model, *make_friedman1(6000, 8, noise=1.0, random_state=4)
 
 
 def rmse(model, x, y):

@@ -105,7 +105,7 @@ def test_to_pyro_gives_the_fits_own_predictive_distribution(kind, small):
         )[..., 0]
         assert (fit.guide is not None) == small
         if small:
-            bound = -Trace_ELBO(3000, vectorize_particles=True, max_plate_nesting=1).loss(
+            bound = -Trace_ELBO(15_000, vectorize_particles=True, max_plate_nesting=1).loss(
                 fit.model, fit.guide, fit.x, fit.y
             )
             jacobian = -300 * np.log(np.std(y)) * (kind == "real")
