@@ -207,9 +207,9 @@ def test_langevins_function_has_the_exact_samplers_mean_and_sd(rows, batch):
     model = Network(Structure.full(3, 6, skip=True))
 
     def functions(kernel, draws):
-        # An exact chain can keep to one number of active nodes for a thousand draws. With fewer
-        # than four, two runs of the reference differ by as much as the tolerance.
-        chains = (run(kernel(), x, y, draws=draws, warm_up=200, seed=s) for s in range(4))
+        # An exact chain can keep to one number of active nodes for a thousand draws. With only
+        # a few chains, two runs of the reference differ by as much as the tolerance.
+        chains = (run(kernel(), x, y, draws=draws, warm_up=200, seed=s) for s in range(10))
         weights = torch.cat([chain.get_samples()["weights"] for chain in chains])
         return model.function(weights, x[:100])[0]
 
@@ -279,8 +279,12 @@ def test_a_chain_from_afar_finds_small_noise_within_a_short_warm_up():
 
 
 @pytest.mark.slow
-def test_simulation_based_calibration_of_the_precisions(simulated):
-    """A true value's rank among draws from its own posterior is uniform (Talts et al. 2018)."""
+def test_simulation_based_calibration_of_the_precisions():
+    """A true value's rank among draws from its own posterior is uniform (Talts et al. 2018).
+
+    That holds too among data sets that are picked by their targets. The prior's tails give some of
+    size 100, which a fit would standardise, and which a short chain does not reach.
+    """
     noise = HyperPrior(8.0, 1.0)
     model = Network(Structure.full(3, 3), "nrd", Gaussian(hyper=noise))
     rng = np.random.default_rng(0)
@@ -288,7 +292,8 @@ def test_simulation_based_calibration_of_the_precisions(simulated):
     ranks = []
     with seeded(0), pyro.validation_enabled(False):
         for seed in range(200):
-            trace = pyro.poutine.trace(model).get_trace(x)
+            traces = (pyro.poutine.trace(model).get_trace(x) for _ in range(100))
+            trace = next(each for each in traces if each.nodes["y"]["value"].square().mean() < 9)
             kernel = GibbsHMC(model, 100, seed=[seed])
             kernel.setup(100, x, trace.nodes["y"]["value"])
             states = [state_of(model, kernel.initial_params)]

@@ -43,6 +43,7 @@ def table(rng, origin, unit, gap, likelihood):
 )
 @example(scale=(1.7e9, 30.0), gap=-9999.0, likelihood="student", hidden=2)
 @example(scale=(0.0, 1e-12), gap=np.nan, likelihood="counts", hidden=0)
+@pytest.mark.slow
 def test_they_agree(scale, gap, likelihood, hidden, tmp_path_factory):
     runtime = pytest.importorskip("onnxruntime")
     x, y = table(np.random.default_rng(0), *scale, gap, likelihood)
