@@ -86,7 +86,9 @@ def test_outputs_are_compared_by_their_words_and_numbers(printed, expected):
     assert agrees(["x1  10.0  up", "..."], [printed, "more"]) == expected
 
 
-SLOW_PAGES = dict.fromkeys(["pyro", "experiments", "modules", "series"], pytest.mark.slow)
+SLOW_PAGES = dict.fromkeys(
+    ["pyro", "experiments", "modules", "series", "studies", "reasons"], pytest.mark.slow
+)
 
 
 @pytest.mark.parametrize(

@@ -66,6 +66,7 @@ def test_a_saved_model_explains_selects_and_gives_a_chosen_size(nrd):
     assert "clip" not in nrd("show m.nrd --within 0.5 --plain").out
 
 
+@pytest.mark.slow
 def test_a_series(nrd):
     printed = nrd(f"fit sun.csv --target sunspots --lags 12 {QUICK} --out m.nrd --details").out
     assert "from 12×8×1 to " in printed

@@ -136,6 +136,7 @@ def test_real_repeats_of_a_rare_outcome_are_all_evidence(seed, chance, levels):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_a_sure_set_holds_the_true_input_among_near_copies(seed):
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(150, 1)) + 0.03 * rng.normal(size=(150, 12))

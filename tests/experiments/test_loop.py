@@ -59,6 +59,7 @@ def test_an_idle_input_has_no_sure_optimum():
     assert widths["a"] < 0.1 and (widths[[*"bcd"]] > 0.6).all()
 
 
+@pytest.mark.slow
 def test_sobol_indices_match_a_closed_form_and_correlation_is_warned_of():
     x = pd.DataFrame(np.random.default_rng(0).uniform(-1, 1, (50, 3)), columns=[*"abc"])
     model = NRDRegressor(random_state=0).fit(x, x.a + 3**0.5 * x.a * x.b)

@@ -48,6 +48,7 @@ def test_the_fast_density_and_its_gradient_are_the_pyro_models():
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_montgomerys_factorial(seed):
     x = pd.DataFrame([row[::-1] for row in itertools.product([-1, 1], repeat=4)], columns=[*"ABCD"])
     y = [45, 71, 48, 65, 68, 60, 80, 65, 43, 100, 45, 104, 75, 86, 70, 96]

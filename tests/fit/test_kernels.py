@@ -95,6 +95,7 @@ def sharp(prior):
 
 
 @pytest.mark.parametrize("name", [*PRIORS, "wide", "keeping"])
+@pytest.mark.slow
 def test_geweke_for_each_prior(name, simulated):
     structure = Structure.full(2, 2, skip=True)
     prior = PRIORS.get(name) or Keeping(inputs=(0,))

@@ -90,6 +90,7 @@ def test_another_activation_has_its_own_bound_and_search(tensors):
     assert (chosen.model.function(chosen.mean, tensors[0])[0][:, 0] - tensors[1]).std() < 0.15
 
 
+@pytest.mark.slow
 def test_a_users_likelihood_selects_fits_and_loads(tensors, quick, tmp_path):
     start = Guide(Network(Structure.full(3, 2), likelihood=Laplace()), "joint").posterior()
     assert select(start, *tensors, search="grow").posterior.structure.inputs == (0, 1)

@@ -42,6 +42,7 @@ def count(module):
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
+@pytest.mark.slow
 def test_an_ordinary_module_shrinks_and_is_no_worse_or_says_so(name):
     build, rows = ARCHITECTURES[name]
     training, unseen, new = rows(600), rows(400), rows(1000)

@@ -87,6 +87,7 @@ def test_it_keeps_the_true_inputs_and_honest_error_bars(pruned):
 
 
 @pytest.mark.parametrize("temper", [True, False])
+@pytest.mark.slow
 def test_a_weakened_prior_is_declared_and_can_be_refused(temper):
     x = torch.randn(1000, 6, generator=torch.Generator().manual_seed(0))
     with seeded(0):

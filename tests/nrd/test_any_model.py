@@ -92,6 +92,7 @@ def test_two_layers_are_fitted_sampled_and_pruned(tensors):
     assert pruned.structure.inputs == (0, 1) and pruned.structure.size < model.structure.size
 
 
+@pytest.mark.slow
 def test_select_prunes_a_hierarchical_model(chosen, pupils):
     x, school, y, intercept = pupils
     assert str(chosen.posteriors["f"].structure) == "1×1×1"

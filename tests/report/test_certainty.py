@@ -77,6 +77,7 @@ def test_subjects_are_found_and_chance_makes_none(rng):
         assert subjects_of(rng.integers(0, 20, (240, columns)) * 1.0) is None
 
 
+@pytest.mark.slow
 def test_the_summary_scores_new_subjects(rng):
     x = np.repeat(rng.normal(size=(30, 4)), 4, 0)
     y = np.repeat(rng.normal(size=30), 4) + 0.1 * rng.normal(size=120)
