@@ -145,9 +145,9 @@ def main() -> None:
             row["95% intervals cover"] = f"{group['covered'].sum() / group['constants'].sum():.0%}"
             show(kind, [row | {"CPU seconds": f"{group['seconds'].mean():.1f}"}])
         else:
-            title = (
-                f"{kind}: error past the range, {geometric_mean(group['ratio']):.2f} of the law's"
-            )
+            ratios = group["ratio"]
+            title = f"{kind}: error past the range, over the law's, has a geometric mean of "
+            title += f"{geometric_mean(ratios):.2f}, and a median of {ratios.median():.2f}"
             show(title, group[["name", "ratio", "formula"]].round(2).to_dict("records"))
 
 

@@ -35,6 +35,8 @@ _MOST_UNEXPLAINED = 0.5
 # A law may predict a row worse than the wide network by two standard errors, held between these
 # numbers of nats. A hundredth of a nat is about 1% of error.
 _TOLERATED_NATS = 0.02, 0.15
+# Under this error, over the target's sd, a density says more about the noise than about the law.
+_PRECISE = 0.03
 
 Columns = tuple[tuple[int, int], ...]
 
@@ -126,15 +128,17 @@ def _accurate(
     """Those that predict left-out rows about as well as the wide network.
 
     The same rows chose a law's form, which can flatter it by as many nats as that form costs. So an
-    intricate law must lead by that much.
+    intricate law must lead by that much. On precise measurements, the smaller error is enough.
     """
     accurate = []
     for law in laws:
         checked = training_rows_left_out(_alone(wide, law), judged)
         gap, error = mean_and_error(of_wide.log_density - checked.log_density, judged.weight)
-        if gap + law.form / judged.weight.sum() <= np.clip(2 * error, *_TOLERATED_NATS):
-            extra_error = _error(checked, judged) / _error(of_wide, judged) - 1
-            accurate.append(replace(law, extra_error=extra_error))
+        holds_its_own = gap + law.form / judged.weight.sum() <= np.clip(2 * error, *_TOLERATED_NATS)
+        law_error = _error(checked, judged)
+        wide_error = _error(of_wide, judged)
+        if holds_its_own or law_error <= min(wide_error, _PRECISE):
+            accurate.append(replace(law, extra_error=law_error / wide_error - 1))
     total = sum(law.probability for law in accurate)
     return tuple(replace(law, probability=law.probability / total) for law in accurate)
 

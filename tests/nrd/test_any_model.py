@@ -105,6 +105,7 @@ def test_select_prunes_a_hierarchical_model(chosen, pupils):
     assert not list(pyro.get_param_store().keys())
 
 
+@pytest.mark.slow
 def test_the_score_is_pyros_own_elbo_of_the_result(chosen, pupils):
     with seeded(0):
         loss = Trace_ELBO(num_particles=300).loss(chosen.model, chosen.guide, *pupils[:3])
