@@ -1,4 +1,4 @@
-"""The dense network that a path starts from: the searched nodes, and random ones."""
+"""The dense network that a path starts from, with nodes picked to suit the wide one's outputs."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,6 +18,13 @@ _MOST_NODES = 24
 _PICKING_ROWS = 1000
 # Past this a logit is a certainty, whose size says nothing.
 _MOST_LOGIT = 6.0
+# The candidate nodes. Some lie along one column, at these quantiles and slopes. The others are
+# random, and mix about so many columns. With random nodes alone, long tables' formulas are worse.
+_SIGMOID_PLACES = (0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95)
+_SIGMOID_SLOPES = (1.5, 5.0)
+_RANDOM_NODES = 150
+_MIXED_COLUMNS = 4
+_MIXED_SLOPES = (0.7, 2.0)
 
 
 def dense_structure(
@@ -46,15 +53,44 @@ def dense_structure(
     return replace(structure, hidden=(*searched.hidden, *new) if columns else ())
 
 
-def _random_nodes(
-    x: np.ndarray, slopes: np.ndarray, signs: np.ndarray | int, count: int, rng: np.random.Generator
+def _candidates(
+    x: np.ndarray, slopes: np.ndarray, signs: np.ndarray | int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Nodes × (columns, then a bias). Each bends at a row, mostly along the steeper columns."""
-    directions = rng.standard_normal((count, x.shape[1])) * np.sqrt(slopes + 1e-9)
+    """Nodes × (columns, then a bias). Each is a direction, and a point through which it bends."""
+    columns = x.shape[1]
+    along_one = np.repeat(np.eye(columns), len(_SIGMOID_PLACES), 0)
+    places = np.tile(np.quantile(x, _SIGMOID_PLACES, axis=0), (columns, 1))
+
+    steepness = (slopes + 1e-9) / (slopes + 1e-9).max()
+    mixed = rng.standard_normal((_RANDOM_NODES, columns)) * steepness**0.5
+    mixed *= rng.random(mixed.shape) < _MIXED_COLUMNS / columns
+    mixed *= rng.uniform(*_MIXED_SLOPES, (len(mixed), 1)) / ((x @ mixed.T).std(0)[:, None] + 1e-9)
+    rows = x[rng.integers(len(x), size=len(mixed))]
+
+    directions = np.vstack([*(slope * along_one for slope in _SIGMOID_SLOPES), mixed])
     directions[signs * directions < 0] *= -1
-    directions /= (x @ directions.T).std(0)[:, None] + 1e-9
-    through = x[rng.integers(len(x), size=count)]
+    through = np.vstack([*(places for _ in _SIGMOID_SLOPES), rows])
     return np.column_stack([directions, -(directions * through).sum(1)])
+
+
+def _forward_selection(
+    known: np.ndarray, candidates: np.ndarray, y: np.ndarray, count: int
+) -> list[int]:
+    """The columns of `candidates` that in turn explain most of y, beside those `known`."""
+    basis = np.linalg.qr(known)[0]
+    free = candidates - basis @ (basis.T @ candidates)
+    gram = free.T @ free
+    along = free.T @ y
+    chosen = []
+    for _ in range(count):
+        # The floor passes over a node that is nearly a copy, and would need huge weights.
+        lengths = gram.diagonal() + 1e-3 * len(y)
+        best = int(((along**2).sum(1) / lengths).round(6).argmax())
+        shares = gram[best] / (gram[best, best] + 1e-9)
+        along = along - np.outer(shares, along[best])
+        gram = gram - np.outer(shares, gram[best])
+        chosen.append(best)
+    return chosen
 
 
 def _values(nodes: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -82,9 +118,10 @@ def first_student(
     nodes = _inherited(searched, structure)
     if lacking := len(structure.hidden) - len(nodes):
         signs = np.array(structure.signs)[fed] if structure.signs else 0
-        nodes = np.vstack(
-            [nodes, _random_nodes(x[:, fed], teacher.slopes[fed], signs, lacking, rng)]
-        )
+        candidates = _candidates(x[:, fed], teacher.slopes[fed], signs, rng)
+        known = np.hstack([_values(nodes, x[:, fed]), direct])
+        chosen = _forward_selection(known, _values(candidates, x[:, fed]), y, lacking)
+        nodes = np.vstack([nodes, candidates[chosen]])
     features = np.hstack([_values(nodes, x[:, fed]), direct])
     ridge = 1e-4 * len(x) * np.eye(features.shape[1])
     into_outputs = np.linalg.solve(features.T @ features + ridge, features.T @ y).T
