@@ -93,5 +93,8 @@ def default_student(
             break
     # With many classes or much detail, no copy may do as well as the searched network itself.
     teacher = projector.teacher
-    extra_error = min(teacher.extra_error(searched), teacher.left_out_extra_error(searched, sample))
+    extra_error = teacher.extra_error(searched)
+    # Leave-one-out flatters a network that has pulled the classes of its rows apart.
+    if not wide.targets.classes:
+        extra_error = min(extra_error, teacher.left_out_extra_error(searched, sample))
     return min([*students, Student(searched, extra_error)], key=cost)
