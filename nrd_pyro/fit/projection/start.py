@@ -11,6 +11,7 @@ from nrd_pyro.nrd.activation import activation
 from nrd_pyro.nrd.model import Network
 from nrd_pyro.nrd.posterior import Posterior, shared_places
 from nrd_pyro.nrd.structure import Structure
+from nrd_pyro.tables.encoding import on_grid
 
 # So many of the steepest columns feed the nodes. The others have skip weights alone.
 _FED_COLUMNS = 24
@@ -126,7 +127,7 @@ def first_student(
     ridge = 1e-4 * len(x) * np.eye(features.shape[1])
     into_outputs = np.linalg.solve(features.T @ features + ridge, features.T @ y).T
     model = Network(structure, searched.model.prior, teacher.likelihood)
-    mean = structure.masked(torch.from_numpy(np.append(nodes, into_outputs)))
+    mean = structure.masked(torch.from_numpy(on_grid(np.append(nodes, into_outputs))))
     by_least_squares = replace(Posterior.initial(model, "joint", rng), mean=mean)
     if not teacher.wide.targets.classes:
         return by_least_squares
