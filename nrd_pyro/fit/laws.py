@@ -130,13 +130,13 @@ def _accurate(
     The same rows chose a law's form, which can flatter it by as many nats as that form costs. So an
     intricate law must lead by that much. On precise measurements, the smaller error is enough.
     """
+    wide_error = _error(of_wide, judged)
     accurate = []
     for law in laws:
         checked = training_rows_left_out(_alone(wide, law), judged)
         gap, error = mean_and_error(of_wide.log_density - checked.log_density, judged.weight)
         holds_its_own = gap + law.form / judged.weight.sum() <= np.clip(2 * error, *_TOLERATED_NATS)
         law_error = _error(checked, judged)
-        wide_error = _error(of_wide, judged)
         if holds_its_own or law_error <= min(wide_error, _PRECISE):
             accurate.append(replace(law, extra_error=law_error / wide_error - 1))
     total = sum(law.probability for law in accurate)
