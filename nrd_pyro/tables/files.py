@@ -91,6 +91,10 @@ def workbook_grid(data: bytes, wanted: str | int | None) -> tuple[Grid, list[str
     """The wanted sheet, or else the fullest visible one, with a notice if there are others."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
+    # The library finds merged cells in Excel's formats, but not in an OpenDocument file.
+    is_excel = not data.startswith(b"mimetype", 30)
+    if not is_excel and re.search(rb'number-rows-spanned="(?!1")', data):
+        raise TableError("The OpenDocument file has cells merged across rows. Save it as .xlsx.")
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         names = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
@@ -100,12 +104,15 @@ def workbook_grid(data: bytes, wanted: str | int | None) -> tuple[Grid, list[str
             if name is None:
                 raise TableError(f"There is no sheet {wanted!r}, only {listed(map(repr, names))}")
             names = [name]
-        sheets = [book.get_sheet_by_name(name) for name in names or book.sheet_names]
+        sheets = [
+            book.get_sheet_by_name(name, load_merged_cells=is_excel)
+            for name in names or book.sheet_names
+        ]
     except CalamineError as error:
         raise TableError(f"The workbook cannot be opened: {error}") from error
     sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)
     rows = [list(map(_cell_text, row)) for row in sheet.to_python(skip_empty_area=False)]
-    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+    for (top, left), (bottom, right) in (sheet.merged_cell_ranges or ()) if is_excel else ():
         # One that spans the whole sheet is a title.
         if top < len(rows) and left < len(rows[top]) and right - left + 1 < max(2, sheet.width):
             for row in rows[top : bottom + 1]:

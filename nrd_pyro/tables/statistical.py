@@ -111,7 +111,7 @@ def statistical_frame(
     frame.columns = list(map(decoded, frame))
     for written, (name, cells) in zip(about.column_names, list(frame.items()), strict=True):
         # Mapping also makes floats of whole numbers with a gap, which arrive as objects.
-        cells = cells.map(decoded) if cells.dtype == object else cells
+        cells = cells.map(decoded) if cells.dtype.kind == "O" else cells
         pairs = about.variable_value_labels.get(written, {}).items()
         labels = {decoded(code): decoded(label) for code, label in pairs}
         absent = [code for code, label in labels.items() if label.casefold() in missing.texts]

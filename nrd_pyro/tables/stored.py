@@ -49,7 +49,7 @@ def _json(data: bytes, encoding: str | None) -> pd.DataFrame:
         text = "[" + re.sub(r"\}(?=\s*\n\s*\{)", "},", text) + "]"
     # Not pandas.read_json, which takes numbers for dates by the name of their column.
     frame = _laid_out(json.loads(text, strict=False))
-    for name, cells in frame.select_dtypes(object).items():
+    for name, cells in frame.select_dtypes([object, "string"]).items():
         if cells.map(lambda cell: isinstance(cell, dict | list)).any():
             raise TableError(
                 f"The JSON is nested under {name!r}. A table needs one value to a cell."

@@ -69,7 +69,7 @@ def total_rows(frame: pd.DataFrame) -> tuple[list[int], list[str]]:
     """The places of rows that are labelled as totals and add up, or close the table as
     summaries.
     """
-    numeric = frame.select_dtypes([float, object]).iloc[:, :_COMPARED_COLUMNS]
+    numeric = frame.select_dtypes([float, object, "string"]).iloc[:, :_COMPARED_COLUMNS]
     is_text = [pd.api.types.infer_dtype(cells) == "string" for _, cells in numeric.items()]
     values = (
         numeric.loc[:, np.logical_not(is_text)]
@@ -78,7 +78,7 @@ def total_rows(frame: pd.DataFrame) -> tuple[list[int], list[str]]:
     )
     values = np.where(np.isfinite(values), values, np.nan)
     labelled = np.zeros(len(frame), bool)
-    for _, column in frame.iloc[:, :3].select_dtypes(object).items():
+    for _, column in frame.iloc[:, :3].select_dtypes([object, "string"]).items():
         labels = (cell for cell in column.unique() if isinstance(cell, str))
         labelled |= column.isin(filter(_TOTAL.fullmatch, labels)).to_numpy()
     places = np.flatnonzero(labelled).tolist()

@@ -2,6 +2,7 @@
 
 import json
 import warnings
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -113,6 +114,35 @@ def test_spss_takes_pythons_encodings(encoding, tmp_path):
     pyreadstat.write_sav(frame, path := tmp_path / "t.sav", variable_value_labels=labels)
     path.write_bytes(path.read_bytes().replace(b"Kxl", "Köl".encode(encoding)))
     assert read_table(path, encoding=encoding).iloc[0].tolist() == ["Kölsch", "Köln"]
+
+
+@pytest.mark.parametrize("kind", ["dta", "xport"])
+def test_stata_and_sas_take_them_too(kind, tmp_path):
+    frame = pd.DataFrame({"beer": ["Kxlsch", "Mild"], "town": [1, 2]})
+    getattr(pyreadstat, f"write_{kind}")(frame, path := tmp_path / "t")
+    path.write_bytes(path.read_bytes().replace(b"Kxl", "Köl".encode("cp850")))
+    assert read_table(path, encoding="cp850").beer.tolist() == ["Kölsch", "Mild"]
+
+
+def test_an_opendocument_sheet_is_read_unless_its_rows_are_merged(tmp_path):
+    def saved(span):
+        cell = (
+            '<table:table-cell office:value-type="string" table:number-rows-spanned="{}">'
+            "<text:p>{}</text:p></table:table-cell>"
+        ).format
+        rows = "".join(
+            f"<table:table-row>{cell(span, town)}{cell(1, size)}</table:table-row>"
+            for town, size in [("town", "size"), ("Leeds", 8), ("York", 2)]
+        )
+        with zipfile.ZipFile(tmp_path / "t.ods", "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+            archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+            archive.writestr("content.xml", f'<table:table table:name="a">{rows}</table:table>')
+        return tmp_path / "t.ods"
+
+    assert read_table(saved(1)).town.tolist() == ["Leeds", "York"]
+    with pytest.raises(ValueError, match="merged across rows"):
+        read_table(saved(2))
 
 
 def test_a_parquet_folder_keeps_every_column_and_a_null_key(tmp_path):
