@@ -1,6 +1,7 @@
 """Whether a law of product nodes beats the small network of erf nodes, and its close rivals."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -9,8 +10,8 @@ from scipy import special
 from nrd_pyro.fit.settings import Settings, Stream
 from nrd_pyro.fit.views import View
 from nrd_pyro.laws.posterior import Law, law_of
-from nrd_pyro.laws.search import LawSearch
-from nrd_pyro.laws.sheet import Candidate, Sheet
+from nrd_pyro.laws.search import MOST_UNEXPLAINED, LawSearch
+from nrd_pyro.laws.sheet import Sheet
 from nrd_pyro.laws.tree import Node, form_of
 from nrd_pyro.nrd.structure import Structure
 from nrd_pyro.predict.held_out import Checked, training_rows_left_out
@@ -30,8 +31,8 @@ _JUDGED_ROWS = 1000
 # So many of the search's best get a posterior, and those with this probability are rivals.
 _FINALISTS = 12
 _CLOSE = 0.01
-# A search through so many forms finds one that explains a little of any noise.
-_MOST_UNEXPLAINED = 0.5
+# Few tables follow a law, so the odds start at about 20 to 1 on the network.
+_PRIOR_NATS = 3.0
 # A law may predict a row worse than the wide network by two standard errors, held between these
 # numbers of nats. A hundredth of a nat is about 1% of error.
 _TOLERATED_NATS = 0.02, 0.15
@@ -94,15 +95,9 @@ def _is_straight(tree: Node) -> bool:
     return are_lines and len(factors) == len(products) and not is_proportion
 
 
-def _finalists(candidates: list[Candidate], sheet: Sheet, settings: Settings) -> list[Law]:
-    """The best of each form, the likeliest first."""
-    laws = filter(None, (law_of(each, sheet, settings.prior) for each in candidates[:_FINALISTS]))
-    by_form: dict[str, Law] = {}
-    for law in sorted(laws, key=lambda law: -law.evidence):
-        by_form.setdefault(form_of(law.model.tree), law)
-    chances = special.softmax([law.evidence for law in by_form.values()]) if by_form else []
-    pairs = zip(by_form.values(), chances, strict=True)
-    return [replace(law, probability=float(chance)) for law, chance in pairs if chance >= _CLOSE]
+def _explains_enough(law: Law) -> bool:
+    """In standard units, the noise's variance is the share that the law leaves unexplained."""
+    return bool(law.ids) and law.noise_variance <= MOST_UNEXPLAINED
 
 
 def _among_all_inputs(law: Law, columns: Columns, inputs: int) -> Law:
@@ -110,6 +105,16 @@ def _among_all_inputs(law: Law, columns: Columns, inputs: int) -> Law:
     law = replace(law, columns=columns)
     price = law.inputs * math.log(max(1.0, inputs / len(columns)))
     return replace(law, form=law.form + price, evidence=law.evidence - price)
+
+
+def _close_rivals(laws: Iterable[Law]) -> list[Law]:
+    """The best of each form, the likeliest first."""
+    by_form: dict[str, Law] = {}
+    for law in sorted(laws, key=lambda law: -law.evidence):
+        by_form.setdefault(form_of(law.model.tree), law)
+    chances = special.softmax([law.evidence for law in by_form.values()]) if by_form else []
+    pairs = zip(by_form.values(), chances, strict=True)
+    return [replace(law, probability=float(chance)) for law, chance in pairs if chance >= _CLOSE]
 
 
 def _error(checked: Checked, sample: Sample) -> float:
@@ -153,8 +158,8 @@ def winning_laws(
 ) -> tuple[Law, ...]:
     """The best law and its close rivals, or none.
 
-    It must have more evidence than the searched network, whose `merit` is on this `sample` and in
-    the user's units. It must also predict about as well as the wide network.
+    It must have clearly more evidence than the searched network, whose `merit` is on this `sample`
+    and in the user's units. It must also predict about as well as the wide network.
     """
     columns = _columns(wide, searched, sample)
     if not columns or len(searched.inputs) > _MOST_COLUMNS:
@@ -169,12 +174,11 @@ def winning_laws(
     few = Sheet(x[:, some], y[some], sample.weight[some])
     search = LawSearch(few, np.random.default_rng([settings.seed, Stream.LAWS]))
     candidates = search.run(settings.effort.law_rounds, _error(of_wide, judged) ** 2, watch)
-    if not candidates or few.unexplained(candidates[0]) > _MOST_UNEXPLAINED:
+    whole = Sheet(x, y, sample.weight, few.units)
+    finalists = (law_of(each, whole, settings.prior) for each in candidates[:_FINALISTS])
+    inputs = len(searched.widths)
+    laws = _close_rivals(_among_all_inputs(law, columns, inputs) for law in finalists if law)
+    if not laws or _is_straight(laws[0].model.tree) or not _explains_enough(laws[0]):
         return ()
-    laws = _finalists(candidates, Sheet(x, y, sample.weight, few.units), settings)
-    if not laws or _is_straight(laws[0].model.tree):
-        return ()
-    laws = [_among_all_inputs(law, columns, len(searched.widths)) for law in laws]
-    return _accurate(
-        [law for law in laws if law.ids and law.evidence > merit], wide, of_wide, judged
-    )
+    winners = _accurate(list(filter(_explains_enough, laws)), wide, of_wide, judged)
+    return winners if winners and winners[0].evidence > merit + _PRIOR_NATS else ()

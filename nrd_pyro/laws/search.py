@@ -33,6 +33,8 @@ _LEADING_SHARE = 0.7
 _PRECISE = 0.05
 _NOISY_ROUNDS = 0.35
 _TOO_NOISY_FOR_WAVES = 0.15
+# A law may leave no more, since among so many forms one explains a little of any noise.
+MOST_UNEXPLAINED = 0.5
 
 
 class LawSearch:
@@ -128,10 +130,13 @@ class LawSearch:
     def run(self, rounds: int, unexplained: float, watch: Watch) -> list[Candidate]:
         """Finished candidates, the best first. It ends once half of the rounds have gained nothing.
 
-        `unexplained` is the share of the target's variance that another model has left.
+        `unexplained` is the share of the target's variance that another model has left. If neither
+        that model nor any start explains enough, there are no candidates.
         """
         self.start()
         unexplained = min([unexplained, *map(self.sheet.unexplained, self.best.values())])
+        if unexplained > MOST_UNEXPLAINED:
+            return []
         grower = Grower(self.sheet, unexplained < _TOO_NOISY_FOR_WAVES, self.rng)
         rounds = rounds if unexplained < _PRECISE else round(_NOISY_ROUNDS * rounds)
         best = -math.inf

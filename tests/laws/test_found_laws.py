@@ -100,6 +100,16 @@ def test_an_ordinary_table_gets_no_law(house_model):
     assert (constants["estimate"] < constants["upper"]).all()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("rows", "columns", "seed"), [(40, 500, 2), (40, 500, 16), (15, 10, 0)])
+def test_pure_noise_gets_no_law(rows, columns, seed):
+    rng = np.random.default_rng(seed)
+    x = rng.standard_normal((rows, columns))
+    y = rng.standard_normal(rows)
+    model = NRDRegressor(random_state=seed).fit(x, y)
+    assert model.path_["probability"].isna().all()
+
+
 def test_a_pole_beside_the_rows_leaves_the_prediction_sane(tmp_path):
     rng = np.random.default_rng(0)
     x = pd.DataFrame({"time": rng.uniform(0.25, 8, 50)})
