@@ -131,7 +131,7 @@ class Lawful(Component):
         to_output = scale.slope(mean)
         widening = stats.t.ppf(_MATCHED_LEVEL, self.law.freedom) / stats.norm.ppf(_MATCHED_LEVEL)
         factor = (float(widening) * slope * to_output).clamp(1e-100, 1e100) ** 2
-        noise = factor * self.law.noise_variance
+        noise = torch.minimum(factor * self.law.noise_variance, scale.most_noise(output))
         variance = factor * variance
         places, weights = (each.to(output) for each in gauss_hermite(7))
         for _ in range(_MEAN_STEPS if scale.bend else 0):

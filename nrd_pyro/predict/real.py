@@ -38,7 +38,12 @@ class RealMixture(NumberMixture):
         """The squared scale of the likelihood's own noise."""
         shape = self.likelihood.location_scale(self.parts.spread, self.parts.latents)
         assert shape is not None
-        return shape[0]
+        scales = self.targets.scales
+        if not any(scale.bend for scale in scales):
+            return shape[0]
+        # The log of the noise is linear in the inputs, so a rare, large input can send it anywhere.
+        most = [scale.most_noise(self.parts.output[..., k]) for k, scale in enumerate(scales)]
+        return torch.minimum(shape[0], torch.stack(most, -1))
 
     @cached_property
     def freedom(self) -> np.ndarray:

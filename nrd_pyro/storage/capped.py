@@ -27,13 +27,6 @@ def output_limits(scale: Scale) -> tuple[float, float]:
     return (-np.inf, end) if sign > 0 else (end, np.inf)
 
 
-def most_variance(scale: Scale) -> float:
-    """On a log scale, that of an sd of half the range."""
-    if not scale.bend:
-        return np.inf
-    return float(np.log(scale.bend.far / scale.bend.near) / scale.spread) ** 2 / 4
-
-
 class Caps(NamedTuple):
     """As a file holds them."""
 
@@ -63,7 +56,9 @@ class _CappedMixture(RealMixture):
     @property
     def noise(self) -> Tensor:  # type: ignore[override]
         noise = super().noise
-        return noise.clamp(max=noise.new_tensor(list(map(most_variance, self.targets.scales))))
+        return noise.clamp(
+            max=noise.new_tensor([scale.half_range**2 for scale in self.targets.scales])
+        )
 
     def in_user_units(self, k: int, standard: Tensor) -> Tensor:
         values = super().in_user_units(k, standard)
@@ -108,7 +103,7 @@ class Capped(Predictor):
         limits = np.tile([-np.inf, np.inf], (output.shape[-1], 1))
         limits[: len(scales), 1] = self.targets.ceiling
         if self.likelihood.is_real:
-            most = output.new_tensor(list(map(most_variance, scales)))
+            most = output.new_tensor([scale.half_range**2 for scale in scales])
             parts = parts._replace(variance=parts.variance.clamp(max=most))
         if self.likelihood.is_real and not self.extrapolate:
             limits = np.array(list(map(output_limits, scales)))

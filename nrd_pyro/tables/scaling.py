@@ -93,6 +93,22 @@ class Scale:
         furthest = float(np.max(self.bend.sign * (values - self.bend.pivot)))
         return replace(self, bend=self.bend._replace(far=max(self.bend.far, furthest)))
 
+    @property
+    def half_range(self) -> float:
+        """Of the training values on a log scale, in standard units. Any other scale has no end."""
+        if not self.bend:
+            return math.inf
+        return math.log(self.bend.far / self.bend.near) / self.spread / 2
+
+    def most_noise(self, standard: Array) -> Array:
+        """The largest variance that noise can have about these outputs.
+
+        On a log scale noise moves the mean, and no row can have shown an sd of over half the range.
+        Past the long end, the limit grows with the output.
+        """
+        sign = self.bend.sign if self.bend else 0.0
+        return (sign * standard).clip(self.half_range, None) ** 2
+
     def slope(self, values: Array) -> Array:
         """Of `forward`."""
         if not self.bend:

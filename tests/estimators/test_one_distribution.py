@@ -155,3 +155,20 @@ def test_class_weights_may_name_an_absent_class(curve):
 def test_a_mask_is_a_mask(curve):
     model = fitted(*curve, drop=[False, False, True])
     assert model.relevance().index.tolist() == ["x0", "x1"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_rare_large_input_leaves_the_mean_of_a_skewed_target_sane(seed):
+    rows = 6000
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(rows, 7))
+    x[:, 3:] = 0
+    for column in range(3, 7):
+        x[rng.choice(rows, 2), column] = rng.uniform(1, 9, 2)
+    x[0, 3:] = 8
+    noise = 0.25 * np.exp(0.4 * x[:, 2]) * rng.standard_t(8, rows)
+    y = np.exp(0.6 * x[:, 0] + 0.3 * np.tanh(x[:, 1]) + noise)
+    predicted = NRDRegressor(random_state=seed).fit(x, y).predict(x)
+    assert predicted.max() < 2 * y.max()
+    assert predicted[1:].mean() == pytest.approx(y.mean(), rel=0.02)

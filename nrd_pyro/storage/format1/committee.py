@@ -17,7 +17,7 @@ from nrd_pyro.predict.mixture import Mixture, Moments, Skew
 from nrd_pyro.predict.networks import Variational
 from nrd_pyro.predict.parts import Parts
 from nrd_pyro.predict.real import GAUSSIAN_FREEDOM, LEAST_FREEDOM, RealMixture
-from nrd_pyro.storage.capped import Capped, most_variance, output_limits
+from nrd_pyro.storage.capped import Capped, output_limits
 
 _DOUBT_GAIN = 1.5
 _MOST_UNCERTAINTY = 1.5
@@ -93,7 +93,7 @@ class Committee(Capped):
         heavy = any("freedom" in member.noise for member in self.members)
         gaussian = np.full(means.shape[-1], _FREEDOM_BESIDE_STUDENT if heavy else GAUSSIAN_FREEDOM)
         freedom = np.array([np.asarray(m.noise.get("freedom", gaussian)) for m in self.members])
-        most = means.new_tensor(list(map(most_variance, self.targets.scales)))
+        most = means.new_tensor([scale.half_range**2 for scale in self.targets.scales])
         constants = {"noise_precision": np.ones_like(freedom), "freedom": freedom}
         spread = -torch.stack(noises).mT.clamp(max=most).log()
         parts = Parts.of_draws((means + means.mean(0)) / 2, constants, spread)
